@@ -1,0 +1,1 @@
+"""Graphs, constraints, proofs and hold-out. Nothing here loads torch."""

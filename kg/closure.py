@@ -1,0 +1,71 @@
+"""Everything that follows from some facts, and in which round."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+from kg.constraints import Rule
+from kg.errors import InputError
+from kg.graph import Fact, mentioned
+from kg.index import Index, reverse
+
+MAX_DERIVED = 10_000_000
+
+
+def close(
+    facts: Collection[Fact],
+    rules: Sequence[Rule],
+    *,
+    within: Collection[Fact] | None = None,
+    max_derived: int = MAX_DERIVED,
+) -> dict[Fact, int]:
+    """Each new fact that the rules derive, with its proof depth.
+
+    With `within`, only those facts can be derived, and so only they can serve as premises.
+    """
+    index = Index(facts)
+    depths: dict[Fact, int] = {}
+    fresh, depth = facts, 0
+    while fresh:
+        depth += 1
+        found = []
+        for fact in _conclusions(index, rules, fresh):
+            if fact not in depths and fact not in index and (within is None or fact in within):
+                depths[fact] = depth
+                found.append(fact)
+                if len(depths) > max_derived:
+                    raise InputError(
+                        f"the constraints imply over {max_derived:,} facts; "
+                        "check them, or raise --max-derived"
+                    )
+        for fact in found:
+            index.add(fact)
+        fresh = found
+    return depths
+
+
+def _conclusions(index: Index, rules: Sequence[Rule], fresh: Collection[Fact]) -> Iterator[Fact]:
+    """The conclusion of each firing that has a fresh premise. Other firings are already spent."""
+    by_relation = defaultdict(list)
+    for fact in fresh:
+        by_relation[fact.relation].append(fact)
+    for rule in rules:
+        if not rule.body:
+            yield from (Fact(entity, rule.relation, entity) for entity in mentioned(fresh))
+        for at, step in enumerate(rule.body):
+            before, after = reverse(rule.body[:at]), rule.body[at + 1 :]
+            for start, _, end in by_relation[step.relation]:
+                if step.backwards:
+                    start, end = end, start
+                if targets := index.reach(end, after):
+                    for subject in index.reach(start, before):
+                        yield from (Fact(subject, rule.relation, target) for target in targets)
+
+
+def supports(
+    fact: Fact, rules: Sequence[Rule], index: Index
+) -> Iterator[tuple[Rule, tuple[Fact, ...]]]:
+    """Each firing that concludes `fact`, with its premises."""
+    for rule in rules:
+        if rule.relation == fact.relation:
+            for premises in index.routes(fact.subject, rule.body, fact.object):
+                yield rule, premises

@@ -1,0 +1,100 @@
+"""The constraint language, and the rules that a constraint means."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from kg.errors import InputError
+from kg.index import Index, Step, Steps, reverse
+
+_TOKEN = re.compile(r'\s*(->|[=/^]|"[^"]+"|(?:(?!->)[^=/^"])+|")')
+
+
+class Rule(NamedTuple):
+    """Wherever the path `body` joins two entities, so does `relation`."""
+
+    body: Steps
+    relation: str
+    constraint: str
+    single_valued: Steps = ()
+    """The steps that must not branch for the rule to be sound."""
+
+
+class Constraint(NamedTuple):
+    text: str
+    left: Steps
+    right: Steps
+    equality: bool
+
+    @property
+    def relations(self) -> list[str]:
+        return sorted({step.relation for step in self.left + self.right})
+
+    def rules(self) -> Iterator[Rule]:
+        """Every rule that the constraint can mean, whether or not a given graph allows it."""
+        sides = [(self.left, self.right), (self.right, self.left)][: 1 + self.equality]
+        for known, other in sides:
+            if not other:
+                continue
+            # Going back along all but the last step of one side and then down the other side
+            # joins the two ends of that last step. A one-step side has nothing to go back along.
+            body, last = reverse(other[:-1]) + known, other[-1]
+            needs = known + other if len(other) > 1 else ()
+            yield Rule(reverse(body) if last.backwards else body, last.relation, self.text, needs)
+
+
+def parse(text: str) -> Constraint:
+    def bad(cause: str) -> InputError:
+        return InputError(f"constraint {text!r}: {cause}")
+
+    def path(tokens: list[str]) -> Steps:
+        groups: list[list[str]] = [[]]
+        for token in tokens:
+            if token == "/":
+                groups.append([])
+            else:
+                groups[-1].append(token)
+        steps = []
+        for group in groups:
+            if not group or group[-1] in ("^", '"') or group[:-1] not in ([], ["^"]):
+                raise bad("each step must be a relation, ^relation or 1, with / between steps")
+            if group[-1] != "1":
+                steps.append(Step(group[-1].strip('"'), len(group) == 2))
+        return tuple(steps)
+
+    text = text.strip()
+    tokens = [token.strip() for token in _TOKEN.findall(text)]
+    signs = [at for at, token in enumerate(tokens) if token in ("=", "->")]
+    if len(signs) != 1:
+        raise bad("needs exactly one `=` or `->`, as in `parent/parent -> grandparent`")
+    at = signs[0]
+    constraint = Constraint(text, path(tokens[:at]), path(tokens[at + 1 :]), tokens[at] == "=")
+    if not constraint.equality and len(constraint.right) != 1:
+        raise bad("the right of `->` must be one step; use `=` to equate two paths")
+    if constraint.left == constraint.right:
+        raise bad("its two sides are the same, so nothing follows from it")
+    return constraint
+
+
+def compile_rules(
+    constraints: Iterable[Constraint], index: Index, names: Mapping[str, str]
+) -> list[Rule]:
+    """The rules that are sound on this graph. A constraint left with none is refused."""
+    rules = []
+    for constraint in constraints:
+        sound, cause = [], ""
+        for rule in constraint.rules():
+            for step in rule.single_valued:
+                if (entity := index.branching(step)) is not None:
+                    label = entity if names[entity] == entity else f"{names[entity]} ({entity})"
+                    cause = f"{step} branches at {label}, with {len(index.ends(entity, step))} ends"
+                    break
+            else:
+                sound.append(rule)
+        if not sound:
+            raise InputError(
+                f"constraint {constraint.text!r} needs single-valued steps, but {cause}; state "
+                "it with one step on a side (`child = ^parent`), or import with --one-to-one"
+            )
+        rules += sound
+    return rules

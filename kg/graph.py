@@ -1,0 +1,150 @@
+"""A knowledge graph and its folder."""
+
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from kg import files
+from kg.errors import InputError, unknown
+
+COLUMNS = ("subject", "relation", "object")
+
+
+class Fact(NamedTuple):
+    """Reads "`subject`'s `relation` is `object`". Entities are given by id."""
+
+    subject: str
+    relation: str
+    object: str
+
+
+@dataclass(frozen=True, repr=False)
+class Graph:
+    """Named entities, the facts between them, and the constraints that they are meant to obey."""
+
+    entities: Mapping[str, str]
+    """Id to name. Names are unique."""
+    facts: tuple[Fact, ...]
+    constraints: tuple[str, ...] = ()
+    derived: frozenset[Fact] = frozenset()
+    """The facts that constraints added to what the source stated."""
+    source: Mapping[str, Any] = field(default_factory=dict)
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        # Sorted, so that nothing made from a graph depends on the order of its source.
+        object.__setattr__(self, "facts", tuple(sorted({Fact(*fact) for fact in self.facts})))
+        object.__setattr__(self, "entities", dict(sorted(self.entities.items())))
+        if len(set(self.entities.values())) < len(self.entities):
+            raise InputError("entity names must be unique")
+        for text in (*self.entities, *self.entities.values(), *self.relations):
+            if not text or "\t" in text or "\n" in text or "\r" in text:
+                raise InputError(
+                    f"{text!r}: an id or name cannot be empty or hold a tab or newline"
+                )
+        if strangers := mentioned(self.facts) - self.entities.keys():
+            raise InputError(f"a fact names {min(strangers)!r}, which is not an entity's id")
+
+    def __repr__(self) -> str:
+        return f"<Graph of {len(self.entities)} entities and {len(self.facts)} facts>"
+
+    @property
+    def relations(self) -> list[str]:
+        return sorted({fact.relation for fact in self.facts})
+
+    def save(self, folder: files.PathLike, *, force: bool = False) -> None:
+        files.check_free(Path(folder), force)
+        with files.staged_folder(Path(folder), "graph.json") as stage:
+            write_entities(stage, self.entities)
+            files.write_table(stage / "triples.tsv", COLUMNS, self.facts)
+            files.write_table(stage / "derived.tsv", COLUMNS, sorted(self.derived))
+            about = {"constraints": self.constraints, "source": self.source, "seed": self.seed}
+            files.write_json(stage / "graph.json", about)
+
+    @classmethod
+    def load(cls, folder: files.PathLike) -> "Graph":
+        folder = Path(folder)
+        about = read_about(folder, "graph")
+        entities = read_entities(folder)
+        facts = read_facts(folder / "triples.tsv", entities)
+        derived = folder / "derived.tsv"
+        return cls(
+            entities,
+            facts,
+            tuple(about["constraints"]),
+            frozenset(read_facts(derived, entities) if derived.exists() else ()) & set(facts),
+            about.get("source", {}),
+            about.get("seed", 0),
+        )
+
+
+def mentioned(facts: Collection[Fact]) -> set[str]:
+    return {fact.subject for fact in facts} | {fact.object for fact in facts}
+
+
+def restrict(graph: Graph, facts: Iterable[Fact]) -> Graph:
+    """The graph of these facts and the entities that they mention."""
+    kept = tuple(facts)
+    entities = {entity: graph.entities[entity] for entity in mentioned(kept)}
+    return replace(graph, entities=entities, facts=kept, derived=graph.derived & set(kept))
+
+
+def check_relations(names: Iterable[str], known: Collection[str], where: object = None) -> None:
+    for name in names:
+        if name not in known:
+            raise unknown("relation", name, known, where)
+
+
+def find_entity(entities: Mapping[str, str], text: str) -> str:
+    """The id of the entity that has `text` as its id or, failing that, as its name."""
+    text = unicodedata.normalize("NFC", text)
+    if text in entities:
+        return text
+    ids = {name: entity for entity, name in entities.items()}
+    if text not in ids:
+        raise unknown("entity", text, ids)
+    return ids[text]
+
+
+def read_about(folder: Path, kind: str) -> dict[str, Any]:
+    """The `graph.json` or `split.json` of a folder."""
+    path = folder / f"{kind}.json"
+    if not path.is_file():
+        cause = f"it has no {path.name}" if folder.exists() else "no such file or directory"
+        raise InputError(f"{folder}: not a {kind} folder: {cause}")
+    about = files.read_json(path)
+    constraints = about.setdefault("constraints", [])
+    if not isinstance(constraints, list) or not all(isinstance(c, str) for c in constraints):
+        raise InputError(f"{path}: `constraints` must be a list of strings")
+    return about
+
+
+def write_entities(folder: Path, entities: Mapping[str, str]) -> None:
+    files.write_table(folder / "entities.tsv", ("id", "name"), entities.items())
+
+
+def read_entities(folder: Path) -> dict[str, str]:
+    path = folder / "entities.tsv"
+    entities: dict[str, str] = {}
+    names: set[str] = set()
+    for line, (entity, name) in files.read_table(path, ("id", "name")):
+        if entity in entities or name in names:
+            repeated = f"id {entity!r}" if entity in entities else f"name {name!r}"
+            raise InputError(f"{path}:{line}: the {repeated} is used twice")
+        entities[entity] = name
+        names.add(name)
+    return entities
+
+
+def checked_fact(fields: list[str], entities: Mapping[str, str], path: Path, line: int) -> Fact:
+    for entity in (fields[0], fields[2]):
+        if entity not in entities:
+            raise InputError(f"{path}:{line}: {entity!r} is not an id in entities.tsv")
+    return Fact(*fields[:3])
+
+
+def read_facts(path: Path, entities: Mapping[str, str]) -> tuple[Fact, ...]:
+    rows = files.read_table(path, COLUMNS)
+    return tuple(sorted({checked_fact(fields, entities, path, line) for line, fields in rows}))

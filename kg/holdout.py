@@ -1,0 +1,159 @@
+"""Choosing held-out facts so that all of them follow from the facts that remain."""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from kg.closure import close, supports
+from kg.constraints import Rule, compile_rules, parse
+from kg.errors import InputError, log
+from kg.graph import Fact, Graph, check_relations, mentioned, restrict
+from kg.index import Index
+from kg.split import Split
+
+
+def make_split(
+    graph: Graph,
+    *,
+    constraints: Sequence[str] = (),
+    relations: Sequence[str] = (),
+    keep: Sequence[str] = (),
+    held_out: float | None = None,
+    derived: bool = False,
+    max_depth: int | None = None,
+    seed: int = 0,
+) -> Split:
+    if derived and held_out is not None:
+        raise InputError("give --held-out or --derived, not both")
+    share = 0.1 if held_out is None else held_out
+    if not 0 < share <= 1:
+        raise InputError(f"--held-out is a share above 0 and at most 1, not {share}")
+    if max_depth is not None and max_depth < 1:
+        raise InputError(f"--max-depth must be at least 1, not {max_depth}")
+
+    parsed = [parse(text) for text in constraints or graph.constraints]
+    if keep:
+        check_relations(keep, graph.relations, "--keep")
+        graph = restrict(graph, (fact for fact in graph.facts if fact.relation in keep))
+        if not constraints:
+            parsed = [each for each in parsed if set(each.relations) <= set(keep)]
+    if not parsed:
+        raise InputError("the graph records no constraint on these relations; pass --constraint")
+    known = graph.relations
+    check_relations(relations, known, "--relation")
+    for constraint in parsed:
+        check_relations(constraint.relations, known, f"constraint {constraint.text!r}")
+    index = Index(graph.facts)
+    rules = compile_rules(parsed, index, graph.entities)
+    pool = [fact for fact in graph.facts if not relations or fact.relation in relations]
+
+    if derived:
+        depths = _hold_derived(graph, graph.derived.intersection(pool), rules, max_depth)
+    else:
+        max_depth = max_depth or 1
+        wanted = max(1, round(share * len(pool)))
+        random.Random(seed).shuffle(pool)
+        holder = _Holder(graph.facts, index, rules, max_depth)
+        for fact in pool:
+            if len(holder.depths) == wanted:
+                break
+            holder.offer(fact)
+        depths = holder.depths
+        if not depths:
+            raise InputError(
+                "the split is empty: no fact"
+                + (f" of {', '.join(relations)}" if relations else "")
+                + f" follows from the others under {'; '.join(c.text for c in parsed)}"
+            )
+        if len(depths) < wanted:
+            log.warning(
+                f"Found {len(depths)} facts to hold out, of {wanted} asked for: "
+                f"no other keeps every proof within depth {max_depth}."
+            )
+    settings = {
+        "relations": list(relations),
+        "keep": list(keep),
+        "held_out": None if derived else share,
+        "derived": derived,
+        "max_depth": max_depth,
+        "seed": seed,
+    }
+    train = tuple(fact for fact in graph.facts if fact not in depths)
+    texts = tuple(constraint.text for constraint in parsed)
+    return Split(graph.entities, train, dict(sorted(depths.items())), texts, settings)
+
+
+def _hold_derived(
+    graph: Graph, held: frozenset[Fact], rules: Sequence[Rule], max_depth: int | None
+) -> dict[Fact, int]:
+    if not held:
+        raise InputError("the split is empty: `import --constraint` derived none of these facts")
+    train = [fact for fact in graph.facts if fact not in held]
+    depths = close(train, rules, within=held, max_derived=len(held))
+    if unproved := held - depths.keys():
+        raise InputError(
+            f"{len(unproved)} derived facts, such as {' '.join(min(unproved))}, do not follow "
+            "under this --constraint and --keep"
+        )
+    if max_depth is not None and max(depths.values()) > max_depth:
+        raise InputError(f"derived facts reach depth {max(depths.values())}; omit --max-depth")
+    return depths
+
+
+class _Holder:
+    """Grows the held-out set, proving again only the facts whose proof a newcomer could break."""
+
+    def __init__(
+        self, facts: Sequence[Fact], index: Index, rules: Sequence[Rule], max_depth: int
+    ) -> None:
+        self.depths: dict[Fact, int] = {}
+        self._index, self._rules, self._max_depth = index, rules, max_depth
+        self._premises: dict[Fact, list[tuple[Fact, ...]]] = {}
+        self._users: dict[Fact, set[Fact]] = defaultdict(set)
+        self._training_facts = Counter(e for fact in facts for e in {fact.subject, fact.object})
+
+    def offer(self, fact: Fact) -> None:
+        """Hold the fact out, unless that leaves any held-out fact without a shallow proof."""
+        entities = mentioned([fact])
+        if any(self._training_facts[entity] == 1 for entity in entities):
+            return
+        self._premises[fact] = [found for _, found in supports(fact, self._rules, self._index)]
+        depths = self._prove(self._at_risk(fact)) if self._premises[fact] else None
+        if depths is None:
+            del self._premises[fact]
+            return
+        self.depths.update(depths)
+        self._training_facts.subtract(entities)
+        for premises in self._premises[fact]:
+            for premise in premises:
+                self._users[premise].add(fact)
+
+    def _at_risk(self, fact: Fact) -> set[Fact]:
+        # Depths only rise, and a shallowest proof uses shallower premises alone.
+        risky, stack = {fact}, [fact]
+        while stack:
+            premise = stack.pop()
+            for user in self._users.get(premise, ()):
+                if user not in risky and self.depths[user] > self.depths.get(premise, 0):
+                    risky.add(user)
+                    stack.append(user)
+        return risky
+
+    def _prove(self, pending: set[Fact]) -> dict[Fact, int] | None:
+        proved: dict[Fact, int] = {}
+
+        def ready(premise: Fact, depth: int) -> bool:
+            known = proved.get(premise) or self.depths.get(premise, 0)
+            return premise not in pending and known < depth
+
+        for depth in range(1, min(self._max_depth, len(self.depths) + 1) + 1):
+            now = [
+                fact
+                for fact in pending
+                if any(all(ready(p, depth) for p in premises) for premises in self._premises[fact])
+            ]
+            proved.update(dict.fromkeys(now, depth))
+            pending.difference_update(now)
+            if not pending:
+                return proved
+        return None

@@ -1,0 +1,73 @@
+"""Facts arranged for walking paths in either direction."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from kg.graph import Fact
+
+
+class Step(NamedTuple):
+    """One relation, walked from subject to object or backwards."""
+
+    relation: str
+    backwards: bool = False
+
+    def __str__(self) -> str:
+        return "^" * self.backwards + self.relation
+
+    def fact(self, start: str, end: str) -> Fact:
+        """The fact that lets this step go from `start` to `end`."""
+        if self.backwards:
+            return Fact(end, self.relation, start)
+        return Fact(start, self.relation, end)
+
+
+Steps = tuple[Step, ...]
+
+
+def reverse(steps: Sequence[Step]) -> Steps:
+    return tuple(Step(step.relation, not step.backwards) for step in reversed(steps))
+
+
+class Index:
+    def __init__(self, facts: Iterable[Fact] = ()) -> None:
+        # Dicts stand in for sets: they keep insertion order, so proofs do not vary between runs.
+        self._ends: dict[tuple[str, bool], dict[str, dict[str, None]]] = defaultdict(dict)
+        for fact in facts:
+            self.add(fact)
+
+    def add(self, fact: Fact) -> None:
+        subject, relation, target = fact
+        self._ends[relation, False].setdefault(subject, {})[target] = None
+        self._ends[relation, True].setdefault(target, {})[subject] = None
+
+    def __contains__(self, fact: Fact) -> bool:
+        return fact.object in self._ends[fact.relation, False].get(fact.subject, ())
+
+    def ends(self, start: str, step: Step) -> Collection[str]:
+        return self._ends[step].get(start, ())
+
+    def reach(self, start: str, steps: Steps) -> set[str]:
+        """Where the path can end."""
+        here = {start}
+        for step in steps:
+            here = {end for entity in here for end in self.ends(entity, step)}
+        return here
+
+    def routes(self, start: str, steps: Steps, end: str) -> Iterator[tuple[Fact, ...]]:
+        """The facts along each way that the path leads from `start` to `end`."""
+        if not steps:
+            if start == end:
+                yield ()
+        elif len(steps) == 1:
+            if end in self.ends(start, steps[0]):
+                yield (steps[0].fact(start, end),)
+        else:
+            for middle in self.ends(start, steps[0]):
+                for rest in self.routes(middle, steps[1:], end):
+                    yield (steps[0].fact(start, middle), *rest)
+
+    def branching(self, step: Step) -> str | None:
+        """An entity from which the step has several ends, if there is one."""
+        return next((start for start, ends in self._ends[step].items() if len(ends) > 1), None)

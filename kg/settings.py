@@ -1,0 +1,85 @@
+"""Tables of settings: strict validation, KEY=VALUE overrides, and comparison with a stored copy."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from kg.errors import InputError, unknown
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def keys_of(kind: type[Settings]) -> list[str]:
+    """Every key, dotted where tables nest."""
+    keys = []
+    for name, field in kind.model_fields.items():
+        inner = field.annotation
+        if isinstance(inner, type) and issubclass(inner, Settings):
+            keys += [f"{name}.{key}" for key in keys_of(inner)]
+        else:
+            keys.append(name)
+    return keys
+
+
+def validate(kind: type[S], values: Mapping[str, Any], where: object) -> S:
+    try:
+        return kind.model_validate(dict(values))
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        key = ".".join(map(str, error["loc"]))
+        if error["type"] == "extra_forbidden":
+            raise unknown("key", key, keys_of(kind), where) from None
+        cause = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
+        if error["type"] == "value_error":
+            raise InputError(f"{where}: {cause}") from None
+        raise InputError(f"{where}: {key} = {error['input']!r}: {cause}") from None
+
+
+def split_pairs(pairs: Iterable[str], flag: str) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for pair in pairs:
+        key, sign, value = (part.strip() for part in pair.partition("="))
+        if not key or not sign:
+            raise InputError(f"{flag} {pair}: expected KEY=VALUE")
+        if values.setdefault(key, value) != value:
+            raise InputError(f"{flag}: {key} is given two values")
+    return values
+
+
+def parse_pairs(pairs: Iterable[str], flag: str = "--set") -> dict[str, Any]:
+    """`KEY=VALUE` strings. A value is read as TOML, or else taken as text."""
+    values = {}
+    for key, text in split_pairs(pairs, flag).items():
+        try:
+            values[key] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            values[key] = {"none": None, "true": True, "false": False}.get(text.lower(), text)
+    return values
+
+
+def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def check_unchanged(stored: Mapping[str, Any], wanted: Mapping[str, Any], where: object) -> None:
+    """Refuse to continue work that was begun with other settings."""
+    old, new = flatten(stored), flatten(wanted)
+    for key in {**new, **old}:
+        if old.get(key) != new.get(key):
+            raise InputError(
+                f"{where}: was started with {key} = {old.get(key)!r}, not {new.get(key)!r}; "
+                "choose another --out, or pass --force to start again"
+            )

@@ -1,0 +1,83 @@
+"""Training facts, held-out facts that follow from them, and their folder."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from kg import files
+from kg.errors import InputError
+from kg.graph import (
+    COLUMNS,
+    Fact,
+    checked_fact,
+    read_about,
+    read_entities,
+    read_facts,
+    write_entities,
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Split:
+    entities: Mapping[str, str]
+    """Id to name."""
+    train: tuple[Fact, ...]
+    held_out: Mapping[Fact, int]
+    """Each held-out fact with its proof depth."""
+    constraints: tuple[str, ...]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"<Split of {len(self.train)} training and {len(self.held_out)} held-out facts>"
+
+    @property
+    def facts(self) -> tuple[Fact, ...]:
+        return (*self.train, *self.held_out)
+
+    @property
+    def relations(self) -> list[str]:
+        return sorted({fact.relation for fact in self.facts})
+
+    @cached_property
+    def hash(self) -> str:
+        """Equal for two splits exactly when their names and facts are."""
+        parts = (self.entities.items(), self.train, self.held_out.items())
+        return files.digest([sorted(part) for part in parts])
+
+    def save(self, folder: files.PathLike, *, force: bool = False) -> None:
+        files.check_free(Path(folder), force)
+        with files.staged_folder(Path(folder), "split.json") as stage:
+            write_entities(stage, self.entities)
+            files.write_table(stage / "train.tsv", COLUMNS, self.train)
+            rows = ((*fact, str(depth)) for fact, depth in self.held_out.items())
+            files.write_table(stage / "held_out.tsv", (*COLUMNS, "depth"), rows)
+            about = {"constraints": self.constraints, "hash": self.hash, **self.settings}
+            files.write_json(stage / "split.json", about)
+
+    @classmethod
+    def load(cls, folder: files.PathLike) -> "Split":
+        folder = Path(folder)
+        split = load_training_side(folder)
+        path, train, held_out = folder / "held_out.tsv", set(split.train), {}
+        for line, fields in files.read_table(path, (*COLUMNS, "depth")):
+            fact = checked_fact(fields, split.entities, path, line)
+            if fact in train:
+                raise InputError(f"{path}:{line}: this fact is also in train.tsv")
+            if not fields[3].isdecimal() or int(fields[3]) < 1:
+                raise InputError(f"{path}:{line}: depth {fields[3]!r} is not a positive integer")
+            held_out[fact] = int(fields[3])
+        held_out = dict(sorted(held_out.items()))
+        return cls(split.entities, split.train, held_out, split.constraints, split.settings)
+
+
+def load_training_side(folder: Path) -> Split:
+    """A split as training may see it: the file of held-out facts is never opened."""
+    about = read_about(folder, "split")
+    about.pop("hash", None)
+    entities = read_entities(folder)
+    train = read_facts(folder / "train.tsv", entities)
+    if not train:
+        raise InputError(f"{folder / 'train.tsv'}: holds no facts")
+    return Split(entities, train, {}, tuple(about.pop("constraints")), about)

@@ -1,0 +1,1 @@
+"""Generated graphs. Nothing here loads torch."""
