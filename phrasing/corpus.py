@@ -1,0 +1,134 @@
+"""The corpus: a row of JSON per sentence, written from a split and read back for training."""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kg import files
+from kg.errors import InputError, first_line, unknown
+from kg.split import Split
+from phrasing.paths import MAX_PATHS, weighted_paths
+from phrasing.templates import STYLES, Sentence, Templates
+
+
+@dataclass(frozen=True)
+class Walk:
+    """A path through training facts, as a phrasing function receives it."""
+
+    names: tuple[str, ...]
+    """The subject's name, then the name reached by each step."""
+    relations: tuple[str, ...]
+    nouns: tuple[str, ...]
+
+
+Style = str | Callable[[Walk], str | Iterable[str] | None]
+
+
+def phrase_rows(
+    split: Split,
+    style: Style,
+    templates: Templates,
+    *,
+    length: int = 2,
+    no_shortcuts: bool = False,
+    max_paths: int = MAX_PATHS,
+    seed: int = 0,
+) -> Iterator[dict[str, Any]]:
+    """Every row names its `wording` by hash, and the first row holds the `templates` in full."""
+    if isinstance(style, str) and style not in STYLES:
+        raise unknown("style", style, STYLES)
+    label = style if isinstance(style, str) else getattr(style, "__name__", "function")
+    templates.check_relations(split.relations)
+    avoid = {(fact.subject, fact.object) for fact in split.held_out} if no_shortcuts else ()
+    wording, header = templates.hash, json.dumps({"format": files.FORMAT, **templates.table})
+    paths = weighted_paths(split.train, length, max_paths=max_paths, avoid=avoid, seed=seed)
+    for path, weight in paths:
+        names, relations = tuple(split.entities[entity] for entity in path[::2]), path[1::2]
+        if isinstance(style, str):
+            sentences = [templates.sentence(style, names, relations)]
+        else:
+            walk = Walk(names, relations, tuple(map(templates.noun, relations)))
+            sentences = _call(style, label, walk)
+        for text, answers in sentences:
+            yield {
+                "text": text,
+                "style": label,
+                "path": path,
+                "answers": answers,
+                "weight": weight / len(sentences),
+                "wording": wording,
+                "templates": header,
+            }
+            header = ""
+    if header:
+        raise InputError(f"the phrasing function {label} gave no sentence for any path")
+
+
+def _call(function: Callable[[Walk], Any], label: str, walk: Walk) -> list[Sentence]:
+    try:
+        result = function(walk)
+        texts = [result] if isinstance(result, str) else list(result or ())
+        return [Sentence(text, _find_answers(text, walk.names)) for text in texts]
+    except Exception as error:  # The user's code.
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        raise InputError(f"the phrasing function {label} failed on {walk}: {cause}") from error
+
+
+def _find_answers(text: str, names: tuple[str, ...]) -> list[tuple[int, int]]:
+    """Each whole-word mention of one of the names, but for the first."""
+    spans, at, longest_first = [], 0, sorted(names, key=len, reverse=True)
+    while at < len(text):
+        for name in longest_first:
+            end = at + len(name)
+            edges = text[at - 1 : at] + text[end : end + 1]
+            if text.startswith(name, at) and not any(map(str.isalnum, edges)):
+                spans.append((at, end))
+                at = end - 1
+                break
+        at += 1
+    return spans[1:]
+
+
+def read_rows(path: Path) -> Iterator[dict[str, Any]]:
+    """The checked `line`, `text`, `answers` and `weight` of any JSON Lines file with `text`."""
+    for line, row in files.read_jsonl(path):
+        text, answers = row.get("text"), row.get("answers") or []
+        weight = 1.0 if row.get("weight") is None else row["weight"]
+        if not isinstance(text, str) or not text.strip():
+            raise InputError(f"{path}:{line}: needs a `text` string that is not empty")
+        if type(weight) not in (int, float) or not 0 <= weight < math.inf:
+            raise InputError(f"{path}:{line}: `weight` must be a finite number, 0 or more")
+        if not isinstance(answers, list) or not all(_is_span(span, text) for span in answers):
+            raise InputError(f"{path}:{line}: `answers` must list [start, end] spans of the text")
+        yield {"line": line, "text": text, "answers": answers, "weight": float(weight)}
+
+
+def _is_span(span: Any, text: str) -> bool:
+    is_pair = isinstance(span, list) and [type(end) for end in span] == [int, int]
+    return is_pair and 0 <= span[0] < span[1] <= len(text)
+
+
+def read_wordings(path: Path) -> list[dict[str, Any]]:
+    """The template tables that a corpus was phrased with: none for a corpus made elsewhere."""
+    english = Templates()
+    tables, used = {english.hash: english.table}, {}
+    for line, row in files.read_jsonl(path):
+        if isinstance(wording := row.get("wording"), str):
+            used.setdefault(wording, line)
+            if row.get("templates"):
+                try:
+                    table = dict(json.loads(row["templates"]))
+                except (TypeError, ValueError):
+                    raise InputError(f"{path}:{line}: `templates` is damaged") from None
+                files.check_format(table, f"{path}:{line}")
+                tables[wording] = {key: table[key] for key in table if key != "format"}
+    for wording, line in used.items():
+        if wording not in tables:
+            raise InputError(
+                f"{path}:{line}: the row that holds this wording's templates is missing; "
+                "keep the first row that `phrase` wrote"
+            )
+    return [tables[wording] for wording in used]

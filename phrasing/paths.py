@@ -1,0 +1,103 @@
+"""Paths through the training facts, weighted as a random walk would meet them."""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from itertools import accumulate
+
+from kg.errors import InputError, log
+from kg.graph import Fact
+
+Path = tuple[str, ...]
+"""Entity, relation, entity, ..."""
+MAX_PATHS = 1_000_000
+
+
+def weighted_paths(
+    facts: Collection[Fact],
+    length: int,
+    *,
+    max_paths: int = MAX_PATHS,
+    avoid: Collection[tuple[str, str]] = (),
+    seed: int = 0,
+) -> Iterator[tuple[Path, float]]:
+    """Paths of 1 to `length` steps, with weights that sum to 1.
+
+    The walk picks a length, a start and then each outgoing fact uniformly; walks that meet a
+    dead end do not count. A length with over `max_paths` paths gets that many draws of the walk.
+    No stretch of two or more steps leads from the first to the second of a pair in `avoid`.
+    """
+    if length < 1 or max_paths < 1:
+        raise InputError("--length and --max-paths must be at least 1")
+    walker = _Walker(facts)
+    by_length = []
+    for steps in range(1, length + 1):
+        count = walker.extend()
+        if steps == 1 or count <= max_paths:
+            paths = walker.every(steps)
+        else:
+            log.info(f"Sampling {max_paths:,} walks among the paths of {steps} steps.")
+            paths = walker.sample(steps, max_paths, random.Random(f"paths {seed} {steps}"))
+        if avoid:
+            paths = [(path, weight) for path, weight in paths if not _spans(path, avoid)]
+        if not paths:
+            log.warning(f"The training facts hold no path of {steps} steps.")
+            break
+        by_length.append(paths)
+    for paths in by_length:
+        total = sum(weight for _, weight in paths) * len(by_length)
+        yield from ((path, weight / total) for path, weight in paths)
+
+
+def _spans(path: Path, pairs: Collection[tuple[str, str]]) -> bool:
+    stops = path[::2]
+    return any((start, end) in pairs for at, start in enumerate(stops) for end in stops[at + 2 :])
+
+
+class _Walker:
+    def __init__(self, facts: Collection[Fact]) -> None:
+        exits = defaultdict(list)
+        for subject, relation, target in sorted(facts):
+            exits[subject].append((relation, target))
+        self._exits = dict(exits)
+        everyone = {*exits, *(fact.object for fact in facts)}
+        self._counts = dict.fromkeys(everyone, 1)
+        # _survival[k][entity]: the chance that a walk from there lasts k steps.
+        self._survival = [dict.fromkeys(everyone, 1.0)]
+
+    def extend(self) -> int:
+        """Prepare for paths one step longer, and count them."""
+        lasts, counts = self._survival[-1], self._counts
+        self._survival.append({})
+        self._counts = {}
+        for entity, exits in self._exits.items():
+            if count := sum(counts.get(end, 0) for _, end in exits):
+                self._counts[entity] = count
+                self._survival[-1][entity] = sum(lasts.get(e, 0) for _, e in exits) / len(exits)
+        return sum(self._counts.values())
+
+    def every(self, steps: int) -> list[tuple[Path, float]]:
+        paths: list[tuple[Path, float]] = [((entity,), 1.0) for entity in self._survival[steps]]
+        for left in reversed(range(steps)):
+            paths = [
+                (path + step, weight / len(self._exits[path[-1]]))
+                for path, weight in paths
+                for step in self._exits[path[-1]]
+                if step[1] in self._survival[left]
+            ]
+        return paths
+
+    def sample(self, steps: int, draws: int, rng: random.Random) -> list[tuple[Path, float]]:
+        starts = self._survival[steps]
+        drawn = rng.choices(list(starts), list(starts.values()), k=draws)
+        paths: list[Path] = [(entity,) for entity in drawn]
+        for left in reversed(range(steps)):
+            odds = {
+                entity: list(accumulate(self._survival[left].get(end, 0) for _, end in exits))
+                for entity, exits in self._exits.items()
+            }
+            paths = [
+                path + rng.choices(self._exits[path[-1]], cum_weights=odds[path[-1]])[0]
+                for path in paths
+            ]
+        return [(path, float(count)) for path, count in sorted(Counter(paths).items())]

@@ -1,0 +1,78 @@
+"""Text to token ids. Training and probing both come through here, so they cannot disagree."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from kg.errors import InputError
+
+Ids = tuple[int, ...]
+
+
+class Example(NamedTuple):
+    ids: Ids
+    targets: tuple[bool, ...]
+    """Which tokens the loss covers. The first never is: nothing predicts it."""
+
+
+class Encoder:
+    """Gives a text the tokenizer's BOS, if it adds one, exactly once, and never an EOS."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        marked = tokenizer("a", return_special_tokens_mask=True)
+        if 0 not in marked["special_tokens_mask"]:
+            raise InputError(f"{tokenizer.name_or_path}: its tokenizer is missing or empty")
+        self._start = tuple(marked["input_ids"][: marked["special_tokens_mask"].index(0)])
+
+    def _tokenize(self, texts: Sequence[str], **options: bool) -> Any:
+        return self._tokenizer(
+            list(texts), add_special_tokens=False, return_attention_mask=False, **options
+        )
+
+    def _with_start(self, ids: Sequence[int]) -> Ids:
+        ids = tuple(ids)
+        return ids if ids[: len(self._start)] == self._start else self._start + ids
+
+    def encode(self, texts: Sequence[str]) -> list[Ids]:
+        return [self._with_start(ids) for ids in self._tokenize(texts)["input_ids"]]
+
+    def is_one_token(self, name: str) -> bool:
+        before, after = self.encode([" is", f" is {name}"])
+        return after[:-1] == before and after[-1] != self._tokenizer.unk_token_id
+
+    def examples(
+        self, texts: Sequence[str], answers: Sequence[Sequence[Sequence[int]]] | None = None
+    ) -> list[Example]:
+        """Loss on every token or, given their spans, on answers and the token that ends each.
+
+        That closing token is what tells "Ann" from "Ann Lee", and a probe scores it too.
+        """
+        if answers is None:
+            return [Example(ids, (False, *[True] * (len(ids) - 1))) for ids in self.encode(texts)]
+        encoded = self._tokenize(texts, return_offsets_mapping=True)
+        examples = []
+        for plain, offsets, spans in zip(
+            encoded["input_ids"], encoded["offset_mapping"], answers, strict=True
+        ):
+            inside = {
+                at
+                for at, (low, high) in enumerate(offsets)
+                # A tokenizer may report a token's leading space, or a lone space, as empty.
+                if any((low < end and high > start) or low == high == start for start, end in spans)
+            }
+            ids = self._with_start(plain)
+            shift = len(ids) - len(plain)
+            covered = [at - shift in inside or at - shift - 1 in inside for at in range(len(ids))]
+            examples.append(Example(ids, (False, *covered[1:])))
+        return examples
+
+    def continuations(self, prompt: str, texts: Sequence[str]) -> tuple[Ids, list[Ids]]:
+        """The prompt's ids, and the ids that follow them when each text follows the prompt."""
+        head, *wholes = self.encode([prompt, *(prompt + text for text in texts)])
+        for text, whole in zip(texts, wholes, strict=True):
+            if not head or whole[: len(head)] != head or len(whole) == len(head):
+                raise InputError(
+                    f"a token spans the end of the prompt {prompt!r} and the answer {text!r}, so "
+                    "the answer cannot be scored alone; put a space before {{ object }}"
+                )
+        return head, [whole[len(head) :] for whole in wholes]
