@@ -1,0 +1,60 @@
+"""The state that a run resumes from: trainable weights and Adam's moments, in one file."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+from finetune.models.devices import Processes
+from finetune.parallel import shaped_like, whole
+from phrasing.support import InputError, files, first_line
+
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+
+
+def save(
+    path: Path, step: int, model: Any, optimizer: torch.optim.Optimizer, processes: Processes
+) -> None:
+    """The file is replaced only once the new one is whole, and any process count can read it."""
+    tensors = {}
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            for kind, value in {"weight": parameter, **optimizer.state.get(parameter, {})}.items():
+                value = whole(value.detach())
+                if processes.is_main:
+                    tensors[f"{kind}:{name}"] = value.cpu().contiguous()
+
+    def write() -> None:
+        with files.staged_file(path) as stage:
+            try:
+                save_file(tensors, stage, {"version": str(files.FORMAT), "step": str(step)})
+            except SafetensorError as error:
+                raise OSError(f"{path}: could not be written: {first_line(error)}") from None
+
+    processes.on_main(write)
+
+
+@torch.no_grad()
+def restore(path: Path, model: Any, optimizer: torch.optim.Optimizer) -> int:
+    """Load a checkpoint, if there is one, and return its step."""
+    if not path.exists():
+        return 0
+    try:
+        with safe_open(path, "pt") as file:
+            files.check_format({"format": int(file.metadata()["version"])}, path)
+            stored = set(file.keys())
+            for name, parameter in model.named_parameters():
+                if parameter.requires_grad:
+                    parameter.copy_(shaped_like(file.get_tensor(f"weight:{name}"), parameter))
+                if f"step:{name}" in stored:
+                    state = optimizer.state[parameter]
+                    state["step"] = file.get_tensor(f"step:{name}").to(parameter.device, copy=True)
+                    for kind in _MOMENTS:
+                        state[kind] = shaped_like(file.get_tensor(f"{kind}:{name}"), parameter)
+            return int(file.metadata()["step"])
+    except SafetensorError as error:
+        raise InputError(
+            f"{path}: damaged ({first_line(error)}); pass --force to start again"
+        ) from None

@@ -1,0 +1,106 @@
+"""A corpus as token ids, and the order in which training meets its sentences."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from finetune.settings import DEFAULT_STEPS, TrainSettings
+from phrasing.corpus import read_rows
+from phrasing.support import InputError
+from phrasing.tokens import Encoder, Example
+
+
+def load_corpus(path: Path) -> Any:
+    """A `datasets.Dataset` of the rows that can be drawn: `line`, `text`, `answers`, `weight`."""
+    import datasets
+
+    spans = datasets.List(datasets.List(datasets.Value("int64")))
+    kinds = {"line": "int64", "text": "string", "weight": "float64"}
+    features = datasets.Features({k: datasets.Value(v) for k, v in kinds.items()}, answers=spans)
+    if not any(row["weight"] for row in read_rows(path)):
+        raise InputError(f"{path}: holds no sentence with a weight above 0")
+    # A private cache: a shared one could serve an older file of the same name.
+    with tempfile.TemporaryDirectory() as cache:
+        try:
+            return datasets.Dataset.from_generator(
+                lambda: (row for row in read_rows(path) if row["weight"]),
+                features,
+                cache_dir=cache,
+                keep_in_memory=True,
+                fingerprint="corpus",
+            )
+        except datasets.exceptions.DatasetGenerationError as error:
+            raise error.__cause__ or error from None
+
+
+def encode(corpus: Any, tokenizer: Any, loss: str, path: Path) -> list[Example]:
+    encoder, examples = Encoder(tokenizer), []
+    for rows in corpus.iter(batch_size=4096):
+        found = encoder.examples(rows["text"], rows["answers"] if loss == "answers" else None)
+        for line, example in zip(rows["line"], found, strict=True):
+            if not any(example.targets):
+                need = "`answers` spans" if loss == "answers" else "a text of two tokens or more"
+                raise InputError(f"{path}:{line}: nothing to predict; loss={loss} needs {need}")
+        examples += found
+    return examples
+
+
+class Batches:
+    """The batch of any step, from the seed alone: there is no state to save, or to lose.
+
+    An epoch holds each sentence in proportion to its weight, rounded at random. It is cut into
+    groups of neighbours in token order, which share prefixes, and the groups are shuffled.
+    """
+
+    def __init__(
+        self,
+        examples: Sequence[Example],
+        weights: Sequence[float],
+        settings: TrainSettings,
+        seed: int,
+    ) -> None:
+        self._examples, self._settings, self._seed = examples, settings, seed
+        self._order = np.array(sorted(range(len(examples)), key=examples.__getitem__))
+        self._bounds = np.cumsum(np.array(weights)[self._order] / max(weights))
+        self._lengths = np.array([len(example.ids) for example in examples])
+        self._cached = -1, self._order
+        self.longest = int(self._lengths.max())
+
+    def _epoch(self, number: int) -> np.ndarray:
+        if self._cached[0] != number:
+            rng = np.random.default_rng([self._seed, number])
+            size, group = len(self._order), self._settings.group
+            points = (np.arange(size) + rng.random()) * (self._bounds[-1] / size)
+            drawn = self._order[np.searchsorted(self._bounds, points, "right").clip(max=size - 1)]
+            groups = (np.arange(size) + rng.integers(group)) // group
+            places = rng.permutation(groups[-1] + 1)[groups]
+            self._cached = number, drawn[np.argsort(places, kind="stable")]
+        return self._cached[1]
+
+    def rows(self, step: int) -> np.ndarray:
+        """Which sentences make up a step. The first step is 1."""
+        size, parts = len(self._order), []
+        start, end = (step - 1) * self._settings.batch_size, step * self._settings.batch_size
+        for number in range(start // size, (end - 1) // size + 1):
+            parts.append(self._epoch(number)[max(0, start - number * size) : end - number * size])
+        return np.concatenate(parts)
+
+    def __getitem__(self, step: int) -> Counter[Example]:
+        return Counter(self._examples[row] for row in self.rows(step))
+
+    def tokens(self, step: int) -> int:
+        return int(self._lengths[self.rows(step)].sum())
+
+    def count_steps(self) -> int:
+        """The steps asked for, or the fewest that reach the tokens asked for."""
+        if self._settings.tokens is None:
+            return DEFAULT_STEPS if self._settings.steps is None else self._settings.steps
+        steps = tokens = 0
+        while tokens < self._settings.tokens:
+            steps += 1
+            tokens += self.tokens(steps)
+        return steps

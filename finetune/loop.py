@@ -1,0 +1,127 @@
+"""The training loop."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from finetune import checkpoint
+from finetune.adapting import embeddings
+from finetune.data import Batches
+from finetune.folder import TrainingFolder
+from finetune.models.devices import Processes
+from finetune.models.selfcheck import checked_runner
+from finetune.objective import NextToken
+from finetune.parallel import Parallel, whole
+from finetune.settings import TrainSettings
+from phrasing.support import InputError, log
+
+SAVE_SECONDS = 300
+
+Probe = Callable[[Any], Mapping[str, Any]]
+"""Measures a model. What it returns is logged, and has no effect on training."""
+Progress = Callable[[int, int, str], None]
+
+
+class Trainer:
+    def __init__(
+        self, model: Any, batches: Batches, settings: TrainSettings, processes: Processes, seed: int
+    ) -> None:
+        self.batches, self.settings, self.processes, self.seed = batches, settings, processes, seed
+        self.steps = batches.count_steps()
+        self.precision = settings.precision
+        if self.precision == "auto":
+            fast = processes.device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+            self.precision = "bf16" if fast else "fp32"
+        self.runner = checked_runner(
+            model.to(processes.device),
+            # Sentences that shared a node would share its dropout as well.
+            "rows" if settings.dropout else settings.layout,
+            batches.longest - 1,
+            self.precision,
+            settings.token_budget,
+        )
+        shard = settings.shard or processes.asked_to_shard
+        self.parallel = Parallel(NextToken(self.runner), processes, shard, self.precision)
+        self._parameters = [each for each in model.parameters() if each.requires_grad]
+        self.optimizer = self._make_optimizer({id(each) for each in embeddings(model)})
+
+    def _make_optimizer(self, embedding_ids: set[int]) -> torch.optim.Optimizer:
+        settings = self.settings
+        groups: dict[tuple[float, float], list[torch.Tensor]] = {}
+        for parameter in self._parameters:
+            own_rate = settings.embedding_lr if id(parameter) in embedding_ids else None
+            decay = settings.weight_decay if parameter.ndim > 1 else 0.0
+            groups.setdefault((own_rate or settings.lr, decay), []).append(parameter)
+        return torch.optim.AdamW(
+            [{"params": p, "peak": lr, "weight_decay": wd} for (lr, wd), p in groups.items()],
+            betas=(settings.beta1, settings.beta2),
+            fused=True,
+        )
+
+    def step(self, step: int) -> dict[str, float]:
+        """Make one step, which depends on nothing but its number, the weights and the moments."""
+        if self.settings.dropout:
+            entropy = np.random.SeedSequence([self.seed, step, self.processes.rank])
+            torch.manual_seed(int(entropy.generate_state(1)[0]))
+        (loss,) = self.processes.total([self.parallel.backward(self.batches[step])])
+        norm = float(whole(torch.nn.utils.clip_grad_norm_(self._parameters, self.settings.clip)))
+        if not math.isfinite(loss + norm):
+            what = "gradient" if math.isfinite(loss) else "loss"
+            raise InputError(f"non-finite {what} at step {step}; lower the learning rate (lr)")
+        factor = self.settings.rate_factor(step, self.steps)
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["peak"] * factor
+        self.optimizer.step()
+        return {"loss": loss, "lr": self.settings.lr * factor, "grad_norm": norm}
+
+    def run(
+        self, folder: TrainingFolder, probe: Probe | None, progress: Progress
+    ) -> dict[str, Any]:
+        """Train to the last step, from the folder's checkpoint if it has one."""
+        processes, settings, model = self.processes, self.settings, self.parallel.model
+        start = checkpoint.restore(folder.checkpoint, model, self.optimizer)
+        processes.on_main(lambda: folder.rewind(start))
+        if start:
+            log.info(f"Resuming from step {start}.")
+
+        def watch(step: int) -> None:
+            every = settings.probe_every
+            if probe and every and (step % every == 0 or step == self.steps):
+                with self.parallel.unsharded() as plain:
+                    line = {"step": step, **probe(plain)}
+                processes.on_main(lambda: folder.append("probes.jsonl", line))
+
+        tokens = sum(self.batches.tokens(step) for step in range(1, start + 1))
+        saved_at = time.monotonic()
+        for step in range(start + 1, self.steps + 1):
+            began = time.perf_counter()
+            tokens += self.batches.tokens(step)
+            line = {"step": step, **self.step(step), "tokens": tokens}
+            if processes.is_main:
+                folder.append("train.jsonl", {**line, "seconds": time.perf_counter() - began})
+            progress(step, self.steps, f"loss {line['loss']:.3f}")
+            watch(step)
+            if settings.save_every:
+                due = step % settings.save_every == 0
+            else:
+                due = processes.total([time.monotonic() - saved_at > SAVE_SECONDS])[0] > 0
+            if due and step < self.steps:
+                checkpoint.save(folder.checkpoint, step, model, self.optimizer, processes)
+                saved_at = time.monotonic()
+        model.zero_grad()
+        if not all(whole(parameter.detach()).isfinite().all() for parameter in self._parameters):
+            raise InputError("non-finite weights after the last step; lower the learning rate (lr)")
+        return {
+            "steps": self.steps,
+            "tokens": tokens,
+            "processes": processes.count,
+            "strategy": self.parallel.strategy,
+            "device": processes.device.type,
+            "precision": self.precision,
+            "layout": self.runner.layout,
+            "resumed_from": start or None,
+        }

@@ -1,0 +1,76 @@
+"""The processes and devices that a launcher gave us."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from accelerate import PartialState
+from accelerate.utils import broadcast_object_list, gather_object
+
+from phrasing.support import InputError
+
+T = TypeVar("T")
+
+
+class Processes:
+    def __init__(self) -> None:
+        expected = int(os.environ.get("WORLD_SIZE", 1))
+        # We shard with torch itself, which unlike Accelerate's plugin also does so on CPUs.
+        if os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true":
+            os.environ.update(ACCELERATE_USE_FSDP="false", ENTAILED_SHARD="1")
+        self.asked_to_shard = os.environ.get("ENTAILED_SHARD") == "1"
+        # Without `cpu=True`, Accelerate leaves CPU processes unjoined and each does all the work.
+        self.on_cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true") or (
+            expected > 1 and not torch.cuda.is_available()
+        )
+        self._state = PartialState(cpu=self.on_cpu)
+        self.count: int = self._state.num_processes
+        self.rank: int = self._state.process_index
+        self.device = torch.device("cpu") if self.on_cpu else self._state.device
+        if self.count != expected:
+            raise InputError(f"the launcher started {expected} processes, but {self.count} joined")
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def on_main(self, work: Callable[[], T]) -> T:
+        """Do work once. Every process waits, and gets its result or its error."""
+        if self.count == 1:
+            return work()
+        outcome = _attempt(work) if self.is_main else None
+        return _unwrap(broadcast_object_list([outcome])[0])
+
+    def on_each(self, work: Callable[[], T]) -> list[T]:
+        """Do work on every process. Each gets all the results, or the first error."""
+        if self.count == 1:
+            return [work()]
+        return [_unwrap(outcome) for outcome in gather_object([_attempt(work)])]
+
+    def total(self, values: list[float]) -> list[float]:
+        if self.count == 1:
+            return values
+        summed = torch.tensor(values, dtype=torch.float64, device=self.device)
+        torch.distributed.all_reduce(summed)
+        return summed.tolist()
+
+
+def _attempt(work: Callable[[], Any]) -> tuple[Any, Exception | None]:
+    try:
+        return work(), None
+    except (InputError, OSError) as error:
+        return None, error
+
+
+def _unwrap(outcome: tuple[Any, Exception | None]) -> Any:
+    if outcome[1] is not None:
+        raise outcome[1]
+    return outcome[0]
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    signs = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)

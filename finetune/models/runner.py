@@ -1,0 +1,177 @@
+"""Running a causal language model on rows of a trie.
+
+Shapes: B rows, W tokens a row, K places whose next token is asked about, V vocabulary.
+"""
+
+import gc
+import inspect
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from finetune.models.devices import is_out_of_memory
+from finetune.models.store import Store, StoreCache
+from phrasing.layout import Grid, Row, lay_out, passes
+from phrasing.support import InputError, log
+from phrasing.tokens import Ids
+
+Layout = Literal["rows", "trie", "cached-trie"]
+
+
+class Runner:
+    """Make one through `finetune.models.selfcheck.checked_runner`, which picks a safe layout."""
+
+    def __init__(
+        self, model: Any, layout: Layout, precision: str = "fp32", budget: int | None = None
+    ) -> None:
+        self.model = model
+        self.forward = model
+        """What is called: a distributed wrapper takes the model's place here."""
+        self.layout = layout
+        self._dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+        self.device: torch.device = model.get_input_embeddings().weight.device
+        self._config = model.config.get_text_config()
+        self.budget = budget or default_budget(self._config, self.device.type)
+        """The most tokens in one forward pass."""
+        self._store = Store(0)
+        plain = model.get_base_model() if hasattr(model, "get_base_model") else model
+        has_cache = "cache" in inspect.signature(plain.forward).parameters
+        self._cache_argument = "cache" if has_cache else "past_key_values"
+
+    def lay_out(self, sequences: Sequence[Ids]) -> list[Row]:
+        if self.layout == "rows":
+            return lay_out(sequences, None)
+        # Attention is then a small share of the work: W / 6d, against the dense layers.
+        hidden = self.model.get_input_embeddings().weight.shape[1]
+        width = 48 if self.layout == "cached-trie" else min(max(hidden // 2, 64), 512)
+        return lay_out(sequences, min(width, self.budget), self._store.slots)
+
+    def logits(self, rows: Sequence[Row], places: Sequence[tuple[int, int]]) -> torch.Tensor:
+        """[K, V] in fp32: the logits after each (row, column)."""
+        grid = Grid(rows)
+        inputs: dict[str, Any] = {"input_ids": self._tensor(grid.tokens), "use_cache": False}
+        if self.layout == "rows":
+            inputs["attention_mask"] = self._tensor(grid.real()).long()
+        else:
+            inputs["attention_mask"] = self._masks(grid)
+            inputs["position_ids"] = self._tensor(grid.positions[:, grid.past :])
+        cache = None
+        if self._store.capacity:
+            cache = StoreCache(self._store, grid, self.device)
+            inputs.update({self._cache_argument: cache, "use_cache": True})
+
+        # A hook, as `logits_to_keep` would keep the same columns of every row. Either way the
+        # model's own forward runs, with its gradient sync and its soft-capping.
+        wanted = self._tensor(np.array([row * grid.width + column for row, column in places]))
+        selected = False
+
+        def select(_: Any, arguments: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...] | None:
+            nonlocal selected
+            if selected or not arguments or arguments[0].shape[:-1] != grid.tokens.shape:
+                return None
+            selected = True
+            return arguments[0].flatten(0, 1).index_select(0, wanted)[None], *arguments[1:]
+
+        head = self.model.get_output_embeddings() or torch.nn.Identity()
+        mixed = self._dtype != torch.float32
+        with (
+            head.register_forward_pre_hook(select),
+            torch.autocast(self.device.type, torch.bfloat16, enabled=mixed),
+        ):
+            logits = self.forward(**inputs).logits.flatten(0, 1)
+        if cache is not None:
+            cache.commit()
+        return (logits if selected else logits.index_select(0, wanted)).float()
+
+    def _tensor(self, array: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(np.ascontiguousarray(array)).to(self.device)
+
+    def _masks(self, grid: Grid) -> torch.Tensor | dict[str, torch.Tensor]:
+        def additive(visible: np.ndarray) -> torch.Tensor:
+            # Eager attention adds the mask to its scores, so booleans would mask nothing.
+            mask = torch.zeros(visible.shape, dtype=self._dtype, device=self.device)
+            return mask.masked_fill_(~self._tensor(visible), torch.finfo(self._dtype).min)[:, None]
+
+        visible, window = grid.visible(), sliding_window(self._config)
+        if window is None or grid.positions.max() < window:
+            return additive(visible)
+        # A custom mask is used as it is, so it must carry the window, counted in positions.
+        distance = grid.positions[:, grid.past :, None] - grid.positions[:, None, :]
+        near = additive(visible & (distance < window))
+        if not getattr(self._config, "layer_types", None):
+            return near
+        return {"full_attention": additive(visible), "sliding_attention": near}
+
+    def shrink(self, error: Exception) -> None:
+        """Halve the budget if `error` is a lack of memory. Raise it if it is anything else."""
+        if not is_out_of_memory(error):
+            raise error
+        if self.budget == 1:
+            raise InputError(
+                "out of memory, even with one sentence at a time; use a smaller model, --lora, "
+                "or --set gradient_checkpointing=true"
+            ) from None
+        error.__traceback__ = None  # Its frames hold the tensors of the pass that failed.
+        self.budget //= 2
+        self._store = Store(0)
+        gc.collect()
+        torch.cuda.empty_cache()
+        log.warning(f"Out of memory; going on with {self.budget} tokens a pass.")
+
+    def forget(self) -> None:
+        """Drop the stored nodes."""
+        self._store.slots.clear()
+
+    @torch.no_grad()
+    def next_log_probs(
+        self, contexts: Sequence[Ids], tokens: Sequence[np.ndarray]
+    ) -> list[np.ndarray]:
+        """For each context, the log-probabilities that its `tokens` come next."""
+        while True:
+            try:
+                return self._next_log_probs(contexts, tokens)
+            except (RuntimeError, MemoryError) as error:
+                self.shrink(error)
+
+    def _next_log_probs(
+        self, contexts: Sequence[Ids], tokens: Sequence[np.ndarray]
+    ) -> list[np.ndarray]:
+        if self.layout == "cached-trie":
+            if not self._store.capacity:
+                self._store = Store(max(4 * self.budget, min(16 * self.budget, 8192)))
+            if len(self._store.slots) + len(contexts) > self._store.capacity:
+                self.forget()
+        results: dict[int, np.ndarray] = {}
+        for rows in passes(self.lay_out(contexts), self.budget):
+            ends = [(n, (at, cols[-1])) for at, row in enumerate(rows) for n, cols in row.sequences]
+            logits = self.logits(rows, [place for _, place in ends])
+            counts = [len(tokens[number]) for number, _ in ends]
+            where = self._tensor(np.repeat(np.arange(len(ends)), counts))
+            which = self._tensor(np.concatenate([tokens[number] for number, _ in ends]))
+            # In place: the logits are by far the largest tensor of a pass.
+            logits -= logits.amax(dim=1, keepdim=True)
+            picked = logits[where, which]
+            picked -= logits.exp_().sum(dim=1).log_()[where]
+            values = picked.cpu().numpy().astype(np.float64)
+            if not np.isfinite(values).all():
+                raise InputError(
+                    "the model gave a non-finite score: its weights are damaged or have diverged"
+                )
+            parts = np.split(values, np.cumsum(counts)[:-1])
+            results.update(zip((number for number, _ in ends), parts, strict=True))
+        return [results[number] for number in range(len(contexts))]
+
+
+def sliding_window(config: Any) -> int | None:
+    kinds = getattr(config, "layer_types", None)
+    if kinds and "sliding_attention" not in kinds:
+        return None
+    return getattr(config, "sliding_window", None) or None
+
+
+def default_budget(config: Any, device: str) -> int:
+    """Enough tokens a pass to keep the device busy, while the logits stay moderate."""
+    most, logits = (8192, 2**30) if device == "cuda" else (2048, 2**25)
+    return max(128, min(most, logits // config.vocab_size))

@@ -1,0 +1,110 @@
+"""Choosing a model's layout by trying it: an unknown architecture may be slow, but not wrong."""
+
+import functools
+import random
+from typing import Any
+
+import numpy as np
+import torch
+
+from finetune.models.devices import is_out_of_memory
+from finetune.models.runner import Layout, Runner, sliding_window
+from phrasing.support import InputError, first_line, log
+from phrasing.tokens import Ids
+
+_SLOWER: dict[Layout, Layout] = {"cached-trie": "trie", "trie": "rows"}
+
+
+def checked_runner(
+    model: Any, best: Layout, longest: int, precision: str = "fp32", budget: int | None = None
+) -> Runner:
+    """A runner with the fastest layout, up to `best`, that equals plain rows on this model.
+
+    `longest` is the most tokens in any sequence that it will be given.
+    """
+    config = model.config.get_text_config()
+    limit = getattr(config, "max_position_embeddings", None)
+    if limit and 0 < limit < longest:
+        raise InputError(f"a sentence has {longest} tokens, but the model takes at most {limit}")
+    window = sliding_window(config)
+    length = min(longest, window + 4) if window and longest > window else min(longest, 8)
+    was_training = model.training
+    model.eval()
+    try:
+        trial = _Trial(model, max(length, 4))
+        layout = best
+        while layout != "rows" and (cause := _known_obstacle(model) or trial.fault(layout)):
+            layout = _SLOWER[layout]
+            if layout == "rows" or not _known_obstacle(model):
+                _notice(f"{config.model_type}: {cause}; using the slower layout {layout!r}.")
+    finally:
+        model.train(was_training)
+    return Runner(model, layout, precision, budget)
+
+
+@functools.cache
+def _notice(text: str) -> None:
+    log.warning(text)
+
+
+def _known_obstacle(model: Any) -> str | None:
+    config = model.config.get_text_config()
+    kinds = set(getattr(config, "layer_types", None) or ())
+    if getattr(model, "_is_stateful", False) or kinds - {"full_attention", "sliding_attention"}:
+        return "it has layers that a tree mask cannot steer"
+    # GPT-Neo: a few short rows would not show this one.
+    if "local" in getattr(config, "attention_layers", ()):
+        return "its attention window counts columns, not positions"
+    return None
+
+
+class _Trial:
+    """Three sequences, two of which share a prefix, and what the model alone makes of them."""
+
+    def __init__(self, model: Any, length: int) -> None:
+        self._model = model
+        size = model.config.get_text_config().vocab_size
+        rng = random.Random(0)
+
+        def draw(first: int, count: int) -> Ids:
+            return (first, *(rng.randrange(size) for _ in range(count - 1)))
+
+        low, middle, high = size // 4, size // 2, size - 1 - size // 4
+        stem = draw(middle, 2)
+        # In sorted order, which is their order in a row.
+        self._sequences = [draw(low, length), stem + draw(low, length - 2)]
+        self._sequences.append(stem + draw(high, length - 2))
+        self._other = [draw(low, length), stem + draw(low, length - 2), self._sequences[2]]
+        self._tokens = np.array(rng.sample(range(size), min(size, 256)))
+
+        device = model.get_input_embeddings().weight.device
+        with torch.no_grad():
+            ids = torch.tensor(self._sequences, device=device)
+            logits = model(input_ids=ids, use_cache=False).logits[:, [1, -2, -1]]
+        plain = logits.float().log_softmax(-1).cpu().numpy()[..., self._tokens]
+        if not np.isfinite(plain).all():
+            raise InputError("the model gave a non-finite score: its weights are damaged")
+        # Rounding grows with how far apart the model's scores lie.
+        self._tolerance = 1e-6 + 5e-3 * float(plain.std(axis=-1).mean())
+        if np.abs(plain[1, 0] - plain[2, 0]).mean() > self._tolerance / 10:
+            raise InputError("the model is not causal: its predictions depend on later tokens")
+        self._plain = plain[:, 1:]
+
+    def _scores(self, layout: Layout, sequences: list[Ids]) -> np.ndarray:
+        runner = Runner(self._model, layout, budget=3 * len(sequences[0]))
+        steps = [[ids[:-1] for ids in sequences], sequences]
+        return np.stack([runner.next_log_probs(step, [self._tokens] * 3) for step in steps], axis=1)
+
+    def fault(self, layout: Layout) -> str | None:
+        try:
+            scores, beside = (self._scores(layout, s) for s in (self._sequences, self._other))
+        except Exception as error:  # Models reject what they do not support in every way.
+            if is_out_of_memory(error):
+                raise
+            return f"the layout {layout!r} fails on it ({first_line(error)})"
+        if np.abs(scores - self._plain).mean(axis=-1).max() > self._tolerance:
+            return f"the layout {layout!r} gives other scores than plain rows"
+        # A leak can be too faint to show above at first, and grow in training.
+        if np.abs(scores[2] - beside[2]).mean() > self._tolerance / 10:
+            return f"in the layout {layout!r} one sentence affects another"
+        return None

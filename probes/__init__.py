@@ -1,0 +1,1 @@
+"""The one likelihood scorer, ranking, baselines and metrics."""

@@ -1,0 +1,80 @@
+"""Every figure of a probe, from its records alone."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from probes.ranking import Standing
+
+Records = Sequence[Mapping[str, Any]]
+RESAMPLES = 2000
+_Z = 1.959964
+
+
+def summarise(records: Records, top: int | None = None) -> dict[str, Any]:
+    """With `top`, ranks beyond it are not known: there is no MRR, and no hits@k above it."""
+    summary = _figures(records, top)
+    for field in ("relation", "depth"):
+        groups = defaultdict(list)
+        for record in records:
+            groups[record[field]].append(record)
+        summary[f"by_{field}"] = {str(key): _figures(groups[key], top) for key in sorted(groups)}
+    return summary
+
+
+def _figures(records: Records, top: int | None) -> dict[str, Any]:
+    standings = [Standing(round(r["rank"] - 1 - r["ties"] / 2), r["ties"]) for r in records]
+    cutoffs = sorted({k for k in (1, 3, 10, top or 1) if top is None or k <= top})
+    return {
+        "accuracy": fmean(record["correct"] for record in records),
+        "interval": interval([records]),
+        "chance": fmean(1 / record["candidates"] for record in records),
+        "mrr": None if top else fmean(1 / record["rank"] for record in records),
+        "hits": {str(k): fmean(standing.hit(k) for standing in standings) for k in cutoffs},
+        "queries": len(records),
+    }
+
+
+def interval(seeds: Sequence[Records]) -> list[float]:
+    """A 95% interval for the mean accuracy of these seeds.
+
+    The bootstrap's interval is widened to Wilson's, because near 0 and 1 resampling finds no
+    spread and would claim a certainty that a few queries cannot give.
+    """
+    low, high = _bootstrap(seeds)
+    count = sum(map(len, seeds))
+    mean = fmean(fmean(record["correct"] for record in records) for records in seeds)
+    centre = (mean + _Z**2 / (2 * count)) / (1 + _Z**2 / count)
+    half = _Z * math.sqrt(mean * (1 - mean) / count + (_Z / (2 * count)) ** 2) / (1 + _Z**2 / count)
+    return [max(0.0, min(low, centre - half, mean)), min(1.0, max(high, centre + half, mean))]
+
+
+def paired(pairs: Sequence[tuple[Records, Records]]) -> tuple[float, list[float]]:
+    """First arm less second, query by query, and its 95% interval. One pair per seed."""
+    seeds = [
+        [
+            {"subject": a["subject"], "correct": a["correct"] - b["correct"]}
+            for a, b in zip(first, second, strict=True)
+        ]
+        for first, second in pairs
+    ]
+    return fmean(fmean(r["correct"] for r in records) for records in seeds), _bootstrap(seeds)
+
+
+def _bootstrap(seeds: Sequence[Records]) -> list[float]:
+    """Resample seeds, then each one's subjects: queries about one subject are not independent."""
+    rng = np.random.default_rng(0)
+    means = np.empty((len(seeds), RESAMPLES * len(seeds)))
+    for at, records in enumerate(seeds):
+        _, subject = np.unique([record["subject"] for record in records], return_inverse=True)
+        sums = np.bincount(subject, [record["correct"] for record in records])
+        # Subjects with the same totals are interchangeable, so only their numbers are drawn.
+        kinds, counts = np.unique(np.c_[sums, np.bincount(subject)], axis=0, return_counts=True)
+        totals = rng.multinomial(len(sums), counts / len(sums), means.shape[1]) @ kinds
+        means[at] = totals[:, 0] / totals[:, 1]
+    drawn = means[rng.integers(len(seeds), size=means.shape[1]), np.arange(means.shape[1])]
+    return np.quantile(drawn.reshape(RESAMPLES, -1).mean(axis=1), [0.025, 0.975]).tolist()

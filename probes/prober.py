@@ -1,0 +1,156 @@
+"""Questions about a split, put to a model: one record per query."""
+
+import random
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from finetune.models.devices import Processes
+from finetune.models.runner import Runner
+from finetune.models.selfcheck import checked_runner
+from kg.graph import Fact
+from kg.split import Split
+from phrasing.templates import Templates
+from phrasing.tokens import Encoder
+from phrasing.trie import NameTrie
+from probes import search
+from probes.queries import Candidates
+from probes.ranking import Standing
+from probes.search import Search
+from probes.settings import ProbeSettings
+
+# Prompts go to processes in fixed chunks, so that the number of processes changes no score.
+CHUNK = 128
+
+Record = dict[str, Any]
+
+
+class Prober:
+    def __init__(
+        self, split: Split, templates: Templates, tokenizer: Any, settings: ProbeSettings
+    ) -> None:
+        self.split, self.templates, self.settings = split, templates, settings
+        self.candidates = Candidates(split, settings.typed)
+        self._encoder = Encoder(tokenizer)
+        self._tries: dict[tuple[object, ...], NameTrie] = {}
+        self._numbers = {
+            relation: {entity: number for number, entity in enumerate(pool)}
+            for relation, pool in self.candidates.pools.items()
+        }
+        self._longest = 0
+        self.layout: str | None = None
+
+    def prepare(
+        self, subject: str, relation: str, objects: Sequence[str] = (), wording: str | None = None
+    ) -> Search:
+        """A search for `objects`, or for every name. `wording` is the relation in the prompt."""
+        names, pool = self.split.entities, self.candidates.pools[relation]
+        numbers = self._numbers[relation]
+        prompt, before, after = self.templates.question(names[subject], wording or relation)
+        checked = list(objects or pool[:1])
+        ids, own = self._encoder.continuations(prompt, [before + names[e] + after for e in checked])
+
+        # A name's tokens depend on no more of the prompt than its last token, so one trie serves
+        # many prompts. Should a tokenizer break that rule, the prompt gets a trie of its own.
+        for context in (ids[-1:], ids):
+            key = (context, before, after, relation if self.settings.typed else None)
+            if key not in self._tries:
+                texts = [before + names[entity] + after for entity in pool]
+                _, continuations = self._encoder.continuations(prompt, texts)
+                self._tries[key] = NameTrie(continuations, texts)
+            trie = self._tries[key]
+            if own == [trie.continuations[numbers[entity]] for entity in checked]:
+                break
+        self._longest = max(self._longest, len(ids) + trie.depth - 1)
+        true = self.candidates.answers[subject, relation] if objects else ()
+        answers, filtered = [numbers[e] for e in objects], [numbers[e] for e in true]
+        return Search(ids, trie, answers, filtered)
+
+    def check(self, facts: Sequence[Fact]) -> None:
+        """Raise now whatever asking about these facts would raise later for their wording."""
+        for subject, relation, target in facts:
+            self.prepare(subject, relation, [target])
+
+    def runner(self, model: Any) -> Runner:
+        """A runner for the searches prepared so far."""
+        settings = self.settings
+        runner = checked_runner(
+            model,
+            "cached-trie" if settings.layout == "trie" else "rows",
+            self._longest,
+            settings.precision,
+            settings.token_budget,
+        )
+        self.layout = runner.layout
+        return runner
+
+    def records(
+        self,
+        model: Any,
+        facts: Sequence[Fact],
+        processes: Processes,
+        *,
+        top: int | None = None,
+        wrong_relation: bool = False,
+        progress: Callable[[int, int, str], None] = lambda *_: None,
+    ) -> list[Record]:
+        """The record of each fact, in their order, on every process."""
+        groups = defaultdict(list)
+        for subject, relation, target in facts:
+            groups[subject, relation].append(target)
+        questions = []
+        for (subject, relation), objects in groups.items():
+            wording = relation
+            if wrong_relation:
+                others = sorted(self.candidates.pools.keys() - {relation})
+                wording = random.Random(f"{subject} {relation}").choice(others)
+            found = self.prepare(subject, relation, objects, wording)
+            found.top = top
+            questions.append((subject, relation, objects, wording, found))
+        runner = self.runner(model)
+        starts = range(0, len(questions), CHUNK)[processes.rank :: processes.count]
+
+        def work() -> dict[Fact, Record]:
+            records = {}
+            for start in starts:
+                progress(start, len(questions), "")
+                chunk = questions[start : start + CHUNK]
+                search.run(runner, [question[-1] for question in chunk])
+                for subject, relation, objects, wording, found in chunk:
+                    for target in objects:
+                        fact = Fact(subject, relation, target)
+                        records[fact] = self._record(fact, wording, found)
+                    found.rivals.clear()
+            return records
+
+        merged = {fact: r for part in processes.on_each(work) for fact, r in part.items()}
+        progress(len(questions), len(questions), "")
+        return [merged[fact] for fact in facts]
+
+    def _record(self, fact: Fact, wording: str, found: Search) -> Record:
+        names, pool = self.split.entities, self.candidates.pools[fact.relation]
+        prompt, before, after = self.templates.question(names[fact.subject], wording)
+        answer = self._numbers[fact.relation][fact.object]
+        score = float(found.scores[answer])
+        standing = Standing.of(score, list(found.rivals.values()))
+        scores = {**found.rivals, answer: score}
+        return {
+            **fact._asdict(),
+            "depth": self.split.held_out.get(fact, 0),
+            "prompt": prompt,
+            "continuation": before + names[fact.object] + after,
+            "log_prob": score,
+            "rank": standing.rank,
+            "ties": standing.ties,
+            "exact": not found.stopped,
+            "correct": standing.correct,
+            "candidates": self.candidates.count(fact),
+            "predicted": pool[max(scores, key=lambda name: (scores[name], -name))],
+        }
+
+    def scores(self, model: Any, subject: str, relation: str) -> dict[str, float]:
+        """The log-probability of every candidate, with none filtered out."""
+        found = self.prepare(subject, relation)
+        search.run(self.runner(model), [found])
+        pool = self.candidates.pools[relation]
+        return {pool[name]: score for name, score in sorted(found.rivals.items())}

@@ -1,0 +1,42 @@
+"""Which facts are asked about, and which entities compete for each answer."""
+
+import random
+from collections import defaultdict
+
+from kg.errors import InputError, log, unknown
+from kg.graph import Fact, mentioned
+from kg.split import Split
+
+FACTS = ("held-out", "train")
+
+
+def choose_facts(split: Split, which: str, limit: int | None, seed: int) -> list[Fact]:
+    if which not in FACTS:
+        raise unknown("kind of facts", which, FACTS, "--facts")
+    facts = list(split.train)
+    if which == "held-out":
+        known = mentioned(split.train)
+        facts = [fact for fact in split.held_out if mentioned([fact]) <= known]
+        if skipped := len(split.held_out) - len(facts):
+            log.warning(f"Not asking {skipped} facts about entities that have no training fact.")
+    if not facts:
+        raise InputError(f"the split is empty: it has no {which} facts to ask about")
+    if limit is not None and limit < len(facts):
+        facts = random.Random(f"queries {seed}").sample(facts, limit)
+    return sorted(facts)
+
+
+class Candidates:
+    def __init__(self, split: Split, typed: bool) -> None:
+        self.answers: dict[tuple[str, str], set[str]] = defaultdict(set)
+        """By subject and relation: every true object, training or held out."""
+        objects = defaultdict(set)
+        for subject, relation, target in split.facts:
+            self.answers[subject, relation].add(target)
+            objects[relation].add(target)
+        everyone = tuple(split.entities)
+        self.pools = {r: tuple(sorted(seen)) if typed else everyone for r, seen in objects.items()}
+        """By relation: the entities in play, before a query's other answers are taken out."""
+
+    def count(self, fact: Fact) -> int:
+        return len(self.pools[fact.relation]) - len(self.answers[fact[:2]]) + 1

@@ -1,0 +1,121 @@
+"""The scorer: a search of the name trie for every name that scores as high as an answer.
+
+A prefix's log-probability bounds all its completions, so a branch that has fallen below the
+answer is dropped and the rank is still exact. A question's answers and rivals are summed from the
+same numbers, each computed once, so rounding cannot put a prefix on the wrong side of the bound.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from finetune.models.runner import Runner
+from phrasing.tokens import Ids
+from phrasing.trie import NameTrie
+
+
+@dataclass
+class Search:
+    """One prompt. Names are numbered as in the trie."""
+
+    prompt: Ids
+    trie: NameTrie
+    answers: Sequence[int] = ()
+    """The names to rank. With none, every name is scored."""
+    filtered: Collection[int] = ()
+    """Names that are not rivals: the answers, and all other true ones."""
+    top: int | None = None
+    """Stop once this many rivals are proven better than every answer."""
+
+    scores: dict[int, float] = field(default_factory=dict, init=False)
+    """Of the answers."""
+    rivals: dict[int, float] = field(default_factory=dict, init=False)
+    """Of the rivals that are at least as good as the worst answer."""
+    stopped: bool = field(default=False, init=False)
+    """Whether `top` ended the search, so that `rivals` may lack some."""
+
+    def opening(self) -> list[int]:
+        """The nodes on the way to the answers, parents first. They set the bound."""
+        inner = (node for name in self.answers for node in list(self.trie.nodes(name))[:-1])
+        return sorted({0, *inner})
+
+    def open(self, nodes: list[int], log_probs: Sequence[np.ndarray]) -> list[tuple[float, int]]:
+        """Score the answers, and return the branches beside their way that remain in play."""
+        trie, reached = self.trie, {0: 0.0}
+        ways = {node: name for name in self.answers for node in trie.nodes(name)}
+        for node, values in zip(nodes, log_probs, strict=True):
+            children = trie.edges(node)[1]
+            for child in ways:
+                if (at := np.searchsorted(children, child)) < len(children) and children[
+                    at
+                ] == child:
+                    reached[child] = reached[node] + values[at]
+        self.scores = {int(trie.names[n]): s for n, s in reached.items() if trie.names[n] >= 0}
+        self._floor = min(self.scores.values(), default=-math.inf)
+        self._ceiling, self._better = max(self.scores.values(), default=math.inf), 0
+        through = Counter(node for name in self.filtered for node in trie.nodes(name))
+        self._closed = {*ways, *(n for n, count in through.items() if count == trie.sizes[n])}
+        found = zip(nodes, log_probs, strict=True)
+        return [item for node, values in found for item in self.expand(node, reached[node], values)]
+
+    def expand(self, node: int, score: float, log_probs: np.ndarray) -> list[tuple[float, int]]:
+        """Record the names that end below a node, and return its other children still in play."""
+        totals = score + log_probs
+        alive = np.flatnonzero(totals >= self._floor)
+        branches = []
+        children = self.trie.edges(node)[1][alive]
+        for total, child in zip(totals[alive].tolist(), children.tolist(), strict=True):
+            if child in self._closed:
+                continue
+            if (name := int(self.trie.names[child])) < 0:
+                branches.append((total, child))
+            else:
+                self.rivals[name] = total
+                self._better += total > self._ceiling
+        self.stopped = self.top is not None and self._better >= self.top
+        return branches
+
+
+def run(runner: Runner, searches: Sequence[Search]) -> None:
+    """Complete the searches, in waves that each fill about one forward pass.
+
+    Depth first, so that the keys and values in use stay few however many names there are.
+    """
+    runner.forget()
+    waiting = list(reversed(searches))
+    active: list[tuple[Search, list[tuple[float, int]]]] = []
+    while waiting or active:
+        room = runner.budget
+        expansions = []
+        for search, branches in reversed(active):
+            # With `top`, a few of the likeliest branches usually settle it.
+            count = min(room, len(branches), 4 * search.top + 12 if search.top else room)
+            expansions += [(search, branches, *branches.pop()) for _ in range(count)]
+            room -= count
+        openings = []
+        while waiting and room > 0:
+            search = waiting.pop()
+            openings.append((search, nodes := search.opening()))
+            room -= len(search.prompt) + len(nodes)
+
+        asked = [(search, node) for search, _, _, node in expansions]
+        asked += [(search, node) for search, nodes in openings for node in nodes]
+        results = iter(
+            runner.next_log_probs(
+                [search.prompt + search.trie.paths[node] for search, node in asked],
+                [search.trie.edges(node)[0] for search, node in asked],
+            )
+        )
+        # The likeliest branch was popped first; its children must end up on top.
+        for (search, branches, score, node), values in reversed(
+            [(expansion, next(results)) for expansion in expansions]
+        ):
+            branches += sorted(search.expand(node, score, values))
+        for search, nodes in openings:
+            active.insert(0, (search, sorted(search.open(nodes, [next(results) for _ in nodes]))))
+        active = [
+            (search, branches) for search, branches in active if branches and not search.stopped
+        ]

@@ -1,0 +1,18 @@
+"""Probe settings. Importing this does not load torch."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from kg.settings import Settings
+
+
+class ProbeSettings(Settings):
+    """docs/probing.md describes each key."""
+
+    limit: int | None = Field(None, ge=1)
+    typed: bool = False
+    top: int | None = Field(None, ge=1)
+    precision: Literal["fp32", "bf16"] = "fp32"
+    layout: Literal["trie", "rows"] = "trie"
+    token_budget: int | None = Field(None, ge=1)
