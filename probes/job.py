@@ -51,10 +51,14 @@ class LoadedModel:
         self.model = load_model(source).to(self.processes.device).eval()
 
     def probe(
-        self, which: str, seed: int = 0, progress: Callable[[int, int, str], None] = lambda *_: None
+        self,
+        which: str,
+        limit: int | None,
+        seed: int,
+        progress: Callable[[int, int, str], None] = lambda *_: None,
     ) -> ProbeResult:
         prober, split, settings = self.prober, self.prober.split, self.prober.settings
-        facts = choose_facts(split, which, settings.limit, seed)
+        facts = choose_facts(split, which, limit, seed)
         asking = (self.model, facts, self.processes)
         records = prober.records(*asking, top=settings.top, progress=progress)
         wrong = None
@@ -77,7 +81,12 @@ class LoadedModel:
             "trimmed": self._training.get("settings", {}).get("trim_vocabulary", False),
             "split_hash": split.hash,
             "templates": prober.templates.table,
-            "settings": {**settings.model_dump(), "layout": prober.layout, "seed": seed},
+            "settings": {
+                **settings.model_dump(),
+                "limit": limit,
+                "layout": prober.layout,
+                "seed": seed,
+            },
         }
         return ProbeResult(metrics, records)
 

@@ -1,0 +1,70 @@
+"""Does a model learn what its training facts entail?
+
+The names in `__all__` are the whole public interface. They load on first use, so importing this
+package is quick and never loads torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from entailed import shadowing as _shadowing
+
+if TYPE_CHECKING:
+    from entailed.graphs import explain, import_graph, phrase, split, world
+    from entailed.models import ask, finetune, metric, probe
+    from entailed.reporting.page import report
+    from entailed.study.running import RunResult, run
+    from kg.errors import InputError
+    from kg.graph import Graph
+    from kg.split import Split
+    from phrasing.corpus import Walk
+    from probes.result import ProbeResult
+
+__version__ = "0.1.0"
+__all__ = [
+    "Graph",
+    "InputError",
+    "ProbeResult",
+    "RunResult",
+    "Split",
+    "Walk",
+    "ask",
+    "explain",
+    "finetune",
+    "import_graph",
+    "metric",
+    "phrase",
+    "probe",
+    "report",
+    "run",
+    "split",
+    "world",
+]
+
+_HOMES = {
+    "entailed.graphs": ("explain", "import_graph", "phrase", "split", "world"),
+    "entailed.models": ("ask", "finetune", "metric", "probe"),
+    "entailed.reporting.page": ("report",),
+    "entailed.study.running": ("RunResult", "run"),
+    "kg.errors": ("InputError",),
+    "kg.graph": ("Graph",),
+    "kg.split": ("Split",),
+    "phrasing.corpus": ("Walk",),
+    "probes.result": ("ProbeResult",),
+}
+
+if not _shadowing.is_command():
+    _shadowing.check()
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            _shadowing.check()
+            value = globals()[name] = getattr(import_module(module), name)
+            return value
+    raise AttributeError(f"module 'entailed' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,174 @@
+"""The commands that train or question a model."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option, Typer
+
+import entailed
+from entailed.cli import options
+from entailed.display import percent, say, show_table, span
+
+app = Typer()
+
+
+def _settings(stage: str, overrides: list[str] | None, **flags: Any) -> dict[str, Any]:
+    """The flags that were given, and then `--set`, whose keys may be written as in a recipe."""
+    from finetune.settings import TrainSettings
+    from kg.settings import parse_pairs, validate
+    from probes.settings import ProbeSettings
+
+    given = {key: value for key, value in flags.items() if value is not None and value is not False}
+    given |= {k.removeprefix(f"{stage}."): v for k, v in parse_pairs(overrides or ()).items()}
+    validate(TrainSettings if stage == "train" else ProbeSettings, given, "settings")
+    return given
+
+
+@app.command()
+def finetune(
+    corpus: Annotated[Path, Argument(metavar="CORPUS.jsonl", help="JSON Lines with `text`.")],
+    model: options.Model,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to write, or to resume.")],
+    steps: Annotated[int | None, Option(help="1000 unless given.")] = None,
+    tokens: Annotated[int | None, Option(help="Train on this many tokens instead.")] = None,
+    lr: Annotated[float | None, Option(help="Peak learning rate: 1e-4 unless given.")] = None,
+    embedding_lr: Annotated[float | None, Option(help="The embeddings' own rate.")] = None,
+    batch_size: Annotated[int | None, Option(help="Sentences a step, over all processes.")] = None,
+    loss: Annotated[str | None, Option(help="On `all` tokens (the default) or `answers`.")] = None,
+    lora: Annotated[int | None, Option(metavar="RANK", help="Train a LoRA adapter.")] = None,
+    untie: Annotated[
+        bool, Option("--untie", help="Give the output layer its own weights.")
+    ] = False,
+    trim_vocabulary: Annotated[
+        bool, Option("--trim-vocabulary", help="Keep only the corpus's tokens: for the study only.")
+    ] = False,
+    split: Annotated[Path | None, Option(help="The split to probe during training.")] = None,
+    probe_every: Annotated[int | None, Option(help="Steps between those probes.")] = None,
+    save_every: Annotated[
+        int | None, Option(help="Steps between checkpoints: five minutes' worth unless given.")
+    ] = None,
+    overrides: options.Overrides = None,
+    revision: options.Revision = None,
+    trust_remote_code: options.Trust = False,
+    seed: options.Seed = 0,
+    force: options.Force = False,
+) -> None:
+    """Finetune a causal language model. Repeat the command to resume."""
+    settings = _settings(
+        "train",
+        overrides,
+        steps=steps,
+        tokens=tokens,
+        lr=lr,
+        embedding_lr=embedding_lr,
+        batch_size=batch_size,
+        loss=loss,
+        lora=lora,
+        untie=untie,
+        trim_vocabulary=trim_vocabulary,
+        probe_every=probe_every,
+        save_every=save_every,
+    )
+    options.quieten_libraries()
+    entailed.finetune(
+        corpus,
+        model=model,
+        out=out,
+        split=split,
+        revision=revision,
+        trust_remote_code=trust_remote_code,
+        seed=seed,
+        force=force,
+        **settings,
+    )
+    say(f"The model is in {out}.")
+
+
+@app.command()
+def probe(
+    split: options.SplitFolder,
+    model: options.Model,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
+    facts: Annotated[str, Option(help="held-out or train.")] = "held-out",
+    limit: Annotated[int | None, Option(help="Ask about a sample of this many facts.")] = None,
+    top: Annotated[
+        int | None, Option(metavar="K", help="Stop at K better names: accuracy and hits@K only.")
+    ] = None,
+    templates: options.TemplateFile = None,
+    typed: options.Typed = False,
+    overrides: options.Overrides = None,
+    revision: options.Revision = None,
+    trust_remote_code: options.Trust = False,
+    seed: options.Seed = 0,
+    force: options.Force = False,
+) -> None:
+    """Rank every name for each fact, in the wording that the model was trained on."""
+    settings = _settings("probe", overrides, limit=limit, top=top, typed=typed)
+    options.quieten_libraries()
+    metrics = entailed.probe(
+        split,
+        model=model,
+        out=out,
+        facts=facts,
+        templates=templates,
+        revision=revision,
+        trust_remote_code=trust_remote_code,
+        seed=seed,
+        force=force,
+        **settings,
+    ).metrics
+    groups = [(f"all {facts} facts", metrics), *metrics["by_relation"].items()]
+    groups += [(f"depth {d}", each) for d, each in metrics["by_depth"].items() if d != "0"]
+    hits = [k for k in metrics["hits"] if k != "1"]
+    show_table(
+        ["", "queries", "accuracy", "95% interval", "chance", "MRR", *(f"hits@{k}" for k in hits)],
+        (
+            [
+                name,
+                str(each["queries"]),
+                percent(each["accuracy"]),
+                span(each["interval"]),
+                percent(each["chance"]),
+                "-" if each["mrr"] is None else f"{each['mrr']:.3f}",
+                *(percent(each["hits"][k]) for k in hits),
+            ]
+            for name, each in groups
+        ),
+    )
+    baselines = (f"{k.replace('_', ' ')} {percent(v)}" for k, v in metrics["baselines"].items())
+    say(f"Baselines: {', '.join(baselines)}.\nThe records are in {out}.")
+
+
+@app.command()
+def ask(
+    split: options.SplitFolder,
+    subject: options.Entity,
+    relation: str,
+    model: options.Model,
+    top: Annotated[int, Option(min=1, metavar="K", help="How many names to show.")] = 10,
+    templates: options.TemplateFile = None,
+    typed: options.Typed = False,
+    revision: options.Revision = None,
+    trust_remote_code: options.Trust = False,
+) -> None:
+    """Show the likeliest names for one question, and where the true ones stand."""
+    options.quieten_libraries()
+    answers = entailed.ask(
+        split,
+        subject,
+        relation,
+        model=model,
+        templates=templates,
+        typed=typed,
+        revision=revision,
+        trust_remote_code=trust_remote_code,
+    )
+    show_table(
+        ["", "name", "true", "log-probability"],
+        (
+            [str(place), each.name, f"✓ {each.truth}" if each.truth else "", f"{each.log_prob:.2f}"]
+            for place, each in enumerate(answers, 1)
+            if place <= top or each.truth
+        ),
+        left=3,
+    )

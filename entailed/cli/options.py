@@ -1,0 +1,36 @@
+"""Options that several commands share."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Seed = Annotated[int, Option(min=0, help="Seed of every random choice.")]
+Force = Annotated[bool, Option("--force", help="Replace what is already at --out.")]
+SplitFolder = Annotated[Path, Argument(metavar="SPLIT", help="A folder that `split` wrote.")]
+Entity = Annotated[str, Argument(help="An id or a name.")]
+Model = Annotated[str, Option(metavar="NAME_OR_DIR", help="A Hugging Face name, or a folder.")]
+Revision = Annotated[str | None, Option(help="The hub branch, tag or commit of --model.")]
+Trust = Annotated[bool, Option("--trust-remote-code", help="Run code that comes with the model.")]
+TemplateFile = Annotated[Path | None, Option(metavar="FILE", help="A TOML file of templates.")]
+Tokenizer = Annotated[
+    str | None, Option(metavar="NAME", help="Prefer names that are one token of this model.")
+]
+Typed = Annotated[bool, Option("--typed", help="Rank only the relation's known objects.")]
+Overrides = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any other setting. Repeatable.")
+]
+
+
+def quieten_libraries() -> None:
+    """Leave the terminal to our own progress bars, and to those of downloads."""
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
+    from huggingface_hub.utils import enable_progress_bars
+    from transformers.utils.logging import disable_progress_bar
+
+    disable_progress_bar()
+    if os.isatty(2) and "HF_HUB_DISABLE_PROGRESS_BARS" not in os.environ:
+        enable_progress_bars()

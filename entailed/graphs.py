@@ -1,0 +1,147 @@
+"""The public functions from a source to a corpus. None of them trains or loads a model."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TypeVar
+
+from finetune.models.source import Source
+from kg import files
+from kg.closure import MAX_DERIVED
+from kg.errors import InputError, log
+from kg.graph import Fact, Graph, check_relations, find_entity
+from kg.holdout import make_split
+from kg.importing import import_files
+from kg.proofs import Prover
+from kg.split import Split, load_training_side
+from phrasing.corpus import Style, phrase_rows
+from phrasing.paths import MAX_PATHS
+from phrasing.templates import Templates
+from phrasing.tokens import Encoder
+from synthetic.people import generate
+
+T = TypeVar("T")
+
+
+def listed(value: T | Sequence[T]) -> list[T]:
+    """One string or path stands for a list of one, not for its characters."""
+    return [value] if isinstance(value, str | PathLike) else list(value)  # type: ignore[list-item, arg-type]
+
+
+def as_split(split: Split | files.PathLike) -> Split:
+    return split if isinstance(split, Split) else Split.load(split)
+
+
+def renamed(graph: Graph, seed: int, tokenizer: Source | None) -> Graph:
+    from phrasing.names import rename
+
+    if tokenizer is None:
+        return rename(graph, seed)
+    return rename(graph, seed, Encoder(tokenizer.tokenizer()).is_one_token)
+
+
+def import_graph(
+    paths: files.PathLike | Sequence[files.PathLike],
+    *,
+    labels: files.PathLike | None = None,
+    map: Mapping[str, str] | None = None,
+    constraints: str | Sequence[str] = (),
+    one_to_one: bool = False,
+    entities: int | None = None,
+    rename: bool = False,
+    tokenizer: str | None = None,
+    max_derived: int = MAX_DERIVED,
+    seed: int = 0,
+) -> Graph:
+    """Read tab-separated triples, as `entailed import` does. `.save(folder)` stores the result."""
+    if tokenizer and not rename:
+        raise InputError("--tokenizer chooses invented names, so it needs --rename")
+    graph = import_files(
+        [Path(path) for path in listed(paths)],
+        labels=None if labels is None else Path(labels),
+        mapping=map,
+        constraints=listed(constraints),
+        one_to_one=one_to_one,
+        entities=entities,
+        max_derived=max_derived,
+        seed=seed,
+    )
+    return renamed(graph, seed, Source(tokenizer) if tokenizer else None) if rename else graph
+
+
+def world(
+    shape: str,
+    *,
+    entities: int = 512,
+    children: float | None = None,
+    tokenizer: str | None = None,
+    seed: int = 0,
+) -> Graph:
+    """Generate a `succession`, a `family` or `grandparents`, with invented names."""
+    graph = generate(shape, entities, seed, children)
+    return renamed(graph, seed, Source(tokenizer) if tokenizer else None)
+
+
+def split(
+    graph: Graph | files.PathLike,
+    *,
+    constraints: str | Sequence[str] = (),
+    relations: str | Sequence[str] = (),
+    keep: str | Sequence[str] = (),
+    held_out: float | None = None,
+    derived: bool = False,
+    max_depth: int | None = None,
+    seed: int = 0,
+) -> Split:
+    """Hold out facts that follow from the rest: by default a tenth, each provable in one round."""
+    return make_split(
+        graph if isinstance(graph, Graph) else Graph.load(graph),
+        constraints=listed(constraints),
+        relations=listed(relations),
+        keep=listed(keep),
+        held_out=held_out,
+        derived=derived,
+        max_depth=max_depth,
+        seed=seed,
+    )
+
+
+def explain(split: Split | files.PathLike, subject: str, relation: str, object: str) -> str:
+    """A fact's proof from the training facts. Entities are given by id or by name."""
+    split = as_split(split)
+    check_relations([relation], split.relations)
+    first, second = (find_entity(split.entities, text) for text in (subject, object))
+    return str(Prover(split).prove(Fact(first, relation, second)))
+
+
+def phrase(
+    split: Split | files.PathLike,
+    *,
+    style: Style,
+    out: files.PathLike,
+    length: int = 2,
+    templates: files.PathLike | None = None,
+    no_shortcuts: bool = False,
+    max_paths: int = MAX_PATHS,
+    seed: int = 0,
+    force: bool = False,
+) -> Path:
+    """Write the training corpus to `out`.
+
+    `style` is "next-state", "compositional", or a function from a `Walk` to its sentences.
+    """
+    out = Path(out)
+    files.check_free(out, force, folder=False)
+    if not isinstance(split, Split):
+        split = Split.load(split) if no_shortcuts else load_training_side(Path(split))
+    rows = phrase_rows(
+        split,
+        style,
+        Templates.load(templates),
+        length=length,
+        no_shortcuts=no_shortcuts,
+        max_paths=max_paths,
+        seed=seed,
+    )
+    log.info(f"Wrote {files.write_jsonl(out, rows):,} sentences to {out}.")
+    return out

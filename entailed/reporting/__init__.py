@@ -1,0 +1,1 @@
+"""Tables and the HTML report, from stored records alone."""

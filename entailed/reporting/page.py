@@ -1,0 +1,120 @@
+"""The report: one HTML file that needs nothing else."""
+
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from entailed.display import percent, span
+from entailed.graphs import listed
+from entailed.reporting.trials import LEARNED, ArmResult, Study
+from kg import files
+from kg.errors import InputError
+from kg.graph import Fact
+from kg.proofs import Prover
+from kg.settings import flatten
+
+_MARK = '<meta name="generator" content="entailed">'
+_SHOWN = 5
+
+
+def report(
+    folders: files.PathLike | Sequence[files.PathLike],
+    *,
+    out: files.PathLike | None = None,
+    force: bool = False,
+) -> Path:
+    """Write the report of run or probe folders: into the folder if there is one, else here."""
+    paths = [Path(folder) for folder in listed(folders)]
+    studies = [Study.load(path) for path in paths]
+    target = Path(out or (paths[0] if len(paths) == 1 else Path()) / "report.html")
+    # A report can be made again from its folders, so an older one is nobody's work.
+    if not (target.is_file() and _MARK.encode() in target.read_bytes()):
+        files.check_free(target, force, folder=False)
+    write_page(studies, target)
+    return target
+
+
+def write_page(studies: Sequence[Study], path: Path) -> None:
+    from entailed.reporting.figures import draw
+
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(percent=percent, span=span)
+    page = environment.get_template("report.html.jinja").render(
+        studies=studies,
+        learned=LEARNED,
+        draw=draw,
+        breakdown=_breakdown,
+        samples=_samples,
+        worst=_worst,
+        settings_table=_settings_table,
+    )
+    files.write_text(path, page)
+
+
+def _breakdown(study: Study, field: str) -> dict[Any, dict[str, tuple[float, int]]]:
+    """By each value of a field and then by arm: accuracy and queries, over all seeds."""
+    correct: dict[Any, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for arm in study.arms:
+        for query in (query for trial in arm.trials for query in trial.result.queries):
+            correct[query[field]][arm.name].append(query["correct"])
+    return {
+        value: {arm: (fmean(found), len(found)) for arm, found in correct[value].items()}
+        for value in sorted(correct)
+    }
+
+
+def _samples(arm: ArmResult) -> list[str]:
+    """Two sentences of each length, from the first seed's corpus."""
+    path = arm.trials[0].folder / "corpus.jsonl"
+    by_length = defaultdict(list)
+    for _, row in files.read_jsonl(path) if path.exists() else ():
+        by_length[len(row["path"]) if isinstance(row.get("path"), list) else 0].append(row["text"])
+    rng = random.Random(0)
+    drawn = [rng.sample(texts, min(2, len(texts))) for _, texts in sorted(by_length.items())]
+    return [text for texts in drawn for text in texts][:8]
+
+
+def _worst(arm: ArmResult) -> list[dict[str, Any]]:
+    errors = [(q, trial) for trial in arm.trials for q in trial.result.queries if q["correct"] < 1]
+    errors.sort(key=lambda error: (-error[0]["rank"], error[0]["log_prob"]))
+    shown = []
+    for trial in arm.trials:
+        if own := [query for query, source in errors[:_SHOWN] if source is trial]:
+            split = trial.split()
+            prover = split and Prover(split)
+            for query in own:
+                fact = Fact(query["subject"], query["relation"], query["object"])
+                try:
+                    proof = str(prover.prove(fact)) if prover else "The split was not found."
+                except InputError as error:
+                    proof = str(error)
+                guess = split.entities[query["predicted"]] if split else query["predicted"]
+                shown.append({**query, "seed": trial.seed, "guess": guess, "proof": proof})
+    return sorted(shown, key=lambda query: -query["rank"])
+
+
+def _settings_table(study: Study) -> list[tuple[str, str]]:
+    """Each key that is set: once where the arms agree, and by arm where they do not."""
+    arms = {arm.name: flatten(study.about["arms"][arm.name]) for arm in study.arms}
+    rows = []
+    for key in next(iter(arms.values())):
+        users = defaultdict(list)
+        for name, settings in arms.items():
+            if settings["train.steps"] != 0 or not key.startswith(("train.", "phrase.")):
+                users[str(settings[key])].append(name)
+        if len(users) > 1:
+            rows.append((key, "; ".join(f"{v} ({', '.join(n)})" for v, n in users.items())))
+        elif users.keys() - {"None", "[]", "False"}:
+            rows.append((key, *users))
+    return rows

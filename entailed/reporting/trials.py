@@ -1,0 +1,161 @@
+"""What a run folder or a probe folder holds, gathered by arm."""
+
+import csv
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import combinations
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from entailed.study.folder import stored_jobs
+from entailed.study.job import is_done
+from kg import files
+from kg.errors import InputError
+from kg.split import Split
+from probes.metrics import interval, paired
+from probes.result import ProbeResult
+
+LEARNED = 0.9
+"""Below this accuracy on training facts, a failure to infer says little."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One arm with one seed."""
+
+    seed: int
+    folder: Path
+    result: ProbeResult
+    on_train: ProbeResult | None
+
+    def log(self, name: str) -> list[dict[str, Any]]:
+        path = self.folder / "model" / name
+        return [row for _, row in files.read_jsonl(path)] if path.exists() else []
+
+    @cached_property
+    def training(self) -> dict[str, Any]:
+        path = self.folder / "model" / "finetune.json"
+        return files.read_json(path) if path.exists() else {}
+
+    @property
+    def model(self) -> tuple[str, str]:
+        """The name and revision of the model before any training here."""
+        about = self.training or self.result.metrics
+        return about["model"], about["revision"]
+
+    def split(self) -> Split | None:
+        """The split that was probed, if it can still be found."""
+        path = Path(self.result.metrics.get("split") or self.folder / "split")
+        split = Split.load(path) if (path / "split.json").exists() else None
+        return split if split and split.hash == self.result.metrics["split_hash"] else None
+
+
+@dataclass(frozen=True)
+class ArmResult:
+    name: str
+    trials: list[Trial]
+
+    def mean(self, *keys: str) -> float | None:
+        """The mean over seeds of a figure in `metrics.json`, if every seed has it."""
+        values: list[Any] = [trial.result.metrics for trial in self.trials]
+        for key in keys:
+            values = [value and value.get(key) for value in values]
+        return None if None in values else fmean(values)
+
+    @cached_property
+    def interval(self) -> list[float]:
+        return interval([trial.result.queries for trial in self.trials])
+
+    @property
+    def train_accuracy(self) -> float | None:
+        found = [trial.on_train.accuracy for trial in self.trials if trial.on_train]
+        return fmean(found) if found else None
+
+    @property
+    def undertrained(self) -> bool:
+        return bool(self.trials[0].training) and (self.train_accuracy or 0) < LEARNED
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    arms: list[ArmResult]
+    about: dict[str, Any] = field(default_factory=dict)
+    """As in `run.json`."""
+
+    @classmethod
+    def load(cls, folder: Path) -> "Study":
+        if (folder / "metrics.json").exists():
+            result = ProbeResult.load(folder)
+            trial = Trial(result.metrics["settings"]["seed"], folder, result, None)
+            name = folder.resolve().name
+            return cls(name, [ArmResult(name, [trial])])
+        if not (folder / "run.json").exists():
+            raise InputError(f"{folder}: not a folder that `run` or `probe` wrote")
+        arms: dict[str, list[Trial]] = {}
+        for arm, seed, job in stored_jobs(folder):
+            if is_done(job):
+                results = (ProbeResult.load(job / facts) for facts in ("held-out", "train"))
+                arms.setdefault(arm, []).append(Trial(seed, job, *results))
+        if not arms:
+            raise InputError(f"{folder}: no job has finished; repeat its `run` command to resume")
+        about = files.read_json(folder / "run.json")
+        return cls(about["recipe"], [ArmResult(*arm) for arm in arms.items()], about)
+
+    def differences(self) -> Iterator[tuple[str, str, float, list[float]]]:
+        """Between trained arms that have the same swept values, and were asked the same queries."""
+        trained = [arm for arm in self.arms if arm.trials[0].training]
+        for first, second in combinations(trained, 2):
+            swept = {arm.name.partition(",")[2] for arm in (first, second)}
+            if len(swept) == 1 and _asked(first) == _asked(second):
+                trials = zip(second.trials, first.trials, strict=True)
+                pairs = [(a.result.queries, b.result.queries) for a, b in trials]
+                yield second.name, first.name, *paired(pairs)
+
+
+def _asked(arm: ArmResult) -> list[object]:
+    fields = ("subject", "relation", "object", "candidates")
+    return [
+        (trial.result.metrics["split_hash"], [[q[f] for f in fields] for q in trial.result.queries])
+        for trial in arm.trials
+    ]
+
+
+def write_results(study: Study, path: Path) -> list[dict[str, Any]]:
+    rows = [_row(arm.name, trial) for arm in study.arms for trial in arm.trials]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
+    files.write_text(path, text.getvalue())
+    return rows
+
+
+def _inert(value: object) -> object:
+    """Keep a spreadsheet from running a text as a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+
+
+def _row(arm: str, trial: Trial) -> dict[str, Any]:
+    metrics = trial.result.metrics
+    return {
+        "arm": arm,
+        "seed": trial.seed,
+        "accuracy": metrics["accuracy"],
+        "train_accuracy": trial.on_train and trial.on_train.accuracy,
+        "chance": metrics["chance"],
+        "low": metrics["interval"][0],
+        "high": metrics["interval"][1],
+        "mrr": metrics["mrr"],
+        "hits_at_10": metrics["hits"].get("10"),
+        **metrics["baselines"],
+        "queries": metrics["queries"],
+        "steps": trial.training.get("steps", 0),
+        "tokens": trial.training.get("tokens", 0),
+        "model": trial.model[0],
+        "revision": trial.model[1],
+        "split_hash": metrics["split_hash"],
+    }

@@ -1,0 +1,1 @@
+"""Recipes, and running their arms and seeds."""

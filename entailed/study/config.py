@@ -1,0 +1,75 @@
+"""The settings of one arm of a study. docs/recipes.md describes each key."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from finetune.models.source import Source
+from finetune.settings import TrainSettings
+from kg.settings import Settings
+from phrasing.paths import MAX_PATHS
+from probes.settings import ProbeSettings
+
+
+class GraphSettings(Settings):
+    path: str | None = None
+    world: str | None = None
+    children: float | None = None
+    entities: int | None = Field(None, ge=2)
+    rename: bool = False
+    one_token_names: bool = True
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.path is None) == (self.world is None):
+            raise ValueError("the graph needs one of graph.path, graph.world or --graph")
+        return self
+
+
+class SplitSettings(Settings):
+    constraints: list[str] = Field(default_factory=list)
+    relations: list[str] = Field(default_factory=list)
+    keep: list[str] = Field(default_factory=list)
+    held_out: float | None = None
+    derived: bool = False
+    max_depth: int | None = None
+
+
+class PhraseSettings(Settings):
+    style: Literal["next-state", "compositional"] | None = None
+    function: str | None = None
+    corpus: str | None = None
+    templates: str | None = None
+    length: int = Field(2, ge=1)
+    no_shortcuts: bool = False
+    max_paths: int = Field(MAX_PATHS, ge=1)
+
+
+class ModelSettings(Settings):
+    name: str = "HuggingFaceTB/SmolLM2-360M"
+    revision: str | None = None
+
+    def source(self, trust_remote_code: bool) -> Source:
+        return Source(self.name, self.revision, trust_remote_code)
+
+
+class StudyProbeSettings(ProbeSettings):
+    train_limit: int | None = Field(512, ge=1)
+
+
+class ArmSettings(Settings):
+    graph: GraphSettings
+    split: SplitSettings = SplitSettings()
+    phrase: PhraseSettings = PhraseSettings()
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
+    probe: StudyProbeSettings = StudyProbeSettings()
+
+    @property
+    def trains(self) -> bool:
+        return self.train.steps != 0
+
+
+class StudySettings(Settings):
+    description: str = ""
+    seeds: list[Annotated[int, Field(ge=0)]] = Field([0, 1, 2], min_length=1)

@@ -1,0 +1,182 @@
+"""One arm with one seed: its inputs, and its stages from graph to probe."""
+
+import re
+import runpy
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from entailed.display import Update
+from entailed.graphs import renamed
+from entailed.study.config import ArmSettings
+from finetune.models.source import Source
+from finetune.settings import OPERATIONAL
+from kg import files
+from kg.errors import InputError, first_line, unknown
+from kg.graph import Graph
+from kg.holdout import make_split
+from kg.sampling import sample
+from kg.settings import validate
+from kg.split import Split
+from phrasing.corpus import Style, phrase_rows, read_wordings
+from phrasing.leaks import check_no_leak
+from phrasing.templates import Templates
+from probes.queries import FACTS
+from synthetic.people import generate
+
+
+def job_folder(run: Path, arm: str, seed: int) -> Path:
+    safe = re.sub(r"[^\w.,=+-]", "_", arm)
+    # Two names must not come to share a folder, and a swept path can be long.
+    name = arm if safe == arm and len(arm) < 100 else f"{safe[:60]}-{files.digest(arm)[:6]}"
+    return run / name / f"seed-{seed}"
+
+
+def is_done(folder: Path) -> bool:
+    return all((folder / facts / "metrics.json").exists() for facts in FACTS)
+
+
+@dataclass(frozen=True)
+class Job:
+    arm: str
+    seed: int
+    settings: ArmSettings
+    folder: Path
+    trust_remote_code: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.arm}, seed {self.seed}"
+
+    @property
+    def source(self) -> Source:
+        return self.settings.model.source(self.trust_remote_code)
+
+    @property
+    def ready_corpus(self) -> Path | None:
+        corpus = self.settings.phrase.corpus if self.settings.trains else None
+        return Path(corpus.replace("{seed}", str(self.seed))) if corpus else None
+
+    def save(self, identity: dict[str, Any]) -> None:
+        about = {"arm": self.arm, "seed": self.seed, "settings": self.settings.model_dump()}
+        files.write_json(self.folder / "job.json", {**about, "identity": identity})
+
+    @classmethod
+    def load(cls, folder: Path, trust_remote_code: bool) -> "Job":
+        about = files.read_json(folder / "job.json")
+        settings = validate(ArmSettings, about["settings"], folder / "job.json")
+        return cls(about["arm"], about["seed"], settings, folder, trust_remote_code)
+
+    def identity(self, revision: str) -> dict[str, Any]:
+        """All that decides the job's results. Files count by their content, not their place."""
+        tables = self.settings.model_dump(exclude={"train": OPERATIONAL, "probe": {"token_budget"}})
+        tables["model"] = {"revision": revision}
+        if not self.source.is_folder:
+            tables["model"] = {"name": self.source.name, **tables["model"]}
+        if path := self.settings.graph.path:
+            parts = ("graph.json", "entities.tsv", "triples.tsv")
+            tables["graph"]["path"] = files.digest(
+                [files.digest_file(Path(path, p)) for p in parts]
+            )
+        if not self.settings.trains:
+            tables.update(train={"steps": 0}, phrase={})
+        elif self.ready_corpus:
+            tables["phrase"]["corpus"] = files.digest_file(self.ready_corpus)
+        elif self.settings.phrase.function:
+            path, _, name = self.settings.phrase.function.rpartition(":")
+            tables["phrase"]["function"] = f"{files.digest_file(Path(path))}:{name}"
+        tables["phrase"]["templates"] = self.templates.hash
+        return tables
+
+    @cached_property
+    def templates(self) -> Templates:
+        from probes.job import wording_of
+
+        if self.settings.phrase.templates:
+            return Templates.load(self.settings.phrase.templates)
+        if self.ready_corpus:
+            return wording_of(read_wordings(self.ready_corpus), str(self.ready_corpus))
+        return wording_of(self.source.training_record().get("templates", []), self.source.name)
+
+    def style(self) -> Style:
+        phrase = self.settings.phrase
+        if phrase.style:
+            return phrase.style
+        path, _, name = (phrase.function or "").rpartition(":")
+        if not path.endswith(".py"):
+            raise InputError(f"phrase.function = {phrase.function!r}: expected FILE.py:NAME")
+        try:
+            defined = runpy.run_path(path)
+        except Exception as error:  # The user's code.
+            raise InputError(f"{path}: {type(error).__name__}: {first_line(error)}") from error
+        functions = {key: value for key, value in defined.items() if callable(value)}
+        if name not in functions:
+            raise unknown("function", name, functions, path)
+        return functions[name]
+
+    def make_data(self) -> tuple[Graph, Split]:
+        wanted = self.settings.graph
+        if wanted.path:
+            graph = Graph.load(wanted.path)
+            graph = sample(graph, wanted.entities, self.seed) if wanted.entities else graph
+        else:
+            graph = generate(str(wanted.world), wanted.entities or 512, self.seed, wanted.children)
+        if wanted.rename or wanted.world:
+            graph = renamed(graph, self.seed, self.source if wanted.one_token_names else None)
+        return graph, make_split(graph, **self.settings.split.model_dump(), seed=self.seed)
+
+    def write_corpus(self, split: Split, path: Path) -> None:
+        with files.staged_file(path) as stage:
+            if self.ready_corpus:
+                check_no_leak(self.ready_corpus, split, self.templates)
+                stage.write_bytes(self.ready_corpus.read_bytes())
+                return
+            options = self.settings.phrase.model_dump(
+                include={"length", "no_shortcuts", "max_paths"}
+            )
+            rows = phrase_rows(split, self.style(), self.templates, seed=self.seed, **options)
+            files.write_jsonl(stage, rows)
+            check_no_leak(stage, split, self.templates, f"the corpus of arm {self.arm}")
+
+    def _prepare(self) -> None:
+        if not (self.folder / "split" / "split.json").exists():
+            graph, split = self.make_data()
+            graph.save(self.folder / "graph", force=True)
+            split.save(self.folder / "split", force=True)
+        if self.settings.trains and not (self.folder / "corpus.jsonl").exists():
+            self.write_corpus(Split.load(self.folder / "split"), self.folder / "corpus.jsonl")
+
+    def run(self, make_bar: Callable[[str], Update]) -> None:
+        """Do each stage that is not done yet."""
+        from finetune.folder import locked
+        from finetune.job import train
+        from finetune.models.devices import Processes
+        from probes.job import LoadedModel, watcher
+
+        settings, folder, processes = self.settings, self.folder, Processes()
+        with ExitStack() as stack:
+            processes.on_main(lambda: stack.enter_context(locked(folder)))
+            processes.on_main(self._prepare)
+            split, source = Split.load(folder / "split"), self.source
+            if settings.trains:
+                train(
+                    folder / "corpus.jsonl",
+                    source,
+                    folder / "model",
+                    settings.train,
+                    seed=self.seed,
+                    make_probe=partial(watcher, split, self.templates, settings.probe, self.seed),
+                    progress=make_bar(f"{self}: training"),
+                )
+                source = Source(str(folder / "model"), None, self.trust_remote_code)
+            loaded = LoadedModel(source, split, settings.probe, self.templates)
+            limits = {"held-out": settings.probe.limit, "train": settings.probe.train_limit}
+            for facts in processes.on_main(self._unprobed):
+                bar = make_bar(f"{self}: {facts} facts")
+                result = loaded.probe(facts, limits[facts], self.seed, bar)
+                processes.on_main(partial(result.save, folder / facts, force=True))
+
+    def _unprobed(self) -> list[str]:
+        return [facts for facts in FACTS if not (self.folder / facts / "metrics.json").exists()]

@@ -1,0 +1,181 @@
+"""Reading a recipe, and resolving its overrides and sweeps into the settings of each arm."""
+
+import itertools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from entailed.study.config import ArmSettings, StudySettings
+from kg import files
+from kg.errors import InputError, unknown
+from kg.settings import flatten, keys_of, validate
+from phrasing.templates import STYLES
+
+_FOLDER = Path(__file__).with_name("recipes")
+_ARM_KEYS = keys_of(ArmSettings)
+_SHORT = {"model": "model.name", "graph": "graph.path"}
+_PATHS = ("graph.path", "phrase.templates", "phrase.corpus", "phrase.function")
+# Setting one key of a group unsets the others.
+_ALTERNATIVES = (
+    ("train.steps", "train.tokens"),
+    ("split.held_out", "split.derived"),
+    ("phrase.style", "phrase.function", "phrase.corpus"),
+    ("graph.path", "graph.world"),
+)
+
+Flat = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    """With the values that a sweep gave it, as in `compositional,lr=0.001`."""
+    settings: ArmSettings
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    description: str
+    seeds: list[int]
+    arms: list[Arm]
+    usual_size: int | None
+    """The entities that the recipe's own graph has, where the user gave another."""
+
+
+def shipped() -> dict[str, Path]:
+    paths = sorted(_FOLDER.glob("*.toml"), key=lambda path: (path.stem != "quickstart", path.stem))
+    return {path.stem: path for path in paths}
+
+
+def locate(recipe: files.PathLike) -> Path:
+    if str(recipe) in shipped():
+        return shipped()[str(recipe)]
+    if Path(recipe).suffix != ".toml" and not Path(recipe).is_file():
+        raise unknown("recipe", str(recipe), shipped())
+    return Path(recipe)
+
+
+def load(
+    recipe: files.PathLike, graph: Path | None = None, overrides: Mapping[str, Any] | None = None
+) -> Recipe:
+    path = locate(recipe)
+    study = _Study()
+    study.update(files.read_toml(path), path.parent, path)
+    usual_size = None
+    if graph is not None:
+        usual_size = study.base.get("graph.entities")
+        study.base = {key: v for key, v in study.base.items() if not key.startswith("graph.")}
+        study.base["graph.path"] = str(graph.resolve())
+    study.update(overrides or {}, Path.cwd(), "--set")
+    about = validate(StudySettings, study.about, path)
+    if len(set(about.seeds)) < len(about.seeds):
+        raise InputError(f"{path}: seeds = {about.seeds} repeats a seed")
+    return Recipe(path.stem, about.description, about.seeds, study.resolve(path), usual_size)
+
+
+class _Study:
+    """A recipe as flat tables of dotted keys."""
+
+    def __init__(self) -> None:
+        self.about: Flat = {}
+        self.base: Flat = {}
+        self.sweep: Flat = {}
+        self.arms: dict[str, Flat] = {}
+
+    def update(self, table: Mapping[str, Any], folder: Path, where: object) -> None:
+        """Lay a table over what is there. Its relative paths start at `folder`."""
+        if isinstance(table.get("arms"), Mapping):
+            for name in table["arms"]:
+                self._arm(name, where)
+        base, sweep = {}, {}
+        arms: dict[str, Flat] = {}
+        for dotted, value in flatten(table).items():
+            section, _, rest = dotted.partition(".")
+            if dotted in StudySettings.model_fields:
+                self.about[dotted] = [value] if dotted == "seeds" and type(value) is int else value
+            elif section == "arms" and "." in rest:
+                name, _, rest = rest.partition(".")
+                key = _full_key(rest, where)
+                arms.setdefault(name, {})[key] = _anchored(key, value, folder)
+            elif section == "sweep" and rest:
+                if not isinstance(value, list) or not value:
+                    raise InputError(f"{where}: {dotted} must list the values to try")
+                key = _full_key(rest, where)
+                sweep[key] = [_anchored(key, each, folder) for each in value]
+            else:
+                key = _full_key(dotted, where)
+                base[key] = _anchored(key, value, folder)
+        self.base = _overlay(self.base, base)
+        self.sweep = {key: v for key, v in self.sweep.items() if key not in base} | sweep
+        for name, own in arms.items():
+            self.arms[name] = _overlay(self._arm(name, where), own)
+
+    def _arm(self, name: str, where: object) -> Flat:
+        if not re.fullmatch(r"[A-Za-z0-9][\w-]*", name):
+            raise InputError(f"{where}: the arm name {name!r} must be letters, digits, - and _")
+        return self.arms.setdefault(name, {})
+
+    def resolve(self, where: Path) -> list[Arm]:
+        arms = {"untrained": {}, **self.arms}
+        if len(arms) == 1:
+            arms |= {style: {} for style in STYLES}
+        resolved = []
+        for name, own in arms.items():
+            implied: Flat = {"phrase.style": name} if name in STYLES else {}
+            if name == "untrained":
+                own = _overlay(own, {"train.steps": 0})
+            trains = own.get("train.steps") != 0
+            swept = [key for key in self.sweep if key not in own and (trains or _probed(key))]
+            for values in itertools.product(*(self.sweep[key] for key in swept)):
+                point = dict(zip(swept, values, strict=True))
+                flat = _overlay(_overlay(_overlay(self.base, implied), point), own)
+                label = name + "".join(f",{k.split('.')[1]}={v}" for k, v in point.items())
+                resolved.append(Arm(label, _settings(flat, f"{where}, arm {name}")))
+        if len({arm.name.lower() for arm in resolved}) < len(resolved):
+            raise InputError(f"{where}: two arms have one name; does a sweep repeat a value?")
+        return resolved
+
+
+def _probed(key: str) -> bool:
+    """Whether a key matters to a model that is not trained."""
+    return key == "phrase.templates" or not key.startswith(("train.", "phrase."))
+
+
+def _full_key(key: str, where: object) -> str:
+    """A key with its table, which may be left off where only one table has the key."""
+    matches = [full for full in _ARM_KEYS if _SHORT.get(key, key) in (full, full.split(".")[1])]
+    if len(matches) > 1:
+        raise InputError(f"{where}: {key} could be {' or '.join(matches)}")
+    if not matches:
+        known = _ARM_KEYS if "." in key else [full.split(".")[1] for full in _ARM_KEYS]
+        raise unknown("key", key, [*known, *StudySettings.model_fields], where)
+    return matches[0]
+
+
+def _anchored(key: str, value: Any, folder: Path) -> Any:
+    if isinstance(value, str) and (
+        key in _PATHS or (key == "model.name" and (folder / value).is_dir())
+    ):
+        return str((folder / Path(value).expanduser()).resolve())
+    return value
+
+
+def _overlay(under: Flat, over: Flat) -> Flat:
+    chosen = {key for key, value in over.items() if value is not None and value is not False}
+    replaced = {key for group in _ALTERNATIVES if chosen.intersection(group) for key in group}
+    return {key: value for key, value in under.items() if key not in replaced} | over
+
+
+def _settings(flat: Flat, where: str) -> ArmSettings:
+    tables: dict[str, Flat] = {"graph": {}}
+    for dotted, value in flat.items():
+        table, key = dotted.split(".")
+        tables.setdefault(table, {})[key] = value
+    settings = validate(ArmSettings, tables, where)
+    phrase = settings.phrase
+    if settings.trains and sum(map(bool, (phrase.style, phrase.function, phrase.corpus))) != 1:
+        raise InputError(f"{where}: needs one of phrase.style, phrase.function or phrase.corpus")
+    return settings

@@ -1,0 +1,168 @@
+"""Running a recipe: check everything, do each job that is not done, then write the results."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from entailed.display import percent, progress_bars
+from entailed.graphs import listed
+from entailed.reporting.trials import Study, write_results
+from entailed.study import folder as run_folder
+from entailed.study import launch, recipe
+from entailed.study.job import Job, is_done, job_folder
+from kg import files
+from kg.errors import InputError, log, unknown
+from kg.graph import Graph
+from kg.split import Split
+
+
+@dataclass(frozen=True)
+class RunResult:
+    folder: Path
+    rows: list[dict[str, Any]]
+    """As in `results.csv`: a row per arm and seed. After a dry run, each job's estimate."""
+
+    @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+
+def run(
+    name: files.PathLike,
+    /,
+    *,
+    out: files.PathLike | None = None,
+    graph: Graph | files.PathLike | None = None,
+    only: str | Sequence[str] = (),
+    set: Mapping[str, Any] | None = None,
+    jobs: int | None = None,
+    devices_per_job: int = 1,
+    slurm: Mapping[str, Any] | None = None,
+    dry_run: bool = False,
+    trust_remote_code: bool = False,
+    force: bool = False,
+) -> RunResult:
+    """Run a shipped recipe or a TOML file into `out` (`runs/NAME`). Running it again resumes."""
+    if devices_per_job < 1 or (jobs is not None and jobs < 1):
+        raise InputError("--jobs and --devices-per-job must be at least 1")
+    with ExitStack() as stack:
+        out = Path(out or Path("runs", recipe.locate(name).stem))
+        if isinstance(graph, Graph):
+            # Beside the run, where the jobs of a cluster can read it too.
+            out.absolute().parent.mkdir(parents=True, exist_ok=True)
+            scratch = tempfile.TemporaryDirectory(".partial", ".graph", out.absolute().parent)
+            graph.save(path := stack.enter_context(scratch))
+            graph = path
+        study = recipe.load(name, None if graph is None else Path(graph), set)
+        planned = [
+            Job(arm.name, seed, arm.settings, job_folder(out, arm.name, seed), trust_remote_code)
+            for seed in study.seeds
+            for arm in study.arms
+        ]
+        chosen = _choose(planned, listed(only))
+        identities = _preflight(planned, chosen, study.usual_size)
+        if dry_run:
+            from entailed.study.estimate import estimate
+
+            return RunResult(out, [estimate(job, devices_per_job) for job in chosen])
+
+        from finetune.folder import locked
+        from finetune.models.devices import Processes
+
+        processes = Processes()
+        apart = slurm is not None or (jobs or 1) > 1 or devices_per_job > 1
+        if apart and processes.count > 1:
+            raise InputError("--jobs, --devices-per-job and --slurm start their own processes")
+
+        def begin() -> list[Path]:
+            run_folder.check(out, identities, force)
+            stack.enter_context(locked(out))
+            run_folder.claim(out, study, force)
+            for job in chosen:
+                if not is_done(job.folder):
+                    job.save(identities[job.arm, job.seed])
+            return [job.folder for job in chosen if not is_done(job.folder)]
+
+        undone = processes.on_main(begin)
+        todo = [job for job in chosen if job.folder in undone]
+        try:
+            with progress_bars() as make_bar:
+                overall, count = make_bar("jobs"), len(chosen) - len(todo)
+                overall(count, len(chosen), "")
+
+                def finished(job: Job) -> None:
+                    nonlocal count
+                    overall(count := count + 1, len(chosen), "")
+                    held, train = (
+                        percent(files.read_json(job.folder / facts / "metrics.json")["accuracy"])
+                        for facts in ("held-out", "train")
+                    )
+                    log.info(f"[{count}/{len(chosen)}] {job}: held-out {held}, training {train}")
+
+                if todo and slurm is not None:
+                    launch.run_on_slurm(todo, jobs, devices_per_job, slurm, out / "slurm", finished)
+                elif todo and apart:
+                    launch.run_locally(todo, jobs or 1, devices_per_job, make_bar, finished)
+                else:
+                    for job in todo:
+                        try:
+                            job.run(make_bar)
+                        except InputError as error:
+                            raise InputError(f"{job}: {error}") from error
+                        finished(job)
+        except InputError:
+            if processes.is_main:
+                run_folder.tidy_after_error(out, todo)
+            raise
+        return RunResult(out, processes.on_main(lambda: _conclude(out)))
+
+
+def _choose(jobs: list[Job], only: Sequence[str]) -> list[Job]:
+    """`only` names arms; a swept arm answers to its name with or without its values."""
+    names = [{job.arm, job.arm.partition(",")[0]} for job in jobs]
+    for arm in only:
+        if not any(arm in each for each in names):
+            raise unknown("arm", arm, (name for each in names for name in each), "--only")
+    return [job for job, each in zip(jobs, names, strict=True) if not only or each & {*only}]
+
+
+def _preflight(
+    planned: list[Job], chosen: list[Job], usual_size: int | None
+) -> dict[tuple[str, int], Any]:
+    """Find what is wrong with any job before the first one starts. Returns each one's identity."""
+    for path in {job.settings.graph.path for job in planned if job.settings.graph.path}:
+        size = len(Graph.load(path).entities)
+        if usual_size and size > 2 * usual_size and not planned[0].settings.graph.entities:
+            log.warning(
+                f"This recipe's training is sized for {usual_size} entities and the graph has "
+                f"{size:,}; add --set graph.entities={usual_size}, or train for longer."
+            )
+    sources = {job.source for job in planned}
+    revisions = {source: source.resolve() for source in sources}
+    for source in sources:
+        source.config()
+    splits: dict[str, Split] = {}
+    for job in chosen:
+        if is_done(job.folder):
+            continue
+        key = repr((job.settings.graph, job.settings.split, job.source, job.seed))
+        if key not in splits:
+            splits[key] = job.make_data()[1]
+        style = job.style() if job.settings.trains and not job.ready_corpus else None
+        for relation in splits[key].relations:
+            job.templates.question("a", relation)
+            if isinstance(style, str) and job.settings.phrase.length > 1:
+                job.templates.sentence(style, "abc", (relation, relation))
+    return {(job.arm, job.seed): job.identity(revisions[job.source]) for job in planned}
+
+
+def _conclude(out: Path) -> list[dict[str, Any]]:
+    from entailed.reporting.page import write_page
+
+    study = Study.load(out)
+    rows = write_results(study, out / "results.csv")
+    write_page([study], out / "report.html")
+    return rows
