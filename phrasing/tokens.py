@@ -51,14 +51,15 @@ class Encoder:
             return [Example(ids, (False, *[True] * (len(ids) - 1))) for ids in self.encode(texts)]
         encoded = self._tokenize(texts, return_offsets_mapping=True)
         examples = []
-        for plain, offsets, spans in zip(
-            encoded["input_ids"], encoded["offset_mapping"], answers, strict=True
+        for text, plain, offsets, spans in zip(
+            texts, encoded["input_ids"], encoded["offset_mapping"], answers, strict=True
         ):
+            # The space before a name is scored with it, and may be a token with empty offsets.
+            spaced = [(len(text[:start].rstrip(" ")), end) for start, end in spans]
             inside = {
                 at
                 for at, (low, high) in enumerate(offsets)
-                # A tokenizer may report a token's leading space, or a lone space, as empty.
-                if any((low < end and high > start) or low == high == start for start, end in spans)
+                if any(low < end and max(high, low + 1) > start for start, end in spaced)
             }
             ids = self._with_start(plain)
             shift = len(ids) - len(plain)

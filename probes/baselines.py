@@ -1,7 +1,7 @@
 """Guessers that use no model. Each sees the training facts only, and is ranked like a model."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 import numpy as np
@@ -11,30 +11,47 @@ from kg.split import Split
 from probes.queries import Candidates
 from probes.ranking import Standing
 
+GUESSERS = ("neighbour", "frequent_object", "unseen_object", "lookalike")
+
 
 def baselines(split: Split, facts: Sequence[Fact], candidates: Candidates) -> dict[str, float]:
-    neighbours: dict[str, set[str]] = defaultdict(set)
-    uses: Counter[tuple[str, str]] = Counter()
+    neighbours: dict[str, dict[str, int]] = defaultdict(dict)
+    stated: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    holders: dict[tuple[str, str], list[str]] = defaultdict(list)
     for subject, relation, target in split.train:
-        neighbours[subject].add(target)
-        neighbours[target].add(subject)
-        uses[relation, target] += 1
+        neighbours[subject][target] = neighbours[target][subject] = 1
+        stated[subject].append((relation, target))
+        holders[relation, target].append(subject)
+
+    def copied(subject: str, relation: str) -> dict[str, int]:
+        """The answers of other subjects, each scored by the facts that they share with this one.
+
+        Siblings have the same grandparents, and copying one's answer needs no constraint.
+        """
+        shared = Counter(other for pair in stated[subject] for other in holders[pair])
+        del shared[subject]
+        closest_last = reversed(shared.most_common())
+        return {
+            o: count for other, count in closest_last for r, o in stated[other] if r == relation
+        }
 
     correct = defaultdict(list)
     for relation in sorted({fact.relation for fact in facts}):
-        pool = candidates.pools[relation]
-        number = {entity: at for at, entity in enumerate(pool)}
-        frequency = np.array([uses[relation, entity] for entity in pool])
-        for fact in (fact for fact in facts if fact.relation == relation):
-            near = np.zeros(len(pool))
-            near[[number[entity] for entity in neighbours[fact.subject] if entity in number]] = 1
-            true = [number[entity] for entity in candidates.answers[fact.subject, relation]]
-            guesses = {
-                "neighbour": near,
-                "frequent_object": frequency,
-                "unseen_object": frequency == 0,
-            }
-            for name, scores in guesses.items():
-                standing = Standing.of(float(scores[number[fact.object]]), np.delete(scores, true))
+        number = {entity: at for at, entity in enumerate(candidates.pools[relation])}
+        frequency = np.array([len(holders.get((relation, entity), ())) for entity in number])
+        for subject, _, target in (fact for fact in facts if fact.relation == relation):
+            true = [number[entity] for entity in candidates.answers[subject, relation]]
+            near = _spread(neighbours[subject], number)
+            guesses = (near, frequency, frequency == 0, _spread(copied(subject, relation), number))
+            for name, scores in zip(GUESSERS, guesses, strict=True):
+                standing = Standing.of(float(scores[number[target]]), np.delete(scores, true))
                 correct[name].append(standing.correct)
     return {name: fmean(values) for name, values in correct.items()}
+
+
+def _spread(scores: Mapping[str, int], number: Mapping[str, int]) -> np.ndarray:
+    """A score for every candidate: 0 for those not named."""
+    spread = np.zeros(len(number))
+    for entity in scores.keys() & number.keys():
+        spread[number[entity]] = scores[entity]
+    return spread

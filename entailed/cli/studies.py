@@ -36,6 +36,7 @@ def run(
     """Run every arm and seed of a recipe, and write its report. Repeat the command to resume."""
     from entailed.reporting.trials import Study
     from kg.settings import parse_pairs
+    from probes.baselines import GUESSERS
 
     options.quieten_libraries()
     result = entailed.run(
@@ -64,7 +65,6 @@ def run(
         say(f"{len(result.rows)} jobs and {tokens:,} tokens. Memory is an estimate, per device.")
         return
     arms = Study.load(result.folder).arms
-    guessers = ("neighbour", "frequent_object", "unseen_object")
     show_table(
         ["arm", "seeds", "held-out", "95% interval", "training", "chance", "best guess"],
         (
@@ -75,7 +75,7 @@ def run(
                 span(arm.interval),
                 percent(arm.train_accuracy),
                 percent(arm.mean("chance")),
-                percent(max(arm.mean("baselines", name) or 0 for name in guessers)),
+                percent(max(arm.mean("baselines", name) or 0 for name in GUESSERS)),
             ]
             for arm in arms
         ),

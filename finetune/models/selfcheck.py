@@ -104,7 +104,9 @@ class _Trial:
             return f"the layout {layout!r} fails on it ({first_line(error)})"
         if np.abs(scores - self._plain).mean(axis=-1).max() > self._tolerance:
             return f"the layout {layout!r} gives other scores than plain rows"
-        # A leak can be too faint to show above at first, and grow in training.
-        if np.abs(scores[2] - beside[2]).mean() > self._tolerance / 10:
+        # A leak can be too faint to show above at first, and grow in training. With the same
+        # shapes, not one bit may differ, unless tokens are regrouped by expert.
+        routed = any("expert" in name for name, _ in self._model.named_modules())
+        if np.abs(scores[2] - beside[2]).mean() > self._tolerance / 10 * routed:
             return f"in the layout {layout!r} one sentence affects another"
         return None

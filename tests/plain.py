@@ -1,0 +1,82 @@
+"""Slow, obvious versions of the fast paths. They share no code with them."""
+
+import json
+from itertools import product
+
+import torch
+
+
+def read_jsonl(path):
+    return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
+
+
+def walks(facts, start, steps):
+    """Every end of a path, found by scanning all facts at each step."""
+    ends = {start}
+    for relation, backwards in steps:
+        pairs = [(o, s) if backwards else (s, o) for s, r, o in facts if r == relation]
+        ends = {end for begin, end in pairs if begin in ends}
+    return ends
+
+
+def single_valued(facts, entities, steps):
+    return all(len(walks(facts, e, [step])) <= 1 for e, step in product(entities, steps))
+
+
+def depths(train, constraints, graph, within=True):
+    """Proof depths, by firing the two rules of docs/graphs.md everywhere, round by round."""
+    entities = {entity for s, _, o in graph for entity in (s, o)}
+    known, found, depth = set(train), {}, 0
+    while True:
+        depth, fresh = depth + 1, set()
+        for c in constraints:
+            for side, other in [(c.left, c.right), (c.right, c.left)][: 1 + c.equality]:
+                if not other or (other[1:] and not single_valued(graph, entities, side + other)):
+                    continue
+                relation, backwards = other[-1]
+                for start in entities:
+                    for m, t in product(walks(known, start, other[:-1]), walks(known, start, side)):
+                        fresh.add((t, relation, m) if backwards else (m, relation, t))
+        fresh = (fresh & set(graph) if within else fresh) - known
+        if not fresh:
+            return found
+        found |= dict.fromkeys(fresh, depth)
+        known |= fresh
+
+
+def token_log_probs(model, ids):
+    """Of each token but the first, from one row alone."""
+    row = torch.tensor([ids], device=model.device)
+    logits = model(input_ids=row, use_cache=False).logits[0, :-1].float()
+    return logits.log_softmax(-1).gather(1, row[0, 1:, None])[:, 0]
+
+
+def mean_loss(model, examples):
+    losses = [-token_log_probs(model, ids)[list(targets[1:])] for ids, targets in examples]
+    return torch.cat(losses).mean()
+
+
+@torch.no_grad()
+def score(model, tokenizer, prompt, continuation):
+    skipped = len(tokenizer(prompt)["input_ids"]) - 1
+    return float(
+        token_log_probs(model, tokenizer(prompt + continuation)["input_ids"])[skipped:].sum()
+    )
+
+
+def record(model, tokenizer, split, fact, typed=False):
+    """One query with one row per name, in the built-in English."""
+    subject, relation, answer = fact
+    prompt = f" {split.entities[subject]}'s {relation} is"
+    pool = {o for _, r, o in split.facts if r == relation} if typed else set(split.entities)
+    pool -= {o for s, r, o in split.facts if (s, r) == (subject, relation) and o != answer}
+    scores = {e: score(model, tokenizer, prompt, f" {split.entities[e]}.") for e in pool}
+    better = sum(value > scores[answer] for value in scores.values())
+    ties = sum(value == scores[answer] for value in scores.values()) - 1
+    return {
+        "log_prob": scores[answer],
+        "rank": 1 + better + ties / 2,
+        "correct": 0 if better else 1 / (1 + ties),
+        "candidates": len(pool),
+        "predicted": max(scores, key=scores.get),
+    }
