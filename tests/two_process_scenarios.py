@@ -1,0 +1,63 @@
+"""Run by `torchrun` for test_parallel.py: many cases for the price of one start-up."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
+
+import entailed
+from finetune.loop import Trainer
+from finetune.models.devices import Processes
+from finetune.models.runner import Runner
+from probes import prober
+
+# An odd batch; a batch that leaves one process idle; micro-batches that differ in number.
+CASES = {
+    "ddp": {"batch_size": 7, "token_budget": 30},
+    "ddp-idle": {"batch_size": 1, "lora": 2},
+    "fsdp": {"batch_size": 7, "token_budget": 30, "shard": True, "gradient_checkpointing": True},
+    "fsdp-idle": {"batch_size": 1, "shard": True, "lora": 2},
+    "fsdp-bf16": {"batch_size": 7, "shard": True, "precision": "bf16"},
+    "ddp-short-of-memory": {"batch_size": 15},
+}
+
+
+def train(study, out, case):
+    options = {"steps": 6, "lr": 1e-3, "save_every": 2, "probe_every": 3, **CASES[case]}
+    entailed.finetune(
+        study / "corpus.jsonl", model=out.parent / "base", out=out, split=study / "split", **options
+    )
+
+
+def probe(study, model, out):
+    with patch.object(prober, "CHUNK", 5):
+        entailed.probe(study / "split", model=model, out=out, facts="train")
+
+
+def main(study, root):
+    step, logits = Trainer.step, Runner.logits
+
+    def stopping(self, number):
+        if number == 4:
+            raise KeyboardInterrupt
+        return step(self, number)
+
+    def short(self, rows, places):
+        if Processes().rank == 1 and torch.is_grad_enabled() and self.budget > 32:
+            raise torch.OutOfMemoryError("simulated")
+        return logits(self, rows, places)
+
+    for case in CASES:
+        with patch.object(Runner, "logits", short if "memory" in case else logits):
+            with patch.object(Trainer, "step", stopping), suppress(KeyboardInterrupt):
+                train(study, root / case, case)
+            train(study, root / case, case)
+    train(study, root / "fsdp-unbroken", "fsdp")
+    probe(study, root / "base", root / "probe")
+    torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))
