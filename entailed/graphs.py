@@ -1,9 +1,8 @@
 """The public functions from a source to a corpus. None of them trains or loads a model."""
 
 from collections.abc import Mapping, Sequence
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
-from typing import TypeVar
 
 from finetune.models.source import Source
 from kg import files
@@ -20,12 +19,10 @@ from phrasing.templates import Templates
 from phrasing.tokens import Encoder
 from synthetic.people import generate
 
-T = TypeVar("T")
 
-
-def listed(value: T | Sequence[T]) -> list[T]:
+def listed(value: files.PathLike | Sequence[files.PathLike]) -> list[str]:
     """One string or path stands for a list of one, not for its characters."""
-    return [value] if isinstance(value, str | PathLike) else list(value)  # type: ignore[list-item, arg-type]
+    return [fspath(each) for each in ([value] if isinstance(value, str | PathLike) else value)]
 
 
 def as_split(split: Split | files.PathLike) -> Split:

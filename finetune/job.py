@@ -53,7 +53,7 @@ def train(
     wordings, corpus = read_wordings(corpus_path), load_corpus(corpus_path)
     texts, tokenizer = corpus["text"][:], source.tokenizer()
     if settings.trim_vocabulary:
-        tokenizer, old_ids = trim_tokenizer(tokenizer, texts)
+        tokenizer, old_ids = trim_tokenizer(tokenizer, texts, source.config())
     examples = encode(corpus, tokenizer, settings.loss, corpus_path)
     probe = make_probe(tokenizer) if make_probe and settings.probe_every else None
     model = load_model(source)

@@ -14,28 +14,28 @@ OPERATIONAL = {"save_every", "token_budget", "gradient_checkpointing", "shard"}
 class TrainSettings(settings.Settings):
     """docs/training.md describes each key."""
 
-    steps: int | None = Field(None, ge=0)
-    tokens: int | None = Field(None, ge=1)
-    batch_size: int = Field(32, ge=1)
-    group: int = Field(4, ge=1)
-    lr: float = Field(1e-4, gt=0)
-    embedding_lr: float | None = Field(None, ge=0)
-    weight_decay: float = Field(0.01, ge=0)
-    beta1: float = Field(0.9, ge=0, lt=1)
-    beta2: float = Field(0.98, ge=0, lt=1)
-    clip: float = Field(1.0, gt=0)
-    warmup: int = Field(100, ge=0)
-    decay: float = Field(0.2, ge=0, le=1)
+    steps: int | None = Field(default=None, ge=0)
+    tokens: int | None = Field(default=None, ge=1)
+    batch_size: int = Field(default=32, ge=1)
+    group: int | None = Field(default=None, ge=1)
+    lr: float = Field(default=1e-4, gt=0)
+    embedding_lr: float | None = Field(default=None, ge=0)
+    weight_decay: float = Field(default=0.01, ge=0)
+    beta1: float = Field(default=0.9, ge=0, lt=1)
+    beta2: float = Field(default=0.98, ge=0, lt=1)
+    clip: float = Field(default=1.0, gt=0)
+    warmup: int = Field(default=100, ge=0)
+    decay: float = Field(default=0.2, ge=0, le=1)
     loss: Literal["all", "answers"] = "all"
-    lora: int = Field(0, ge=0)
+    lora: int = Field(default=0, ge=0)
     untie: bool = False
     trim_vocabulary: bool = False
     dropout: bool = False
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     layout: Literal["trie", "rows"] = "trie"
-    probe_every: int = Field(0, ge=0)
-    save_every: int | None = Field(None, ge=1)
-    token_budget: int | None = Field(None, ge=1)
+    probe_every: int = Field(default=0, ge=0)
+    save_every: int | None = Field(default=None, ge=1)
+    token_budget: int | None = Field(default=None, ge=1)
     gradient_checkpointing: bool = False
     shard: bool = False
 

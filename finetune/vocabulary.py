@@ -2,6 +2,7 @@
 
 import json
 import re
+import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import torch
 from tokenizers import Tokenizer
 from tokenizers.pre_tokenizers import ByteLevel
-from transformers import PreTrainedTokenizerFast
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from finetune.models.loading import is_tied
 from phrasing.support import InputError
@@ -18,7 +19,7 @@ from phrasing.tokens import Encoder
 _ROLES = ("bos_token", "eos_token", "unk_token", "pad_token")
 
 
-def trim_tokenizer(tokenizer: Any, texts: Sequence[str]) -> tuple[Any, list[int]]:
+def trim_tokenizer(tokenizer: Any, texts: Sequence[str], config: Any) -> tuple[Any, list[int]]:
     """A smaller tokenizer that cuts `texts` as before, and the old id of each of its tokens."""
     backend = getattr(tokenizer, "backend_tokenizer", None)
     spec = json.loads(backend.to_str()) if backend else {"model": {}}
@@ -38,7 +39,7 @@ def trim_tokenizer(tokenizer: Any, texts: Sequence[str]) -> tuple[Any, list[int]
 
     # A token is reached through merges, so the parts of every kept token stay as well.
     merges = [pair.split(" ") if isinstance(pair, str) else pair for pair in bpe["merges"]]
-    parts = defaultdict(list)
+    parts: dict[str, list[str]] = defaultdict(list)
     for pair in merges:
         parts["".join(pair)] += pair
     stack = list(kept)
@@ -64,7 +65,11 @@ def trim_tokenizer(tokenizer: Any, texts: Sequence[str]) -> tuple[Any, list[int]
         tokenizer_object=Tokenizer.from_str(json.dumps(spec)),
         **{role: getattr(tokenizer, role) for role in _ROLES if getattr(tokenizer, role)},
     )
-    if Encoder(trimmed).encode(texts) != [tuple(new_id[token] for token in ids) for ids in before]:
+    # A model's config can make `transformers` rebuild its tokenizer, so check it as it will load.
+    with tempfile.TemporaryDirectory() as folder:
+        trimmed.save_pretrained(folder)
+        loaded = AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
+    if Encoder(loaded).encode(texts) != [tuple(new_id[token] for token in ids) for ids in before]:
         raise InputError("--trim-vocabulary would change how this tokenizer cuts the corpus")
     return trimmed, old_ids
 

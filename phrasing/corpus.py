@@ -114,7 +114,8 @@ def _is_span(span: Any, text: str) -> bool:
 def read_wordings(path: Path) -> list[dict[str, Any]]:
     """The template tables that a corpus was phrased with: none for a corpus made elsewhere."""
     english = Templates()
-    tables, used = {english.hash: english.table}, {}
+    tables = {english.hash: english.table}
+    used: dict[str, int] = {}
     for line, row in files.read_jsonl(path):
         if isinstance(wording := row.get("wording"), str):
             used.setdefault(wording, line)

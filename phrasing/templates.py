@@ -6,6 +6,7 @@ the result as plain text, so Jinja never sees one, and each answer's place is kn
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -99,10 +100,15 @@ class Templates:
         return files.digest(self.table)
 
     def check_relations(self, relations: Collection[str]) -> None:
-        """Point out entries that name no relation: a misspelt one would go unnoticed."""
-        for relation in self.table["relations"]:
+        """Refuse an entry that looks misspelt. Others may be meant for a larger graph."""
+        entries = self.table["relations"]
+        for relation in entries:
             if relation not in relations:
-                log.warning(str(unknown("relation", relation, relations, self._path)))
+                error = unknown("relation", relation, relations, self._where(relation))
+                bare = [known for known in relations if known not in entries]
+                if get_close_matches(relation, bare, cutoff=0.82):
+                    raise error
+                log.warning(str(error))
 
     def noun(self, relation: str) -> str:
         return self.table["relations"].get(relation, {}).get("noun", relation.replace("_", " "))

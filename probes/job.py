@@ -43,9 +43,10 @@ class LoadedModel:
             templates = wording_of(trained_with, source.name)
             if self._training and not trained_with:
                 log.warning("The model's corpus named no templates; asking in built-in English.")
-        elif trained_with and templates.table not in trained_with:
-            log.warning("These templates are not the ones that the model was trained on.")
-        templates.check_relations(split.relations)
+        elif templates.table not in trained_with:
+            templates.check_relations(split.relations)
+            if trained_with:
+                log.warning("These templates are not the ones that the model was trained on.")
         self.prober = Prober(split, templates, source.tokenizer(), settings)
         self.processes = Processes()
         self.model = load_model(source).to(self.processes.device).eval()

@@ -44,22 +44,19 @@ class Search:
 
     def open(self, nodes: list[int], log_probs: Sequence[np.ndarray]) -> list[tuple[float, int]]:
         """Score the answers, and return the branches beside their way that remain in play."""
-        trie, reached = self.trie, {0: 0.0}
-        ways = {node: name for name in self.answers for node in trie.nodes(name)}
-        for node, values in zip(nodes, log_probs, strict=True):
-            children = trie.edges(node)[1]
-            for child in ways:
-                if (at := np.searchsorted(children, child)) < len(children) and children[
-                    at
-                ] == child:
-                    reached[child] = reached[node] + values[at]
-        self.scores = {int(trie.names[n]): s for n, s in reached.items() if trie.names[n] >= 0}
+        trie, reached, after = self.trie, {0: 0.0}, dict(zip(nodes, log_probs, strict=True))
+        for name in self.answers:
+            parent = 0
+            for node, token in zip(trie.nodes(name), trie.continuations[name], strict=True):
+                edge = np.searchsorted(trie.edges(parent)[0], token)
+                reached[node] = reached[parent] + after[parent][edge]
+                parent = node
+            self.scores[name] = reached[parent]
         self._floor = min(self.scores.values(), default=-math.inf)
         self._ceiling, self._better = max(self.scores.values(), default=math.inf), 0
         through = Counter(node for name in self.filtered for node in trie.nodes(name))
-        self._closed = {*ways, *(n for n, count in through.items() if count == trie.sizes[n])}
-        found = zip(nodes, log_probs, strict=True)
-        return [item for node, values in found for item in self.expand(node, reached[node], values)]
+        self._closed = {*reached, *(n for n, count in through.items() if count == trie.sizes[n])}
+        return [item for node in nodes for item in self.expand(node, reached[node], after[node])]
 
     def expand(self, node: int, score: float, log_probs: np.ndarray) -> list[tuple[float, int]]:
         """Record the names that end below a node, and return its other children still in play."""

@@ -10,9 +10,9 @@ from kg.settings import Settings
 class ProbeSettings(Settings):
     """docs/probing.md describes each key."""
 
-    limit: int | None = Field(None, ge=1)
+    limit: int | None = Field(default=None, ge=1)
     typed: bool = False
-    top: int | None = Field(None, ge=1)
+    top: int | None = Field(default=None, ge=1)
     precision: Literal["fp32", "bf16"] = "fp32"
     layout: Literal["trie", "rows"] = "trie"
-    token_budget: int | None = Field(None, ge=1)
+    token_budget: int | None = Field(default=None, ge=1)

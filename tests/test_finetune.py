@@ -185,7 +185,7 @@ def sentencepiece_like():
 @pytest.mark.parametrize("make", [tiny.tokenizer, sentencepiece_like])
 def test_a_trimmed_tokenizer_cuts_the_corpus_alike_and_still_encodes_anything(tmp_path, make):
     full, text, other = make(), " Ann's parent is Vera.", " Other 名前 ✓"
-    trimmed, old_ids = trim_tokenizer(full, [text])
+    trimmed, old_ids = trim_tokenizer(full, [text], transformers.LlamaConfig())
     trimmed.save_pretrained(tmp_path)
     trimmed = AutoTokenizer.from_pretrained(tmp_path)
     assert len(trimmed) == len(old_ids) < len(full)

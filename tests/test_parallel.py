@@ -118,9 +118,10 @@ def test_a_job_on_two_devices_and_its_failure(cli, refused, study):
 def test_slurm_through_submitit(cli, study, tmp_path, monkeypatch):
     """The real submitit, with stand-ins for Slurm's commands that run the job right here."""
     scripts = {
-        "sbatch": 'cp "$1" sent.sh; SLURM_JOB_ID=7 bash "$1" >&2; echo "Submitted batch job 7"',
+        "sbatch": 'cp "$1" sent.sh; (SLURM_JOB_ID=7 bash sent.sh; touch ended) &>log &\n'
+        'echo "Submitted batch job 7"',
         "srun": 'while [[ $1 == --* ]]; do [[ $1 == --unbuffered ]] || shift; shift; done; "$@"',
-        "sacct": 'printf "JobID|State|NodeList\\n7|COMPLETED|here\\n"',
+        "sacct": "echo 'JobID|State|NodeList'; [ -e ended ] && echo '7|COMPLETED|here'; true",
     }
     for name, script in scripts.items():
         (tmp_path / name).write_text(f"#!/bin/bash\n{script}\n")

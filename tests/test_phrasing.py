@@ -127,6 +127,7 @@ def test_a_users_wording_travels_with_its_corpus(tmp_path, study):
         ("fact = '{{ subject }}'", "must print both"),
         ("fcat = 'x'", "did you mean 'fact'"),
         ("relations.parent.nuon = 'x'", "did you mean 'noun'"),
+        ("relations.parnet.noun = 'x'", "t.toml:2: unknown relation 'parnet'"),
         ("end = 3", "must be a string"),
         ("end = ", "not valid TOML"),
     ],

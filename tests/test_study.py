@@ -161,7 +161,7 @@ def test_jobs_get_their_own_gpus(monkeypatch):
         ("--set sweep.lr=1", "must list"),
         ("--set arms.mine.lr=1", "needs one of phrase.style"),
         ("--set arms.=x.lr=1", "unknown key"),
-        ('--set split.relations=["chld"]', "did you mean 'child'?"),
+        ("--set split.relations=[parent,chld]", "did you mean 'child'?"),
         ("--set model=./no/such/folder", "cannot be loaded"),
         ("--set templates=nothing.toml", "nothing.toml: no such file"),
         ("--set lr=1e30 --only next-state", "next-state, seed 0: "),

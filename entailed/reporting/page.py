@@ -116,5 +116,5 @@ def _settings_table(study: Study) -> list[tuple[str, str]]:
         if len(users) > 1:
             rows.append((key, "; ".join(f"{v} ({', '.join(n)})" for v, n in users.items())))
         elif users.keys() - {"None", "[]", "False"}:
-            rows.append((key, *users))
+            rows.append((key, next(iter(users))))
     return rows

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from finetune.models.source import Source
 from finetune.settings import TrainSettings
@@ -15,7 +15,7 @@ class GraphSettings(Settings):
     path: str | None = None
     world: str | None = None
     children: float | None = None
-    entities: int | None = Field(None, ge=2)
+    entities: int | None = Field(default=None, ge=2)
     rename: bool = False
     one_token_names: bool = True
 
@@ -26,10 +26,20 @@ class GraphSettings(Settings):
         return self
 
 
+def _as_list(value: object) -> object:
+    """`--set keep=[a,b]` arrives as text, since a shell strips the quotes that TOML needs."""
+    if isinstance(value, str):
+        return [part.strip() for part in value.strip("[]").split(",")]
+    return value
+
+
+Texts = Annotated[list[str], BeforeValidator(_as_list)]
+
+
 class SplitSettings(Settings):
-    constraints: list[str] = Field(default_factory=list)
-    relations: list[str] = Field(default_factory=list)
-    keep: list[str] = Field(default_factory=list)
+    constraints: Texts = Field(default_factory=list)
+    relations: Texts = Field(default_factory=list)
+    keep: Texts = Field(default_factory=list)
     held_out: float | None = None
     derived: bool = False
     max_depth: int | None = None
@@ -40,9 +50,9 @@ class PhraseSettings(Settings):
     function: str | None = None
     corpus: str | None = None
     templates: str | None = None
-    length: int = Field(2, ge=1)
+    length: int = Field(default=2, ge=1)
     no_shortcuts: bool = False
-    max_paths: int = Field(MAX_PATHS, ge=1)
+    max_paths: int = Field(default=MAX_PATHS, ge=1)
 
 
 class ModelSettings(Settings):
@@ -54,7 +64,7 @@ class ModelSettings(Settings):
 
 
 class StudyProbeSettings(ProbeSettings):
-    train_limit: int | None = Field(512, ge=1)
+    train_limit: int | None = Field(default=512, ge=1)
 
 
 class ArmSettings(Settings):
@@ -72,4 +82,4 @@ class ArmSettings(Settings):
 
 class StudySettings(Settings):
     description: str = ""
-    seeds: list[Annotated[int, Field(ge=0)]] = Field([0, 1, 2], min_length=1)
+    seeds: list[Annotated[int, Field(ge=0)]] = Field(default=[0, 1, 2], min_length=1)

@@ -30,7 +30,7 @@ def estimate(job: Job, devices: int) -> dict[str, Any]:
             job.write_corpus(job.make_data()[1], path)
             corpus, tokenizer = load_corpus(path), source.tokenizer()
         if train.trim_vocabulary:
-            tokenizer, old_ids = trim_tokenizer(tokenizer, corpus["text"][:])
+            tokenizer, old_ids = trim_tokenizer(tokenizer, corpus["text"][:], model.config)
             trim_model(model, old_ids)
         examples = encode(corpus, tokenizer, train.loss, job.ready_corpus or path)
         batches = Batches(examples, corpus["weight"][:], train, job.seed)

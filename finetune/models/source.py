@@ -9,6 +9,11 @@ from typing import Any
 
 from phrasing.support import InputError, files, first_line
 
+_NOT_FOUND = (
+    "it is not a folder, and the Hugging Face hub did not give it; check the name and the "
+    "network, and run `hf auth login` for a gated model"
+)
+
 
 @dataclass(frozen=True)
 class Source:
@@ -45,10 +50,7 @@ class Source:
             elif "safetensors" in cause and isinstance(error, OSError):
                 cause = "it has no safetensors weights, and pickled weights are never loaded"
             elif not self.is_folder and isinstance(error, OSError):
-                cause = (
-                    "it is not a folder, and the Hugging Face hub did not give it; check the name "
-                    f"and the network, and run `hf auth login` for a gated model ({cause})"
-                )
+                cause = f"{_NOT_FOUND} ({cause})"
             raise InputError(f"model {self.name!r} cannot be loaded: {cause}") from error
 
     def find(self, name: str) -> Path | None:
@@ -58,8 +60,13 @@ class Source:
         from transformers.utils import cached_file
 
         with self.explained():
+            # Offline, a file that is not in the cache counts as absent.
             found = cached_file(
-                self.name, name, revision=self.revision, _raise_exceptions_for_missing_entries=False
+                self.name,
+                name,
+                revision=self.revision,
+                _raise_exceptions_for_missing_entries=False,
+                _raise_exceptions_for_connection_errors=False,
             )
         return Path(found) if found else None
 
@@ -70,7 +77,7 @@ class Source:
             raise InputError(f"{folder}: training has not finished; repeat its command to resume")
         marker = self.find("config.json") or self.find("adapter_config.json")
         if marker is None:
-            cause = "it has no config.json" if self.is_folder else "not a folder, nor on the hub"
+            cause = "it has no config.json" if self.is_folder else _NOT_FOUND
             raise InputError(f"model {self.name!r} cannot be loaded: {cause}")
         if not self.is_folder:
             return marker.parent.name

@@ -27,7 +27,8 @@ class StoreCache(DynamicCache):
         super().__init__()
         self._store = store
         self._added: dict[Ids, int] = {}
-        past, places = np.zeros((len(grid.rows), grid.past), np.int64), []
+        past = np.zeros((len(grid.rows), grid.past), np.int64)
+        places: list[int] = []
         for at, row in enumerate(grid.rows):
             past[at, : len(row.stored)] = [store.slots[prefix] for prefix in row.stored]
             for column, (prefix, _) in enumerate(row.new):
