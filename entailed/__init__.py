@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 from entailed import shadowing as _shadowing
 
 if TYPE_CHECKING:
-    from entailed.graphs import explain, import_graph, phrase, split, world
+    from entailed.graphs import explain, phrase, split, world
     from entailed.models import ask, finetune, metric, probe
     from entailed.reporting.page import report
+    from entailed.sources import audit, constraints, extract_sparql, extract_wikidata, import_graph
     from entailed.study.running import RunResult, run
     from kg.errors import InputError
     from kg.graph import Graph
@@ -29,7 +30,11 @@ __all__ = [
     "Split",
     "Walk",
     "ask",
+    "audit",
+    "constraints",
     "explain",
+    "extract_sparql",
+    "extract_wikidata",
     "finetune",
     "import_graph",
     "metric",
@@ -42,9 +47,16 @@ __all__ = [
 ]
 
 _HOMES = {
-    "entailed.graphs": ("explain", "import_graph", "phrase", "split", "world"),
+    "entailed.graphs": ("explain", "phrase", "split", "world"),
     "entailed.models": ("ask", "finetune", "metric", "probe"),
     "entailed.reporting.page": ("report",),
+    "entailed.sources": (
+        "audit",
+        "constraints",
+        "extract_sparql",
+        "extract_wikidata",
+        "import_graph",
+    ),
     "entailed.study.running": ("RunResult", "run"),
     "kg.errors": ("InputError",),
     "kg.graph": ("Graph",),

@@ -1,20 +1,18 @@
-"""The public functions from a source to a corpus. None of them trains or loads a model."""
+"""The public functions from a graph to a corpus. None of them trains or loads a model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from os import PathLike, fspath
 from pathlib import Path
 
 from finetune.models.source import Source
 from kg import files
-from kg.closure import MAX_DERIVED
-from kg.errors import InputError, log
+from kg.errors import log
 from kg.graph import Fact, Graph, check_relations, find_entity
 from kg.holdout import make_split
-from kg.importing import import_files
 from kg.proofs import Prover
 from kg.split import Split, load_training_side
 from phrasing.corpus import Style, phrase_rows
-from phrasing.paths import MAX_PATHS
+from phrasing.paths import MAX_LENGTH, MAX_PATHS
 from phrasing.templates import Templates
 from phrasing.tokens import Encoder
 from synthetic.people import generate
@@ -23,6 +21,10 @@ from synthetic.people import generate
 def listed(value: files.PathLike | Sequence[files.PathLike]) -> list[str]:
     """One string or path stands for a list of one, not for its characters."""
     return [fspath(each) for each in ([value] if isinstance(value, str | PathLike) else value)]
+
+
+def as_graph(graph: Graph | files.PathLike) -> Graph:
+    return graph if isinstance(graph, Graph) else Graph.load(graph)
 
 
 def as_split(split: Split | files.PathLike) -> Split:
@@ -35,35 +37,6 @@ def renamed(graph: Graph, seed: int, tokenizer: Source | None) -> Graph:
     if tokenizer is None:
         return rename(graph, seed)
     return rename(graph, seed, Encoder(tokenizer.tokenizer()).is_one_token)
-
-
-def import_graph(
-    paths: files.PathLike | Sequence[files.PathLike],
-    *,
-    labels: files.PathLike | None = None,
-    map: Mapping[str, str] | None = None,
-    constraints: str | Sequence[str] = (),
-    one_to_one: bool = False,
-    entities: int | None = None,
-    rename: bool = False,
-    tokenizer: str | None = None,
-    max_derived: int = MAX_DERIVED,
-    seed: int = 0,
-) -> Graph:
-    """Read tab-separated triples, as `entailed import` does. `.save(folder)` stores the result."""
-    if tokenizer and not rename:
-        raise InputError("--tokenizer chooses invented names, so it needs --rename")
-    graph = import_files(
-        [Path(path) for path in listed(paths)],
-        labels=None if labels is None else Path(labels),
-        mapping=map,
-        constraints=listed(constraints),
-        one_to_one=one_to_one,
-        entities=entities,
-        max_derived=max_derived,
-        seed=seed,
-    )
-    return renamed(graph, seed, Source(tokenizer) if tokenizer else None) if rename else graph
 
 
 def world(
@@ -92,7 +65,7 @@ def split(
 ) -> Split:
     """Hold out facts that follow from the rest: by default a tenth, each provable in one round."""
     return make_split(
-        graph if isinstance(graph, Graph) else Graph.load(graph),
+        as_graph(graph),
         constraints=listed(constraints),
         relations=listed(relations),
         keep=listed(keep),
@@ -120,6 +93,7 @@ def phrase(
     templates: files.PathLike | None = None,
     no_shortcuts: bool = False,
     max_paths: int = MAX_PATHS,
+    max_length: int = MAX_LENGTH,
     seed: int = 0,
     force: bool = False,
 ) -> Path:
@@ -138,6 +112,7 @@ def phrase(
         length=length,
         no_shortcuts=no_shortcuts,
         max_paths=max_paths,
+        max_length=max_length,
         seed=seed,
     )
     log.info(f"Wrote {files.write_jsonl(out, rows):,} sentences to {out}.")

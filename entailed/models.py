@@ -26,7 +26,7 @@ class Answer(NamedTuple):
     id: str
     log_prob: float
     truth: str | None
-    """"train" or "held-out" if the split holds this answer."""
+    """"train", "held-out" or "other" if the split holds this answer."""
 
 
 def finetune(
@@ -128,7 +128,8 @@ def ask(
 
     source = Source(fspath(model), revision, trust_remote_code)
     loaded = LoadedModel(source, split, ProbeSettings(typed=typed), wording)
-    truth = dict.fromkeys(split.train, "train") | dict.fromkeys(split.held_out, "held-out")
+    parts = {"train": split.train, "held-out": split.held_out, "other": split.other}
+    truth = {fact: label for label, facts in parts.items() for fact in facts}
     answers = [
         Answer(split.entities[entity], entity, score, truth.get(Fact(subject, relation, entity)))
         for entity, score in loaded.prober.scores(loaded.model, subject, relation).items()

@@ -28,7 +28,7 @@ def close(
     while fresh:
         depth += 1
         found = []
-        for fact in _conclusions(index, rules, fresh):
+        for fact in _conclusions(index, rules, fresh, depth == 1):
             if fact not in depths and fact not in index and (within is None or fact in within):
                 depths[fact] = depth
                 found.append(fact)
@@ -43,7 +43,9 @@ def close(
     return depths
 
 
-def _conclusions(index: Index, rules: Sequence[Rule], fresh: Collection[Fact]) -> Iterator[Fact]:
+def _conclusions(
+    index: Index, rules: Sequence[Rule], fresh: Collection[Fact], all_fresh: bool
+) -> Iterator[Fact]:
     """The conclusion of each firing that has a fresh premise. Other firings are already spent."""
     by_relation = defaultdict(list)
     for fact in fresh:
@@ -51,7 +53,7 @@ def _conclusions(index: Index, rules: Sequence[Rule], fresh: Collection[Fact]) -
     for rule in rules:
         if not rule.body:
             yield from (Fact(entity, rule.relation, entity) for entity in mentioned(fresh))
-        for at, step in enumerate(rule.body):
+        for at, step in enumerate(rule.body[:1] if all_fresh else rule.body):
             before, after = reverse(rule.body[:at]), rule.body[at + 1 :]
             for start, _, end in by_relation[step.relation]:
                 if step.backwards:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kg.errors import InputError
 from kg.index import Index, Step, Steps, reverse
 
-_TOKEN = re.compile(r'\s*(->|[=/^]|"[^"]+"|(?:(?!->)[^=/^"])+|")')
+_TOKEN = re.compile(r'\s*(->|[=/^]|"(?:[^"]|"")+"|(?:(?!->)[^=/^"])+|")')
 
 
 class Rule(NamedTuple):
@@ -59,7 +59,7 @@ def parse(text: str) -> Constraint:
             if not group or group[-1] in ("^", '"') or group[:-1] not in ([], ["^"]):
                 raise bad("each step must be a relation, ^relation or 1, with / between steps")
             if group[-1] != "1":
-                steps.append(Step(group[-1].strip('"'), len(group) == 2))
+                steps.append(Step(_unquoted(group[-1]), len(group) == 2))
         return tuple(steps)
 
     text = text.strip()
@@ -74,6 +74,23 @@ def parse(text: str) -> Constraint:
     if constraint.left == constraint.right:
         raise bad("its two sides are the same, so nothing follows from it")
     return constraint
+
+
+def _unquoted(token: str) -> str:
+    return token[1:-1].replace('""', '"') if token.startswith('"') else token
+
+
+def spell(left: Steps, right: Steps, equality: bool) -> Constraint:
+    """The constraint on these paths, with a text that `parse` reads back."""
+
+    def word(step: Step) -> str:
+        name = step.relation
+        if name == "1" or re.search(r'->|[=/^"]', name):
+            name = '"' + name.replace('"', '""') + '"'
+        return "^" * step.backwards + name
+
+    sides = ("/".join(map(word, side)) or "1" for side in (left, right))
+    return Constraint((" = " if equality else " -> ").join(sides), left, right, equality)
 
 
 def compile_rules(

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,7 +36,7 @@ class Graph:
 
     def __post_init__(self) -> None:
         # Sorted, so that nothing made from a graph depends on the order of its source.
-        object.__setattr__(self, "facts", tuple(sorted({Fact(*fact) for fact in self.facts})))
+        object.__setattr__(self, "facts", in_order(self.facts))
         object.__setattr__(self, "entities", dict(sorted(self.entities.items())))
         if len(set(self.entities.values())) < len(self.entities):
             raise InputError("entity names must be unique")
@@ -50,7 +51,7 @@ class Graph:
     def __repr__(self) -> str:
         return f"<Graph of {len(self.entities)} entities and {len(self.facts)} facts>"
 
-    @property
+    @cached_property
     def relations(self) -> list[str]:
         return sorted({fact.relation for fact in self.facts})
 
@@ -59,7 +60,9 @@ class Graph:
         with files.staged_folder(Path(folder), "graph.json") as stage:
             write_entities(stage, self.entities)
             files.write_table(stage / "triples.tsv", COLUMNS, self.facts)
-            files.write_table(stage / "derived.tsv", COLUMNS, sorted(self.derived))
+            files.write_table(
+                stage / "derived.tsv", COLUMNS, filter(self.derived.__contains__, self.facts)
+            )
             about = {"constraints": self.constraints, "source": self.source, "seed": self.seed}
             files.write_json(stage / "graph.json", about)
 
@@ -78,6 +81,12 @@ class Graph:
             about.get("source", {}),
             about.get("seed", 0),
         )
+
+
+def in_order(facts: Iterable[Fact]) -> tuple[Fact, ...]:
+    """Sorted and without repeats. This takes linear time if they come sorted, as stored ones do."""
+    unique = dict.fromkeys(fact if type(fact) is Fact else Fact(*fact) for fact in facts)
+    return tuple(sorted(unique, key="\0".join))
 
 
 def mentioned(facts: Collection[Fact]) -> set[str]:
@@ -147,4 +156,4 @@ def checked_fact(fields: list[str], entities: Mapping[str, str], path: Path, lin
 
 def read_facts(path: Path, entities: Mapping[str, str]) -> tuple[Fact, ...]:
     rows = files.read_table(path, COLUMNS)
-    return tuple(sorted({checked_fact(fields, entities, path, line) for line, fields in rows}))
+    return in_order(checked_fact(fields, entities, path, line) for line, fields in rows)

@@ -1,23 +1,24 @@
-"""From source files to a graph: map relations, drop branches, sample, add what is implied."""
+"""From what was read to a graph: map relations, drop branches, sample, add what is implied."""
 
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 from kg.closure import MAX_DERIVED, close
 from kg.constraints import Constraint, compile_rules, parse
-from kg.errors import InputError, log, unknown
+from kg.errors import InputError, unknown
 from kg.graph import Fact, Graph, check_relations, mentioned
 from kg.index import Index, Step
-from kg.readers import clean, read_labels, read_triples
+from kg.readers.reading import Reading, clean
 from kg.sampling import sample
 
 
-def import_files(
-    paths: Sequence[Path],
+def build_graph(
+    reading: Reading,
+    source: Mapping[str, Any],
     *,
-    labels: Path | None = None,
     mapping: Mapping[str, str] | None = None,
     constraints: Sequence[str] = (),
     one_to_one: bool = False,
@@ -25,45 +26,70 @@ def import_files(
     max_derived: int = MAX_DERIVED,
     seed: int = 0,
 ) -> Graph:
-    parsed = [parse(clean(text)) for text in constraints]
-    rows = [fact for path in paths for fact in read_triples(path)]
-    if not rows:
-        raise InputError(f"{', '.join(map(str, paths))}: no facts found")
-    if mapping:
-        rows = _map_relations(rows, mapping)
-    facts = set(rows)
-    counts = {"repeated facts merged": len(rows) - len(facts)}
-    if one_to_one:
-        kept = _one_to_one(facts, parsed)
-        if not kept:
-            raise InputError("--one-to-one leaves no facts: every pair branches")
-        counts["branching facts dropped"] = len(facts) - len(kept)
-        facts = kept
-    index = Index(facts)
-    functional = {r for r in {fact.relation for fact in facts} if not index.branching(Step(r))}
+    """The graph's `source` gains `counts`: all that was dropped, merged or noticed on the way."""
+    from kg.matrices import on_cycles
 
-    graph = Graph({entity: entity for entity in mentioned(facts)}, tuple(facts), seed=seed)
+    parsed = [
+        parse(clean(text)) for text in constraints or (() if mapping else reading.constraints)
+    ]
+    if not reading.facts:
+        raise InputError(f"{', '.join(source.get('files', ['the source']))}: no facts found")
+    mapping = {clean(old): new for old, new in (mapping or {}).items()}
+    rows = _respell(reading, mapping or [name for each in parsed for name in each.relations])
+    _check_spellings(reading.first_seen, mapping)
+    counts = Counter(reading.counts)
+    if mapping:
+        counts["facts of other relations dropped"] = len(rows) - len(
+            rows := _map_relations(rows, mapping)
+        )
+    facts = set(rows)
+    counts["repeated facts merged"] = len(rows) - len(facts)
+    if one_to_one:
+        counts["branching facts dropped"] = len(facts) - len(facts := _one_to_one(facts, parsed))
+        if not facts:
+            raise InputError("--one-to-one leaves no facts: every pair branches")
+    # Only a relation that some rule concludes can gain an object.
+    concluded = {rule.relation for constraint in parsed for rule in constraint.rules()}
+    stated = Counter(fact[:2] for fact in facts if fact.relation in concluded)
+    functional = {r for _, r in stated} - {r for (_, r), count in stated.items() if count > 1}
+
+    ids = mentioned(facts)
     if entities is not None:
-        graph = sample(graph, entities, seed)
-    if labels is not None:
-        known = read_labels(labels)
-        if known.keys().isdisjoint(graph.entities):
-            raise InputError(f"{labels}: labels none of the entities; its columns are id, label")
-        names = _unique_names(graph.entities, known)
-        counts["entities without a label"] = len(names.keys() - known.keys())
-        counts["namesakes told apart by id"] = sum(n != known.get(e, e) for e, n in names.items())
-        graph = replace(graph, entities=names)
-    counts["self-loops kept"] = sum(fact.subject == fact.object for fact in graph.facts)
-    for what, count in counts.items():
-        if count:
-            log.info(f"{count:,} {what}.")
-    source = {
-        "files": [path.name for path in paths],
-        "map": dict(mapping or {}),
-        "one_to_one": one_to_one,
-        "counts": counts,
-    }
-    return apply_constraints(replace(graph, source=source), parsed, functional, max_derived)
+        facts = set(sample(Graph({e: e for e in ids}, tuple(facts)), entities, seed).facts)
+        ids = mentioned(facts)
+    labels = reading.labels
+    names = _unique_names(ids, labels)
+    counts["entities without a label"] = len(ids - labels.keys()) if labels else 0
+    counts["namesakes told apart by id"] = sum(n != labels.get(e, e) for e, n in names.items())
+    counts["self-loops kept"] += sum(fact.subject == fact.object for fact in facts)
+    for relation, count in Counter(on_cycles(facts)).most_common(3):
+        counts[f"entities on {relation} cycles"] = count
+    about = {**source, "map": mapping, "one_to_one": one_to_one, "counts": dict(+counts)}
+    graph = Graph(names, tuple(facts), source=about, seed=seed)
+    return apply_constraints(graph, parsed, functional, max_derived)
+
+
+def _respell(reading: Reading, wanted: Collection[str]) -> list[Fact]:
+    """A column's name has no case of its own, so it takes the one that the user wrote."""
+    names = {name.lower(): name for name in wanted if name.lower() in reading.from_columns}
+    if not names:
+        return reading.facts
+    return [Fact(s, names.get(relation, relation), o) for s, relation, o in reading.facts]
+
+
+def _check_spellings(first_seen: Mapping[str, str], mapping: Mapping[str, str]) -> None:
+    """Refuse `Parent` or `parent.` beside `parent` in a table, unless --map has decided."""
+    spelt: dict[str, str] = {}
+    for relation, where in first_seen.items():
+        other = spelt.setdefault(
+            unicodedata.normalize("NFKC", relation).casefold().rstrip("."), relation
+        )
+        undecided = not mapping or (relation in mapping) != (other in mapping)
+        if other != relation and len(relation) > 1 and undecided:
+            raise InputError(
+                f"{where}: the relation {relation!r} looks like {other!r} ({first_seen[other]}); "
+                "mend it, or name both with --map"
+            )
 
 
 def _map_relations(facts: list[Fact], mapping: Mapping[str, str]) -> list[Fact]:
@@ -72,7 +98,7 @@ def _map_relations(facts: list[Fact], mapping: Mapping[str, str]) -> list[Fact]:
         name = clean(new).removeprefix("^")
         if not name:
             raise InputError(f"--map {old}={new}: the new name is empty")
-        steps[clean(old)] = Step(name, clean(new).startswith("^"))
+        steps[old] = Step(name, clean(new).startswith("^"))
     check_relations(steps, {fact.relation for fact in facts}, "--map")
     return [steps[r].fact(s, o) for s, r, o in facts if r in steps]
 
@@ -123,7 +149,7 @@ def apply_constraints(
     rules = compile_rules(constraints, Index(graph.facts), graph.entities)
     while True:
         derived = close(graph.facts, rules, max_derived=max_derived)
-        index = Index((*graph.facts, *sorted(derived)))
+        index = Index((*graph.facts, *derived))
         for relation in sorted(functional):
             if (entity := index.branching(Step(relation))) is not None:
                 first, second, *_ = (graph.entities[e] for e in index.ends(entity, Step(relation)))

@@ -16,6 +16,10 @@ class Step(NamedTuple):
     def __str__(self) -> str:
         return "^" * self.backwards + self.relation
 
+    @property
+    def reversed(self) -> "Step":
+        return Step(self.relation, not self.backwards)
+
     def fact(self, start: str, end: str) -> Fact:
         """The fact that lets this step go from `start` to `end`."""
         if self.backwards:
@@ -27,20 +31,40 @@ Steps = tuple[Step, ...]
 
 
 def reverse(steps: Sequence[Step]) -> Steps:
-    return tuple(Step(step.relation, not step.backwards) for step in reversed(steps))
+    return tuple(step.reversed for step in reversed(steps))
+
+
+class _Ends(dict[tuple[str, bool], dict[str, dict[str, None]]]):
+    """By step and start. A step is indexed when first walked: most are never walked backwards."""
+
+    def __init__(self, facts: dict[str, list[Fact]]) -> None:
+        self._facts = facts
+
+    def __missing__(self, step: tuple[str, bool]) -> dict[str, dict[str, None]]:
+        # Dicts stand in for sets: they keep insertion order, so proofs do not vary between runs.
+        ends = self[step] = {}
+        start, end = (2, 0) if step[1] else (0, 2)
+        for fact in self._facts[step[0]]:
+            if fact[start] in ends:
+                ends[fact[start]][fact[end]] = None
+            else:
+                ends[fact[start]] = {fact[end]: None}
+        return ends
 
 
 class Index:
     def __init__(self, facts: Iterable[Fact] = ()) -> None:
-        # Dicts stand in for sets: they keep insertion order, so proofs do not vary between runs.
-        self._ends: dict[tuple[str, bool], dict[str, dict[str, None]]] = defaultdict(dict)
+        self._facts: dict[str, list[Fact]] = defaultdict(list)
         for fact in facts:
-            self.add(fact)
+            self._facts[fact.relation].append(fact)
+        self._ends = _Ends(self._facts)
 
     def add(self, fact: Fact) -> None:
         subject, relation, target = fact
-        self._ends[relation, False].setdefault(subject, {})[target] = None
-        self._ends[relation, True].setdefault(target, {})[subject] = None
+        self._facts[relation].append(fact)
+        for backwards, start, end in ((False, subject, target), (True, target, subject)):
+            if (relation, backwards) in self._ends:
+                self._ends[relation, backwards].setdefault(start, {})[end] = None
 
     def __contains__(self, fact: Fact) -> bool:
         return fact.object in self._ends[fact.relation, False].get(fact.subject, ())

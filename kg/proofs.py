@@ -1,6 +1,6 @@
 """Why a held-out fact follows from the training facts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from kg.closure import close, supports
@@ -37,15 +37,16 @@ class Proof:
 
 
 class Prover:
-    """Derives proofs from the training facts afresh; it does not trust the stored depths."""
+    """Derives proofs from the training facts afresh, unless given the depths of a closure."""
 
-    def __init__(self, split: Split) -> None:
+    def __init__(self, split: Split, depths: Mapping[Fact, int] | None = None) -> None:
         self._names = split.entities
         self._index = Index(split.facts)
         self._rules = compile_rules(map(parse, split.constraints), self._index, split.entities)
-        self._depths = dict.fromkeys(split.train, 0) | close(
-            split.train, self._rules, within=split.held_out, max_derived=len(split.held_out)
-        )
+        if depths is None:
+            held = split.held_out
+            depths = close(split.train, self._rules, within=held, max_derived=len(held))
+        self._depths = {**dict.fromkeys(split.train, 0), **depths}
         self._proofs: dict[Fact, Proof] = {}
 
     def prove(self, fact: Fact) -> Proof:
@@ -58,7 +59,7 @@ class Prover:
         if fact not in self._index:
             raise InputError(f"{text} is not a fact of this split")
         if fact not in self._depths:
-            raise InputError(f"{text} is held out but does not follow from the training facts")
+            raise InputError(f"{text} does not follow from the training facts")
         depth = self._depths[fact]
         if not depth:
             return Proof(fact, text, 0)

@@ -1,7 +1,7 @@
 """Training facts, held-out facts that follow from them, and their folder."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -28,13 +28,15 @@ class Split:
     """Each held-out fact with its proof depth."""
     constraints: tuple[str, ...]
     settings: Mapping[str, Any] = field(default_factory=dict)
+    other: tuple[Fact, ...] = ()
+    """True facts that are neither trained on nor asked about. A probe filters them out."""
 
     def __repr__(self) -> str:
         return f"<Split of {len(self.train)} training and {len(self.held_out)} held-out facts>"
 
     @property
     def facts(self) -> tuple[Fact, ...]:
-        return (*self.train, *self.held_out)
+        return (*self.train, *self.held_out, *self.other)
 
     @property
     def relations(self) -> list[str]:
@@ -44,7 +46,7 @@ class Split:
     def hash(self) -> str:
         """Equal for two splits exactly when their names and facts are."""
         parts = (self.entities.items(), self.train, self.held_out.items())
-        return files.digest([sorted(part) for part in parts])
+        return files.digest([sorted(part) for part in parts] + sorted(self.other))
 
     def save(self, folder: files.PathLike, *, force: bool = False) -> None:
         files.check_free(Path(folder), force)
@@ -53,6 +55,7 @@ class Split:
             files.write_table(stage / "train.tsv", COLUMNS, self.train)
             rows = ((*fact, str(depth)) for fact, depth in self.held_out.items())
             files.write_table(stage / "held_out.tsv", (*COLUMNS, "depth"), rows)
+            files.write_table(stage / "other.tsv", COLUMNS, self.other)
             about = {"constraints": self.constraints, "hash": self.hash, **self.settings}
             files.write_json(stage / "split.json", about)
 
@@ -68,8 +71,9 @@ class Split:
             if not fields[3].isdecimal() or int(fields[3]) < 1:
                 raise InputError(f"{path}:{line}: depth {fields[3]!r} is not a positive integer")
             held_out[fact] = int(fields[3])
-        held_out = dict(sorted(held_out.items()))
-        return cls(split.entities, split.train, held_out, split.constraints, split.settings)
+        path = folder / "other.tsv"
+        other = read_facts(path, split.entities) if path.exists() else ()
+        return replace(split, held_out=dict(sorted(held_out.items())), other=other)
 
 
 def load_training_side(folder: Path) -> Split:

@@ -10,7 +10,7 @@ from typing import Any
 from kg import files
 from kg.errors import InputError, first_line, unknown
 from kg.split import Split
-from phrasing.paths import MAX_PATHS, weighted_paths
+from phrasing.paths import MAX_LENGTH, MAX_PATHS, weighted_paths
 from phrasing.templates import STYLES, Sentence, Templates
 
 
@@ -35,6 +35,7 @@ def phrase_rows(
     length: int = 2,
     no_shortcuts: bool = False,
     max_paths: int = MAX_PATHS,
+    max_length: int = MAX_LENGTH,
     seed: int = 0,
 ) -> Iterator[dict[str, Any]]:
     """Every row names its `wording` by hash, and the first row holds the `templates` in full."""
@@ -44,7 +45,9 @@ def phrase_rows(
     templates.check_relations(split.relations)
     avoid = {(fact.subject, fact.object) for fact in split.held_out} if no_shortcuts else ()
     wording, header = templates.hash, json.dumps({"format": files.FORMAT, **templates.table})
-    paths = weighted_paths(split.train, length, max_paths=max_paths, avoid=avoid, seed=seed)
+    paths = weighted_paths(
+        split.train, length, max_paths=max_paths, max_length=max_length, avoid=avoid, seed=seed
+    )
     for path, weight in paths:
         names, relations = tuple(split.entities[entity] for entity in path[::2]), path[1::2]
         if isinstance(style, str):

@@ -11,6 +11,7 @@ from kg.graph import Fact
 Path = tuple[str, ...]
 """Entity, relation, entity, ..."""
 MAX_PATHS = 1_000_000
+MAX_LENGTH = 32
 
 
 def weighted_paths(
@@ -18,6 +19,7 @@ def weighted_paths(
     length: int,
     *,
     max_paths: int = MAX_PATHS,
+    max_length: int = MAX_LENGTH,
     avoid: Collection[tuple[str, str]] = (),
     seed: int = 0,
 ) -> Iterator[tuple[Path, float]]:
@@ -29,24 +31,31 @@ def weighted_paths(
     """
     if length < 1 or max_paths < 1:
         raise InputError("--length and --max-paths must be at least 1")
-    walker = _Walker(facts)
-    by_length = []
+    if length > max_length:
+        raise InputError(f"--length {length} is over the limit of {max_length}; raise --max-length")
+    walker, sampled = _Walker(facts), set()
+
+    def paths(steps: int) -> Iterator[tuple[Path, float]]:
+        found = walker.every(steps)
+        if steps in sampled:
+            found = walker.sample(steps, max_paths, random.Random(f"paths {seed} {steps}"))
+        return (each for each in found if not _spans(each[0], avoid)) if avoid else found
+
+    totals = []
     for steps in range(1, length + 1):
-        count = walker.extend()
-        if steps == 1 or count <= max_paths:
-            paths = walker.every(steps)
-        else:
+        count, total = walker.extend()
+        if steps > 1 and count > max_paths:
             log.info(f"Sampling {max_paths:,} walks among the paths of {steps} steps.")
-            paths = walker.sample(steps, max_paths, random.Random(f"paths {seed} {steps}"))
+            sampled.add(steps)
+            total = max_paths
         if avoid:
-            paths = [(path, weight) for path, weight in paths if not _spans(path, avoid)]
-        if not paths:
+            total = sum(weight for _, weight in paths(steps))
+        if not total:
             log.warning(f"The training facts hold no path of {steps} steps.")
             break
-        by_length.append(paths)
-    for paths in by_length:
-        total = sum(weight for _, weight in paths) * len(by_length)
-        yield from ((path, weight / total) for path, weight in paths)
+        totals.append(total)
+    for steps, total in enumerate(totals, 1):
+        yield from ((path, weight / (total * len(totals))) for path, weight in paths(steps))
 
 
 def _spans(path: Path, pairs: Collection[tuple[str, str]]) -> bool:
@@ -65,8 +74,8 @@ class _Walker:
         # _survival[k][entity]: the chance that a walk from there lasts k steps.
         self._survival = [dict.fromkeys(everyone, 1.0)]
 
-    def extend(self) -> int:
-        """Prepare for paths one step longer, and count them."""
+    def extend(self) -> tuple[int, float]:
+        """Prepare for paths one step longer. Returns how many there are, and their weight."""
         lasts, counts = self._survival[-1], self._counts
         self._survival.append({})
         self._counts = {}
@@ -74,20 +83,24 @@ class _Walker:
             if count := sum(counts.get(end, 0) for _, end in exits):
                 self._counts[entity] = count
                 self._survival[-1][entity] = sum(lasts.get(e, 0) for _, e in exits) / len(exits)
-        return sum(self._counts.values())
+        return sum(self._counts.values()), sum(self._survival[-1].values())
 
-    def every(self, steps: int) -> list[tuple[Path, float]]:
-        paths: list[tuple[Path, float]] = [((entity,), 1.0) for entity in self._survival[steps]]
+    def every(self, steps: int) -> Iterator[tuple[Path, float]]:
+        paths: Iterator[tuple[Path, float]] = (((entity,), 1.0) for entity in self._survival[steps])
         for left in reversed(range(steps)):
-            paths = [
-                (path + step, weight / len(self._exits[path[-1]]))
-                for path, weight in paths
-                for step in self._exits[path[-1]]
-                if step[1] in self._survival[left]
-            ]
+            paths = self._longer(paths, self._survival[left])
         return paths
 
-    def sample(self, steps: int, draws: int, rng: random.Random) -> list[tuple[Path, float]]:
+    def _longer(
+        self, paths: Iterator[tuple[Path, float]], alive: Collection[str]
+    ) -> Iterator[tuple[Path, float]]:
+        for path, weight in paths:
+            exits = self._exits[path[-1]]
+            for step in exits:
+                if step[1] in alive:
+                    yield path + step, weight / len(exits)
+
+    def sample(self, steps: int, draws: int, rng: random.Random) -> Iterator[tuple[Path, float]]:
         starts = self._survival[steps]
         drawn = rng.choices(list(starts), list(starts.values()), k=draws)
         paths: list[Path] = [(entity,) for entity in drawn]
@@ -100,4 +113,4 @@ class _Walker:
                 path + rng.choices(self._exits[path[-1]], cum_weights=odds[path[-1]])[0]
                 for path in paths
             ]
-        return [(path, float(count)) for path, count in sorted(Counter(paths).items())]
+        return ((path, float(count)) for path, count in sorted(Counter(paths).items()))

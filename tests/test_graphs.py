@@ -186,8 +186,7 @@ def test_a_failed_write_leaves_the_old_folder(tmp_path, monkeypatch):
     ("command", "message"),
     [
         ("import nothing", "nothing: no such file"),
-        ("import short", "short:2: expected 3 tab-separated fields"),
-        ("import latin", "latin:1: not UTF-8"),
+        ("import short", "short:2: expected 3 fields"),
         ("import t --map prent=p", "unknown relation 'prent'; did you mean 'parent'?"),
         ("import t --constraint prent/parent->g", "unknown relation"),
         ("import t --constraint parent/parent->g", "implies no g fact"),
@@ -203,6 +202,5 @@ def test_a_failed_write_leaves_the_old_folder(tmp_path, monkeypatch):
 def test_bad_input(cli, refused, command, message):
     write("t", "a|parent|b")
     write("short", "a|parent|b", "a parent b")
-    Path("latin").write_bytes("Zoë\tr\tb\n".encode("latin-1"))
     cli("world", "family", "--entities", 9, "--out", "g")
     assert message in refused(*command.split(), "--out", "new")

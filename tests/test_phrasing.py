@@ -96,6 +96,12 @@ def test_weights_follow_a_simulated_walk(max_paths):
     assert all((a, "r", b) in facts for stops in weights for a, b in pairwise(stops))
 
 
+def test_a_length_past_the_limit_names_its_flag(refused, study):
+    assert "--max-length" in refused(
+        "phrase", study.split, "--style=next-state", "--length=33", "--out=c"
+    )
+
+
 def load(tmp_path, text):
     (tmp_path / "t.toml").write_text(text, "utf-8")
     return Templates.load(tmp_path / "t.toml")

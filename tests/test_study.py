@@ -132,6 +132,9 @@ def test_sweeps_and_overrides():
 def test_every_shipped_recipe_runs(name, study, tmp_path):
     assert recipe.load(name).description
     small = {"model": str(study.base), "steps": 1, "lr": 1e-3, "seeds": 0, "graph.entities": 12}
+    if name != "quickstart":
+        shapes = {"inverse": "succession", "converse": "family", "composition": "grandparents"}
+        small["world"] = shapes[name.split("-")[1]]
     run = entailed.run(name, out=tmp_path, set={**small, "train_limit": 2})
     arms = ["untrained", "next-state", "compositional", *["no-shortcuts"] * ("composition" in name)]
     assert [row["arm"] for row in run.rows] == arms

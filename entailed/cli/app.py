@@ -1,6 +1,7 @@
 """The command as a whole: its parts, its messages and its exit status."""
 
 import errno
+import io
 import logging
 import os
 import sys
@@ -9,12 +10,12 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 import entailed
-from entailed.cli import graphs, models, studies
+from entailed.cli import graphs, models, sources, studies
 from entailed.display import say
 from kg.errors import InputError, log
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for part in (studies, graphs, models):
+for part in (studies, sources, graphs, models):
     app.add_typer(part.app)
 
 
@@ -48,6 +49,11 @@ class _Notices(logging.Handler):
 
 
 def start(arguments: list[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(
+            stream, io.TextIOWrapper
+        ):  # A terminal that lacks a letter still gets the line.
+            stream.reconfigure(errors="backslashreplace")
     handler, level = _Notices(), log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)

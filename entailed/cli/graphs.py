@@ -1,101 +1,25 @@
-"""The commands from a source to a corpus."""
+"""The commands from a graph to a corpus."""
 
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Option, Typer
 
 import entailed
 from entailed.cli import options
 from entailed.display import say
-from kg.closure import MAX_DERIVED
 from kg.files import check_free
-from kg.graph import Graph
-from phrasing.paths import MAX_PATHS
+from phrasing.paths import MAX_LENGTH, MAX_PATHS
 
 app = Typer()
-
-GraphOut = Annotated[Path, Option(metavar="GRAPH", help="The folder to write.")]
-Constraints = Annotated[
-    list[str] | None,
-    Option("--constraint", metavar="TEXT", help="Such as 'child = ^parent'. Repeatable."),
-]
-
-
-def _save(graph: Graph, out: Path, force: bool) -> None:
-    graph.save(out, force=force)
-    facts = Counter(fact.relation for fact in graph.facts)
-    derived = Counter(fact.relation for fact in graph.derived)
-    say(f"Wrote {len(graph.entities):,} entities and {len(graph.facts):,} facts to {out}.")
-    for relation, count in facts.most_common(20):
-        say(
-            f"  {relation}: {count:,}" + f" ({derived[relation]:,} derived)" * (relation in derived)
-        )
-
-
-@app.command("import")
-def import_(
-    paths: Annotated[list[Path], Argument(metavar="FILE...", help="Subject, relation, object.")],
-    out: GraphOut,
-    labels: Annotated[Path | None, Option(metavar="FILE", help="Id and name.")] = None,
-    mapping: Annotated[
-        list[str] | None,
-        Option("--map", metavar="OLD=NEW", help="Keep and rename a relation; ^NEW reverses it."),
-    ] = None,
-    constraints: Constraints = None,
-    one_to_one: Annotated[bool, Option("--one-to-one", help="Drop branching pairs.")] = False,
-    entities: Annotated[int | None, Option(help="Keep a connected sample of this size.")] = None,
-    rename: Annotated[bool, Option("--rename", help="Invent a name for each entity.")] = False,
-    tokenizer: options.Tokenizer = None,
-    max_derived: Annotated[int, Option(help="The most facts to derive.")] = MAX_DERIVED,
-    seed: options.Seed = 0,
-    force: options.Force = False,
-) -> None:
-    """Make a graph from tab-separated triples, and add what its constraints imply."""
-    from kg.settings import split_pairs
-
-    check_free(out, force)
-    graph = entailed.import_graph(
-        paths,
-        labels=labels,
-        map=split_pairs(mapping or (), "--map"),
-        constraints=constraints or (),
-        one_to_one=one_to_one,
-        entities=entities,
-        rename=rename,
-        tokenizer=tokenizer,
-        max_derived=max_derived,
-        seed=seed,
-    )
-    _save(graph, out, force)
-
-
-@app.command()
-def world(
-    shape: Annotated[str, Argument(help="succession, family or grandparents.")],
-    out: GraphOut,
-    entities: Annotated[int, Option("--entities", "--states", help="How many people.")] = 512,
-    children: Annotated[
-        float | None, Option(help="Mean children of a parent: 2.5 unless given; 1 is a line.")
-    ] = None,
-    tokenizer: options.Tokenizer = None,
-    seed: options.Seed = 0,
-    force: options.Force = False,
-) -> None:
-    """Generate a graph of invented people."""
-    check_free(out, force)
-    graph = entailed.world(
-        shape, entities=entities, children=children, tokenizer=tokenizer, seed=seed
-    )
-    _save(graph, out, force)
 
 
 @app.command()
 def split(
-    graph: Annotated[Path, Argument(help="A folder that `import` or `world` wrote.")],
+    graph: options.GraphFolder,
     out: Annotated[Path, Option(metavar="SPLIT", help="The folder to write.")],
-    constraints: Constraints = None,
+    constraints: options.Constraints = None,
     relations: Annotated[
         list[str] | None, Option("--relation", metavar="NAME", help="Hold out only these.")
     ] = None,
@@ -143,6 +67,7 @@ def phrase(
         bool, Option("--no-shortcuts", help="Drop the paths that span a held-out fact.")
     ] = False,
     max_paths: Annotated[int, Option(help="Sample a length with more paths.")] = MAX_PATHS,
+    max_length: Annotated[int, Option(help="The most that --length may be.")] = MAX_LENGTH,
     seed: options.Seed = 0,
     force: options.Force = False,
 ) -> None:
@@ -155,6 +80,7 @@ def phrase(
         templates=templates,
         no_shortcuts=no_shortcuts,
         max_paths=max_paths,
+        max_length=max_length,
         seed=seed,
         force=force,
     )

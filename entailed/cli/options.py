@@ -8,6 +8,13 @@ from typer import Argument, Option
 
 Seed = Annotated[int, Option(min=0, help="Seed of every random choice.")]
 Force = Annotated[bool, Option("--force", help="Replace what is already at --out.")]
+GraphFolder = Annotated[
+    Path, Argument(metavar="GRAPH", help="From `import`, `extract` or `world`.")
+]
+Constraints = Annotated[
+    list[str] | None,
+    Option("--constraint", metavar="TEXT", help="Such as 'child = ^parent'. Repeatable."),
+]
 SplitFolder = Annotated[Path, Argument(metavar="SPLIT", help="A folder that `split` wrote.")]
 Entity = Annotated[str, Argument(help="An id or a name.")]
 Model = Annotated[str, Option(metavar="NAME_OR_DIR", help="A Hugging Face name, or a folder.")]

@@ -7,23 +7,8 @@ from pydantic import BeforeValidator, Field, model_validator
 from finetune.models.source import Source
 from finetune.settings import TrainSettings
 from kg.settings import Settings
-from phrasing.paths import MAX_PATHS
+from phrasing.paths import MAX_LENGTH, MAX_PATHS
 from probes.settings import ProbeSettings
-
-
-class GraphSettings(Settings):
-    path: str | None = None
-    world: str | None = None
-    children: float | None = None
-    entities: int | None = Field(default=None, ge=2)
-    rename: bool = False
-    one_token_names: bool = True
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if (self.path is None) == (self.world is None):
-            raise ValueError("the graph needs one of graph.path, graph.world or --graph")
-        return self
 
 
 def _as_list(value: object) -> object:
@@ -34,6 +19,25 @@ def _as_list(value: object) -> object:
 
 
 Texts = Annotated[list[str], BeforeValidator(_as_list)]
+
+
+class GraphSettings(Settings):
+    path: str | None = None
+    world: str | None = None
+    children: float | None = None
+    wikidata: Literal["succession", "family"] | None = None
+    root: str | None = None
+    offices: Texts = Field(default_factory=list)
+    endpoint: str | None = None
+    entities: int | None = Field(default=None, ge=2)
+    rename: bool = False
+    one_token_names: bool = True
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if sum(map(bool, (self.path, self.world, self.wikidata))) != 1:
+            raise ValueError("the graph needs one of graph.path, graph.world or graph.wikidata")
+        return self
 
 
 class SplitSettings(Settings):
@@ -53,6 +57,7 @@ class PhraseSettings(Settings):
     length: int = Field(default=2, ge=1)
     no_shortcuts: bool = False
     max_paths: int = Field(default=MAX_PATHS, ge=1)
+    max_length: int = Field(default=MAX_LENGTH, ge=1)
 
 
 class ModelSettings(Settings):

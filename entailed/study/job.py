@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import entailed
 from entailed.display import Update
 from entailed.graphs import renamed
 from entailed.study.config import ArmSettings
@@ -121,6 +122,11 @@ class Job:
         if wanted.path:
             graph = Graph.load(wanted.path)
             graph = sample(graph, wanted.entities, self.seed) if wanted.entities else graph
+        elif wanted.wikidata:
+            options = wanted.model_dump(
+                include={"root", "offices", "endpoint", "entities"}, exclude_none=True
+            )
+            graph = entailed.extract_wikidata(wanted.wikidata, **options, seed=self.seed)
         else:
             graph = generate(str(wanted.world), wanted.entities or 512, self.seed, wanted.children)
         if wanted.rename or wanted.world:
@@ -134,7 +140,7 @@ class Job:
                 stage.write_bytes(self.ready_corpus.read_bytes())
                 return
             options = self.settings.phrase.model_dump(
-                include={"length", "no_shortcuts", "max_paths"}
+                exclude={"style", "function", "corpus", "templates"}
             )
             rows = phrase_rows(split, self.style(), self.templates, seed=self.seed, **options)
             files.write_jsonl(stage, rows)

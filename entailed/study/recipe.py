@@ -22,7 +22,7 @@ _ALTERNATIVES = (
     ("train.steps", "train.tokens"),
     ("split.held_out", "split.derived"),
     ("phrase.style", "phrase.function", "phrase.corpus"),
-    ("graph.path", "graph.world"),
+    ("graph.path", "graph.world", "graph.wikidata"),
 )
 
 Flat = dict[str, Any]

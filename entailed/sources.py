@@ -1,0 +1,169 @@
+"""The public functions that make a graph from a real source, and that study its constraints."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from entailed.graphs import as_graph, listed, renamed
+from finetune.models.source import Source
+from kg import files
+from kg.closure import MAX_DERIVED
+from kg.errors import InputError, unknown
+from kg.graph import Graph
+from kg.importing import build_graph
+from kg.readers import sources
+from kg.readers.reading import MAX_BYTES, Options, Reading
+
+if TYPE_CHECKING:
+    from kg.audit import Audit
+
+
+def _names_for(rename: bool, tokenizer: str | None) -> Source | None:
+    if tokenizer and not rename:
+        raise InputError("--tokenizer chooses invented names, so it needs --rename")
+    return Source(tokenizer) if tokenizer else None
+
+
+def _columns(columns: str | Sequence[str | int]) -> list[str]:
+    names = columns.split(",") if isinstance(columns, str) else columns
+    return [str(name).strip() for name in names]
+
+
+def import_graph(
+    paths: Any,
+    *,
+    labels: Any = None,
+    columns: str | Sequence[str | int] = (),
+    subject_column: str | None = None,
+    id_column: str | None = None,
+    sheet: str | None = None,
+    separator: str | None = None,
+    encoding: str | None = None,
+    map: Mapping[str, str] | None = None,
+    constraints: str | Sequence[str] = (),
+    one_to_one: bool = False,
+    entities: int | None = None,
+    rename: bool = False,
+    tokenizer: str | None = None,
+    max_derived: int = MAX_DERIVED,
+    max_bytes: int = MAX_BYTES,
+    seed: int = 0,
+) -> Graph:
+    """Read a file, DataFrame, `datasets.Dataset` or NetworkX graph, or a list of them."""
+    namer = _names_for(rename, tokenizer)
+    options = Options(
+        _columns(columns), subject_column, id_column, sheet, separator, encoding, max_bytes
+    )
+    given, reading = paths if isinstance(paths, list | tuple) else [paths], Reading()
+    for source in given:
+        sources.read(source, options, reading)
+    if labels is not None:
+        reading.add_labels(sources.read_labels(labels, options), sources.describe(labels))
+    graph = build_graph(
+        reading,
+        {"files": [sources.describe(source) for source in given]},
+        mapping=map,
+        constraints=listed(constraints),
+        one_to_one=one_to_one,
+        entities=entities,
+        max_derived=max_derived,
+        seed=seed,
+    )
+    return renamed(graph, seed, namer) if rename else graph
+
+
+def extract_wikidata(
+    kind: str,
+    *,
+    root: str | None = None,
+    offices: str | Sequence[str] = (),
+    entities: int = 512,
+    endpoint: str | None = None,
+    contact: str | None = None,
+    refresh: bool = False,
+    rename: bool = False,
+    tokenizer: str | None = None,
+    seed: int = 0,
+) -> Graph:
+    """Fetch a `succession` of office holders, or a `family`. Replies are cached."""
+    from kg.wikidata import family, succession
+    from kg.wikidata.client import WIKIDATA, Client
+
+    namer, client = _names_for(rename, tokenizer), Client(endpoint or WIKIDATA, contact, refresh)
+    if kind not in ("succession", "family"):
+        raise unknown("kind of graph", kind, ("succession", "family"))
+    if offices if kind == "family" else root:
+        raise InputError("--root is for a family, and --office for a succession")
+    if entities < 2:
+        raise InputError(f"--entities must be at least 2, not {entities}")
+    source: dict[str, Any] = {"wikidata": kind, "endpoint": client.endpoint}
+    if kind == "family":
+        source["root"] = root = root or family.ROOT
+        reading = family.extract(client, root, entities, seed)
+    else:
+        source["offices"] = listed(offices or succession.OFFICES)
+        reading = succession.extract(client, source["offices"])
+    graph = build_graph(reading, source, entities=entities, seed=seed)
+    return renamed(graph, seed, namer) if rename else graph
+
+
+def extract_sparql(
+    query: files.PathLike,
+    *,
+    endpoint: str,
+    contact: str | None = None,
+    refresh: bool = False,
+    **options: Any,
+) -> Graph:
+    """Run the SELECT query in a file, and read its rows. `options` are `import_graph`'s."""
+    import json
+    from dataclasses import replace
+
+    from pyoxigraph import QueryResultsFormat
+
+    from kg.readers.rdf import from_results
+    from kg.wikidata.client import Client
+
+    text = files.read_text(Path(query))
+    if not text.strip():
+        raise InputError(f"{query}: holds no query")
+    reply = Client(endpoint, contact, refresh).select(text)
+    table = from_results(f"the reply to {query}", json.dumps(reply), QueryResultsFormat.JSON)
+    graph = import_graph(table, **options)
+    source = {key: value for key, value in graph.source.items() if key != "files"}
+    return replace(graph, source={"query": text, "endpoint": endpoint, **source})
+
+
+def constraints(graph: Graph | files.PathLike, **limits: Any) -> list[dict[str, Any]]:
+    """Mine a graph. `limits` are `min_share`, `min_support`, `limit` and `max_paths`."""
+    from kg.mining import mine
+
+    return [
+        {"constraint": mined.constraint.text, "share": mined.share, "support": mined.support}
+        for mined in mine(as_graph(graph), **limits)
+    ]
+
+
+def audit(
+    train: Any,
+    test: Any,
+    *,
+    valid: Any = None,
+    labels: Any = None,
+    columns: str | Sequence[str | int] = (),
+    constraints: str | Sequence[str] = (),
+    min_share: float = 0.8,
+) -> "Audit":
+    """Find the test facts that follow from the training facts, by mined or given constraints."""
+    from kg.audit import audit_facts
+
+    options, reading, ends = Options(_columns(columns)), Reading(), []
+    for source in (train, test, *([] if valid is None else [valid])):
+        sources.read(source, options, reading)
+        ends.append(len(reading.facts))
+    if labels is not None:
+        reading.add_labels(sources.read_labels(labels, options), sources.describe(labels))
+    reading.constraints.clear()
+    graph = build_graph(reading, {"files": [sources.describe(train), sources.describe(test)]})
+    parts = reading.facts[: ends[0]], reading.facts[ends[0] : ends[1]]
+    return audit_facts(graph, *parts, listed(constraints), min_share)

@@ -1,0 +1,218 @@
+"""Finding a table's header and columns, and reading it as triples or as labels."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from kg.errors import InputError, log, unknown
+from kg.graph import Fact
+from kg.readers.reading import Reading, clean
+from kg.readers.tables import Row, Table
+from kg.wikidata.terms import is_unknown, shorten
+
+Roles = Sequence[Sequence[str]]
+"""For each wanted column, the names that it may have; the first that is present wins."""
+
+TRIPLE = (
+    ("subject", "head", "source", "from", "entity1", "s"),
+    ("relation", "predicate", "relationship", "property", "rel", "p"),
+    ("object", "tail", "target", "to", "entity2", "o"),
+)
+LABEL = (("id", "qid", "entity", "item"), ("label", "name", "itemlabel", "entitylabel"))
+_HEADER_WITHIN = 30
+
+
+def key(name: str) -> str:
+    """A column's name without what varies between files: case, spaces and underscores."""
+    return re.sub(r"[\s_]", "", clean(name).casefold()).lstrip("?")
+
+
+def find_header(table: Table, fits: Callable[[list[str]], bool]) -> tuple[Row, list[Row]] | None:
+    """The header and the rows below it. Shorter rows above it are a title."""
+    if table.header is not None:
+        return ((1, table.header), table.rows) if fits(list(map(key, table.header))) else None
+    for at, (line, cells) in enumerate(table.rows[:_HEADER_WITHIN]):
+        if fits(list(map(key, cells))):
+            for above, other in table.rows[:at]:
+                if sum(map(bool, other)) >= max(3, sum(map(bool, cells))):
+                    raise InputError(
+                        f"{table.where}:{above}: is this data? The header is on line {line}; "
+                        "remove the rows above it"
+                    )
+            return (line, cells), [row for row in table.rows[at + 1 :] if row[1] != cells]
+    return None
+
+
+def column(table: Table, header: Row, names: Sequence[str]) -> int:
+    line, keys = header[0], list(map(key, header[1]))
+    name = next(key(name) for name in names if key(name) in keys)
+    if keys.count(name) > 1:
+        raise InputError(f"{table.where}:{line}: two columns are named {name!r}")
+    return keys.index(name)
+
+
+def no_such_column(table: Table, names: Sequence[str]) -> InputError:
+    rows = [table.header] if table.header else [cells for _, cells in table.rows[:_HEADER_WITHIN]]
+    wanted = set(map(key, names))
+    header = max(rows, key=lambda cells: len(wanted & set(map(key, cells))), default=[])
+    missing = next((name for name in names if key(name) not in map(key, header)), names[0])
+    return unknown("column", missing, filter(None, header), table.name)
+
+
+def has_roles(roles: Roles) -> Callable[[list[str]], bool]:
+    return lambda keys: all(any(key(name) in keys for name in names) for names in roles)
+
+
+def is_index(rows: Sequence[Row], at: int) -> bool:
+    """Whether a column only numbers the rows: it rises from 0 or 1, perhaps with gaps."""
+    cells = [row[at] if at < len(row) else "" for _, row in rows]
+    if not all(cell.isdecimal() for cell in cells):
+        return False
+    numbers = list(map(int, cells))
+    return numbers[:1] in ([0], [1]) and numbers == sorted(set(numbers))
+
+
+def check_width(table: Table, rows: Sequence[Row], width: int) -> None:
+    for line, cells in rows:
+        if len(cells) > width and any(cells[width:]):
+            raise InputError(
+                f"{table.where}:{line}: has {len(cells)} fields, not {width}; "
+                "a name that holds the separator needs quotes"
+            )
+
+
+def cell(table: Table, row: Row, at: int) -> str:
+    text = row[1][at] if at < len(row[1]) else ""
+    if text == "\0":
+        raise InputError(f"{table.where}:{row[0]}: column {at + 1} holds a list or an object")
+    return shorten(text) if text.startswith(("http", "<http")) else text
+
+
+def _locate(
+    table: Table, roles: Roles, chosen: Sequence[str]
+) -> tuple[list[int], list[str], list[Row]]:
+    """The wanted columns' places, the header's keys if there is a header, and the data."""
+    expected = ", ".join(names[0] for names in roles)
+    if chosen and len(chosen) != len(roles):
+        raise InputError(f"--columns needs {len(roles)} names or numbers: {expected}")
+    numbered = bool(chosen) and all(name.isdecimal() and int(name) for name in chosen)
+    named = [(name,) for name in chosen] if chosen and not numbered else roles
+    if found := find_header(table, has_roles(named)):
+        header, rows = found
+        places = [column(table, header, names) for names in named]
+        check_width(table, rows, len(header[1]))
+        keys = list(map(key, header[1]))
+    elif chosen and not numbered:
+        raise no_such_column(table, chosen)
+    elif table.header is not None:
+        keys, rows = list(map(key, table.header)), table.rows
+        places = [
+            at
+            for at, name in enumerate(keys)
+            if name.removesuffix("label") not in keys or not name.endswith("label")
+        ]
+        if not numbered and not (table.ordered and len(places) == len(roles)):
+            raise InputError(
+                f"{table.name}: which of {', '.join(table.header)} are the {expected}? "
+                "Pass --columns, or --subject-column for a row per thing"
+            )
+    else:
+        keys, rows = [], _below_title(table)
+        places = [] if numbered else _unnamed(table, rows, roles)
+    return [int(name) - 1 for name in chosen] if numbered else places, keys, rows
+
+
+def _below_title(table: Table) -> list[Row]:
+    first = next((at for at, row in enumerate(table.rows) if sum(map(bool, row[1])) > 1), 0)
+    for line, cells in table.rows[:first]:
+        log.warning(f"{table.where}:{line}: skipped as a title: {''.join(cells)!r}")
+    return table.rows[first:]
+
+
+def _unnamed(table: Table, rows: Sequence[Row], roles: Roles) -> list[int]:
+    """The columns of a table with no header: all that hold anything but row numbers."""
+    if not rows:
+        return []
+    line, first = rows[0]
+    known = [any(len(name) > 1 and name in map(key, first) for name in names) for names in roles]
+    if sum(known) > 1 or any(key(text) + "label" in map(key, first) for text in first if text):
+        raise InputError(
+            f"{table.where}:{line}: the header has no {roles[known.index(False)][0]} column; "
+            "pass --columns"
+        )
+    used = sorted({at for _, cells in rows[:200] for at, text in enumerate(cells) if text})
+    places = [at for at, text in enumerate(first) if text]
+    if len(places) == len(roles) + 1 and is_index(rows, places[0]):
+        places.pop(0)
+    if len(places) > len(roles):
+        raise InputError(
+            f"{table.where}:{line}: has {len(places)} fields and no header that names the "
+            f"{', '.join(names[0] for names in roles)}; pass --columns, or --subject-column"
+        )
+    if len(places) < len(roles):
+        places = used if len(used) == len(roles) else list(range(len(roles)))
+    check_width(table, rows, places[-1] + 1)
+    unused = [at for at in range(places[-1]) if at not in places and not is_index(rows, at)]
+    for number, cells in rows if unused else ():
+        if any(at < len(cells) and cells[at] for at in unused):
+            raise InputError(f"{table.where}:{number}: has a field where line {line} has none")
+    return places
+
+
+def read_triples(table: Table, chosen: Sequence[str], reading: Reading) -> None:
+    places, keys, rows = _locate(table, TRIPLE, chosen)
+    if not rows:
+        return
+    start, (first, second, third), width = len(reading.facts), places, max(places) + 1
+    # A column `xLabel` beside `x` holds its names, as in SPARQL results.
+    labelled = [
+        (at, keys.index(keys[at] + "label"))
+        for at in (first, third)
+        if at < len(keys) and keys[at] + "label" in keys
+    ]
+    for row in rows:
+        line, cells = row
+        if len(cells) < width and table.header is None:
+            raise InputError(
+                f"{table.where}:{line}: expected {width} fields (subject, relation, object), "
+                f"found {len(cells)}"
+            )
+        fact = Fact(cell(table, row, first), cell(table, row, second), cell(table, row, third))
+        if not all(fact):
+            if not table.ordered:
+                raise InputError(f"{table.where}:{line}: the {TRIPLE[fact.index('')][0]} is empty")
+            reading.counts["rows with an unbound variable dropped"] += 1
+        elif is_unknown(fact.object) or is_unknown(fact.subject):
+            reading.counts["unknown values dropped"] += 1
+        else:
+            reading.facts.append(fact)
+            if fact.relation not in reading.first_seen:
+                reading.first_seen[fact.relation] = f"{table.where}:{line}"
+            for at, beside in labelled:
+                if label := cell(table, row, beside):
+                    reading.labels.setdefault(cell(table, row, at), label)
+    facts = reading.facts[start:]
+    if not keys and len(facts) > 1 and all(map(set(facts[0]).isdisjoint, facts[1:])):
+        # The first row shares nothing with the others, as a header in the user's own words would.
+        where, hint = f"{table.where}:{rows[0][0]}", f"--columns {','.join(facts[0])}"
+        if any(key(text) in names[:-1] for text, names in zip(facts[0], TRIPLE, strict=True)):
+            raise InputError(f"{where}: this looks like a header; if it is, pass {hint}")
+        if len(facts) > 3:
+            log.warning(f"{where}: read as a fact; if it is a header, pass {hint}")
+
+
+def read_labels(table: Table) -> dict[str, str]:
+    """Id to label. An id with an empty label is left out."""
+    labels: dict[str, str] = {}
+    for line, entity, label in _pairs(table):
+        if not entity:
+            raise InputError(f"{table.where}:{line}: the id is empty")
+        if label and labels.setdefault(entity, label) != label:
+            raise InputError(
+                f"{table.where}:{line}: {entity} already has the label {labels[entity]!r}"
+            )
+    return labels
+
+
+def _pairs(table: Table) -> Iterator[tuple[int, str, str]]:
+    places, _, rows = _locate(table, LABEL, ())
+    return ((row[0], cell(table, row, places[0]), cell(table, row, places[1])) for row in rows)

@@ -1,0 +1,102 @@
+"""A sheet with a row per thing, in which each other column is a relation."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from kg.errors import InputError
+from kg.graph import Fact
+from kg.readers import columns
+from kg.readers.columns import cell, key
+from kg.readers.reading import Options, Reading
+from kg.readers.tables import Row, Table
+from kg.wikidata.terms import is_unknown
+
+
+def named_columns(options: Options) -> list[str]:
+    return [name for name in (options.subject_column, options.id_column, *options.columns) if name]
+
+
+def read_sheet(table: Table, options: Options, reading: Reading) -> None:
+    wanted = named_columns(options)
+    found = columns.find_header(table, columns.has_roles([(name,) for name in wanted]))
+    if not found:
+        raise columns.no_such_column(table, wanted)
+    header, rows = found
+    columns.check_width(table, rows, len(header[1]))
+    keys = list(map(key, header[1]))
+    name_at = columns.column(table, header, wanted[:1])
+    id_at = columns.column(table, header, [options.id_column]) if options.id_column else name_at
+
+    def beside(at: int) -> int:
+        """The column `xLabel`, which names the ids of `x`; or else `x` itself."""
+        return keys.index(keys[at] + "label") if keys[at] and keys[at] + "label" in keys else at
+
+    names = _things(table, rows, id_at, beside(name_at), bool(options.id_column))
+    reading.labels.update(names)
+    by_name = defaultdict(list)
+    for entity, name in names.items():
+        by_name[name].append(entity)
+    skipped = {name_at, id_at, *(beside(at) for at in range(len(keys)) if beside(at) != at)}
+    for at, title in enumerate(header[1]):
+        if at in skipped or (options.columns and keys[at] not in map(key, options.columns)):
+            continue
+        filled = [(row, text) for row in rows if (text := cell(table, row, at))]
+        unnamed = not title or keys[at].startswith(("unnamed:", "indexlevel"))
+        if not filled or ((unnamed or keys[at] in ("index", "#")) and _all_numbers(filled)):
+            continue
+        if unnamed:
+            raise InputError(f"{table.where}:{header[0]}: column {at + 1} has values but no name")
+        columns.column(table, header, [title])
+        relation, values = title.lower(), {text for _, text in filled}
+        reading.from_columns.add(relation)
+        # A floor number may equal an id by chance. A column of links is mostly ids and names.
+        links = 2 * sum(text in names or text in by_name for text in values) > len(values)
+        for row, text in filled:
+            if is_unknown(text):
+                reading.counts["unknown values dropped"] += 1
+                continue
+            matches = {*by_name.get(text, ()), *([text] if links and text in names else [])}
+            if len(matches) > 1:
+                raise InputError(
+                    f"{table.where}:{row[0]}: the {relation} {text!r} could be "
+                    f"{' or '.join(sorted(matches))}; write the id there"
+                )
+            is_id = beside(at) != at or not options.id_column
+            target = (
+                matches.pop()
+                if matches
+                else text
+                if is_id or text not in names
+                else f"{relation}:{text}"
+            )
+            reading.labels.setdefault(target, cell(table, row, beside(at)) or text)
+            reading.facts.append(Fact(cell(table, row, id_at), relation, target))
+
+
+def _all_numbers(filled: Sequence[tuple[Row, str]]) -> bool:
+    return all(text.isdecimal() for _, text in filled)
+
+
+def _things(
+    table: Table, rows: Sequence[Row], id_at: int, name_at: int, may_repeat: bool
+) -> Mapping[str, str]:
+    """Id to name. Without an id column, two rows of one name could be one thing or two."""
+    names: dict[str, str] = {}
+    first: dict[str, Row] = {}
+    for row in rows:
+        entity, name = cell(table, row, id_at), cell(table, row, name_at)
+        if not entity:
+            raise InputError(
+                f"{table.where}:{row[0]}: the {'id' if may_repeat else 'subject'} is empty"
+            )
+        line, cells = first.setdefault(entity, row)
+        if names.setdefault(entity, name or entity) != (name or entity):
+            raise InputError(
+                f"{table.where}:{row[0]}: {entity} is {names[entity]!r} on line {line}"
+            )
+        if cells != row[1] and not may_repeat:
+            raise InputError(
+                f"{table.where}:{row[0]}: {entity!r} also has line {line}; pass --id-column to "
+                "tell namesakes apart, or give it the subject's column if both rows are one thing"
+            )
+    return names

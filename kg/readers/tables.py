@@ -1,0 +1,210 @@
+"""Anything with rows and columns, as numbered rows of cleaned text."""
+
+import csv
+import datetime
+import io
+import json
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from kg.errors import InputError, first_line, unknown
+from kg.readers.reading import Options, clean, read_bytes
+
+Row = tuple[int, list[str]]
+_SEPARATORS = "\t,;|"
+# Spreadsheets quote whole fields. A name that merely holds quotes ("Al" Smith) does not match.
+_QUOTED = re.compile(r'\s*"((?:[^"]|"")*)"\s*')
+
+
+@dataclass
+class Table:
+    where: str
+    rows: list[Row]
+    """With their line or row numbers. Empty rows are left out."""
+    header: list[str] | None = None
+    """Where the format has one; otherwise it may be among the rows."""
+    ordered: bool = False
+    """Whether the columns' order was the user's choice, as in a SELECT."""
+
+    @property
+    def name(self) -> str:
+        return self.where.removesuffix(", row").removesuffix(", item")
+
+
+class _Cleaned(dict[str, str]):
+    """Each distinct text is cleaned once, and then shared: names repeat many times."""
+
+    def __missing__(self, text: str) -> str:
+        cleaned = self[text] = clean(text)
+        return cleaned
+
+
+def _rows(numbered: Iterable[tuple[int, Iterable[str]]]) -> list[Row]:
+    cleaned = _Cleaned().__getitem__
+    return [(n, cells) for n, raw in numbered if any(cells := list(map(cleaned, raw)))]
+
+
+def as_text(value: Any) -> str:
+    """A typed cell as its owner saw it: 7.0 is "7", and a missing value is empty."""
+    if isinstance(value, str):
+        return value
+    if value is None or value != value:
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    # No table holds a NUL, so this marks a value that is an error only if its column is used.
+    return "\0" if isinstance(value, Iterable) else str(value)
+
+
+def from_values(
+    where: str, header: Sequence[Any] | None, rows: Iterable[tuple[int, Iterable[Any]]]
+) -> Table:
+    names = None if header is None else [clean(str(name)) for name in header]
+    return Table(where, _rows((n, map(as_text, row)) for n, row in rows), names)
+
+
+def from_records(where: str, records: Iterable[tuple[int, Any]]) -> Table:
+    """From objects, or from lists. A value `{"value": ..., "label": ...}` makes two columns."""
+    columns: dict[str, int] = {}
+    rows = []
+    for number, record in records:
+        if isinstance(record, Mapping):
+            cells = {}
+            for key, value in record.items():
+                key = clean(str(key)).lower()
+                if isinstance(value, Mapping) and "value" in value:
+                    cells[columns.setdefault(f"{key}label", len(columns))] = value.get("label")
+                    value = value["value"]
+                cells[columns.setdefault(key, len(columns))] = value
+            record = [cells.get(at) for at in range(len(columns))]
+        elif columns or not isinstance(record, list | tuple):
+            raise InputError(f"{where}:{number}: expected an object with subject, relation, object")
+        rows.append((number, record))
+    return from_values(where, list(columns) or None, rows)
+
+
+def from_json(path: Path, text: str) -> Table:
+    """JSON Lines, or one array. Numbers keep their spelling."""
+    decode = json.JSONDecoder(parse_int=str, parse_float=str).decode
+
+    def lines() -> Iterator[tuple[int, Any]]:
+        for number, line in enumerate(text.split("\n"), 1):
+            try:
+                if line.strip():
+                    yield number, decode(line)
+            except json.JSONDecodeError as error:
+                raise InputError(f"{path}:{number}: not JSON: {error.msg}") from None
+
+    try:
+        whole = decode(text) if re.match(r"\s*\[\s*[\[{]", text) else None
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}:{error.lineno}: not JSON: {error.msg}") from None
+    if whole is None:
+        return from_records(str(path), lines())
+    return from_records(f"{path}, item", enumerate(whole, 1))
+
+
+def from_delimited(path: Path, text: str, options: Options, needed: int) -> Table:
+    """`needed` is the fewest columns that would make sense, which helps to find the separator."""
+    separator = {"tab": "\t", "\\t": "\t"}.get(options.separator or "", options.separator)
+    if declared := re.match(r'"?sep=(.)"?.*', text, re.IGNORECASE):
+        separator, text = separator or declared[1], text[declared.end() :]
+    if separator and len(separator) != 1:
+        raise InputError(f"--separator {separator}: expected one character, or `tab`")
+    separator = separator or _find_separator(path, text, needed)
+    if '"' in text:
+        tidy = (
+            re.sub(f'" +(?={re.escape(separator)}|\n|$)', '"', text) if separator != " " else text
+        )
+        reader = csv.reader(
+            io.StringIO(tidy), delimiter=separator, skipinitialspace=True, strict=True
+        )
+        numbered, line = [], 1
+        try:
+            for cells in reader:
+                numbered.append((line, cells))
+                line = reader.line_num + 1
+            return Table(str(path), _rows(numbered))
+        except csv.Error as error:
+            # Most tab-separated files are not quoted at all, and a quote there is part of a name.
+            if separator != "\t":
+                raise InputError(f"{path}:{line}: broken quoting: {error}") from None
+    split = (line.split(separator) for line in text.split("\n"))
+    if '"' in text:
+        split = (list(map(_unquoted, cells)) for cells in split)
+    return Table(str(path), _rows(enumerate(split, 1)))
+
+
+def _unquoted(cell: str) -> str:
+    return quoted[1].replace('""', '"') if (quoted := _QUOTED.fullmatch(cell)) else cell
+
+
+def _find_separator(path: Path, text: str, needed: int) -> str:
+    """The one that cuts the most of the first lines into equally many fields."""
+    lines = list(islice((line for line in io.StringIO(text[:100_000]) if line.strip()), 200))
+    votes = {}
+    for separator in _SEPARATORS:
+        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        widths = Counter(len(row) for row in rows if len(row) >= needed)
+        votes[separator] = max(widths.values(), default=0)
+    best = [separator for separator in votes if votes[separator] == max(votes.values())]
+    if not any(votes.values()):
+        present = [separator for separator in _SEPARATORS if separator in "".join(lines)]
+        spaced = lines and all(line.strip().count(" ") == needed - 1 for line in lines)
+        return present[0] if present else " " if spaced else "\t"
+    if len(best) > 1 and "\t" not in best:
+        raise InputError(f"{path}:1: either {' or '.join(best)} could be the --separator; name it")
+    return best[0]
+
+
+def from_workbook(path: Path, options: Options) -> list[Table]:
+    """Each sheet that holds anything, or the one that --sheet names."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    data = io.BytesIO(read_bytes(path, options))
+    try:
+        if zipfile.is_zipfile(data):
+            options.check_size(sum(i.file_size for i in zipfile.ZipFile(data).infolist()), path)
+        data.seek(0)
+        book = CalamineWorkbook.from_filelike(data)
+        if options.sheet and options.sheet not in book.sheet_names:
+            raise unknown("sheet", options.sheet, book.sheet_names, path)
+        tables = []
+        for name in [options.sheet] if options.sheet else book.sheet_names:
+            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            tables.append(from_values(f"{path}[{name}]", None, enumerate(rows, 1)))
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path}: not a readable workbook: {first_line(error)}") from None
+    return [table for table in tables if table.rows] or tables[:1]
+
+
+def from_parquet(path: Path, options: Options) -> Table:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        file = pyarrow.parquet.ParquetFile(io.BytesIO(read_bytes(path, options)))
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        options.check_size(sum(group.total_byte_size for group in groups), path)
+        batches, size = [], 0
+        for batch in file.iter_batches():
+            options.check_size(size := size + batch.nbytes, path)
+            batches.append(batch)
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"{path}: not a readable Parquet file: {first_line(error)}") from None
+    rows = (
+        row
+        for batch in batches
+        for row in zip(*(c.to_pylist() for c in batch.columns), strict=True)
+    )
+    return from_values(f"{path}, row", file.schema_arrow.names, enumerate(rows, 1))

@@ -1,0 +1,1 @@
+"""Extracting graphs from Wikidata, or from any SPARQL endpoint."""
