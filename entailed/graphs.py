@@ -7,7 +7,7 @@ from pathlib import Path
 from finetune.models.source import Source
 from kg import files
 from kg.errors import log
-from kg.graph import Fact, Graph, check_relations, find_entity
+from kg.graph import Fact, Graph, check_relations, find_entity, in_bulk
 from kg.holdout import make_split
 from kg.proofs import Prover
 from kg.split import Split, load_training_side
@@ -52,6 +52,7 @@ def world(
     return renamed(graph, seed, Source(tokenizer) if tokenizer else None)
 
 
+@in_bulk()
 def split(
     graph: Graph | files.PathLike,
     *,
@@ -76,6 +77,7 @@ def split(
     )
 
 
+@in_bulk()
 def explain(split: Split | files.PathLike, subject: str, relation: str, object: str) -> str:
     """A fact's proof from the training facts. Entities are given by id or by name."""
     split = as_split(split)
@@ -84,6 +86,7 @@ def explain(split: Split | files.PathLike, subject: str, relation: str, object: 
     return str(Prover(split).prove(Fact(first, relation, second)))
 
 
+@in_bulk()
 def phrase(
     split: Split | files.PathLike,
     *,

@@ -9,7 +9,7 @@ from finetune.models.source import Source
 from kg import files
 from kg.closure import MAX_DERIVED
 from kg.errors import InputError, unknown
-from kg.graph import Graph
+from kg.graph import Graph, in_bulk
 from kg.importing import build_graph
 from kg.readers import sources
 from kg.readers.reading import MAX_BYTES, Options, Reading
@@ -29,6 +29,7 @@ def _columns(columns: str | Sequence[str | int]) -> list[str]:
     return [str(name).strip() for name in names]
 
 
+@in_bulk()
 def import_graph(
     paths: Any,
     *,
@@ -134,6 +135,7 @@ def extract_sparql(
     return replace(graph, source={"query": text, "endpoint": endpoint, **source})
 
 
+@in_bulk()
 def constraints(graph: Graph | files.PathLike, **limits: Any) -> list[dict[str, Any]]:
     """Mine a graph. `limits` are `min_share`, `min_support`, `limit` and `max_paths`."""
     from kg.mining import mine
@@ -144,6 +146,7 @@ def constraints(graph: Graph | files.PathLike, **limits: Any) -> list[dict[str, 
     ]
 
 
+@in_bulk()
 def audit(
     train: Any,
     test: Any,

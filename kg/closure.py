@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from kg.constraints import Rule
 from kg.errors import InputError
-from kg.graph import Fact, mentioned
+from kg.graph import Fact, as_fact, mentioned
 from kg.index import Index, reverse
 
 MAX_DERIVED = 10_000_000
@@ -60,7 +60,8 @@ def _conclusions(
                     start, end = end, start
                 if targets := index.reach(end, after):
                     for subject in index.reach(start, before):
-                        yield from (Fact(subject, rule.relation, target) for target in targets)
+                        for target in targets:
+                            yield as_fact((subject, rule.relation, target))
 
 
 def supports(

@@ -7,8 +7,11 @@ import shutil
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
+
+import orjson
 
 from kg.errors import InputError
 
@@ -37,7 +40,14 @@ def _is_unicode(line: str) -> bool:
 
 
 def read_text(path: Path) -> str:
-    return "".join(line + "\n" for _, line in read_lines(path))
+    try:
+        if "\0" not in (text := path.read_text("utf-8-sig")):
+            return text
+    except (OSError, UnicodeError):
+        pass
+    return "".join(
+        line + "\n" for _, line in read_lines(path)
+    )  # This names the fault and its line.
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -81,22 +91,21 @@ def read_jsonl(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
 
 def read_table(path: Path, columns: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
     """The rows of one of our tables. Fields are never quoted: none holds a tab or a line end."""
-    lines = read_lines(path)
-    if next(lines, (1, ""))[1].split("\t") != list(columns):
+    header, *lines = read_text(path).split("\n")
+    if header.split("\t") != list(columns):
         raise InputError(f"{path}:1: expected the tab-separated header {', '.join(columns)}")
-    for number, line in lines:
-        if not line:
-            continue
+    width = len(columns)
+    for number, line in enumerate(lines, 2):
         fields = line.split("\t")
-        if len(fields) != len(columns) or not all(fields):
-            raise InputError(f"{path}:{number}: expected {len(columns)} fields, none empty")
-        yield number, fields
+        if len(fields) == width and "" not in fields:
+            yield number, fields
+        elif line:
+            raise InputError(f"{path}:{number}: expected {width} fields, none empty")
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     with path.open("w", encoding="utf-8", newline="\n") as file:
-        file.write("\t".join(columns) + "\n")
-        file.writelines("\t".join(row) + "\n" for row in rows)
+        file.write("\n".join(map("\t".join, chain([columns], rows))) + "\n")
 
 
 def write_text(path: Path, text: str) -> None:
@@ -111,14 +120,15 @@ def write_json(path: Path, value: Mapping[str, Any]) -> None:
 
 def write_jsonl(path: Path, rows: Iterable[Mapping[str, Any]]) -> int:
     """Stream rows to a file and return how many there were."""
-    count = 0
-    encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
-    with staged_file(path) as stage, stage.open("w", encoding="utf-8", newline="\n") as file:
-        for row in rows:
+    count, lines = 0, map(orjson.dumps, rows)
+    with staged_file(path) as stage, stage.open("wb") as file:
+        while batch := list(islice(lines, 1024)):
+            chunk = b"\n".join(batch) + b"\n"
             # str.splitlines, which many readers use, also breaks at these three.
-            line = encode(row).replace("\u2028", "\\u2028").replace("\u2029", "\\u2029")
-            file.write(line.replace("\x85", "\\u0085") + "\n")
-            count += 1
+            for mark in "" if chunk.isascii() else "\x85\u2028\u2029":
+                chunk = chunk.replace(mark.encode(), b"\\u%04x" % ord(mark))
+            file.write(chunk)
+            count += len(batch)
     return count
 
 

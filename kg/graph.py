@@ -1,9 +1,12 @@
 """A knowledge graph and its folder."""
 
+import gc
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +22,22 @@ class Fact(NamedTuple):
     subject: str
     relation: str
     object: str
+
+
+as_fact: Callable[[Iterable[str]], Fact] = partial(tuple.__new__, Fact)
+"""`Fact(*parts)` at a third of the cost, for loops over millions."""
+
+
+@contextmanager
+def in_bulk() -> Iterator[None]:
+    """Pause the cycle collector, which would scan every fact again and again as they pile up."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,7 +96,9 @@ class Graph:
             entities,
             facts,
             tuple(about["constraints"]),
-            frozenset(read_facts(derived, entities) if derived.exists() else ()) & set(facts),
+            frozenset(read_facts(derived, entities) if derived.exists() else ()).intersection(
+                facts
+            ),
             about.get("source", {}),
             about.get("seed", 0),
         )
@@ -85,12 +106,12 @@ class Graph:
 
 def in_order(facts: Iterable[Fact]) -> tuple[Fact, ...]:
     """Sorted and without repeats. This takes linear time if they come sorted, as stored ones do."""
-    unique = dict.fromkeys(fact if type(fact) is Fact else Fact(*fact) for fact in facts)
+    unique = dict.fromkeys([fact if type(fact) is Fact else Fact(*fact) for fact in facts])
     return tuple(sorted(unique, key="\0".join))
 
 
 def mentioned(facts: Collection[Fact]) -> set[str]:
-    return {fact.subject for fact in facts} | {fact.object for fact in facts}
+    return {*map(itemgetter(0), facts), *map(itemgetter(2), facts)}
 
 
 def restrict(graph: Graph, facts: Iterable[Fact]) -> Graph:
@@ -147,13 +168,19 @@ def read_entities(folder: Path) -> dict[str, str]:
     return entities
 
 
-def checked_fact(fields: list[str], entities: Mapping[str, str], path: Path, line: int) -> Fact:
-    for entity in (fields[0], fields[2]):
-        if entity not in entities:
-            raise InputError(f"{path}:{line}: {entity!r} is not an id in entities.tsv")
-    return Fact(*fields[:3])
+def read_rows(
+    path: Path, entities: Mapping[str, str], extra: tuple[str, ...] = ()
+) -> Iterator[tuple[int, Fact, list[str]]]:
+    """Each row of a table of facts: its line, its fact and its fields."""
+    # One string per id and relation, however many facts name it.
+    ids, relations = {entity: entity for entity in entities}, dict[str, str]()
+    for line, fields in files.read_table(path, COLUMNS + extra):
+        try:
+            parts = ids[fields[0]], relations.setdefault(fields[1], fields[1]), ids[fields[2]]
+        except KeyError as error:
+            raise InputError(f"{path}:{line}: {error} is not an id in entities.tsv") from None
+        yield line, as_fact(parts), fields
 
 
 def read_facts(path: Path, entities: Mapping[str, str]) -> tuple[Fact, ...]:
-    rows = files.read_table(path, COLUMNS)
-    return in_order(checked_fact(fields, entities, path, line) for line, fields in rows)
+    return tuple([fact for _, fact, _ in read_rows(path, entities)])

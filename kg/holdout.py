@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from kg.closure import close, supports
 from kg.constraints import Rule, compile_rules, parse
 from kg.errors import InputError, log
-from kg.graph import Fact, Graph, check_relations, mentioned, restrict
+from kg.graph import Fact, Graph, check_relations, restrict
 from kg.index import Index
 from kg.split import Split
 
@@ -54,10 +54,12 @@ def make_split(
         wanted = max(1, round(share * len(pool)))
         random.Random(seed).shuffle(pool)
         holder = _Holder(graph.facts, index, rules, max_depth)
+        concluded = {rule.relation for rule in rules}
         for fact in pool:
-            if len(holder.depths) == wanted:
-                break
-            holder.offer(fact)
+            if fact.relation in concluded:
+                holder.offer(fact)
+                if len(holder.depths) == wanted:
+                    break
         depths = holder.depths
         if not depths:
             raise InputError(
@@ -110,16 +112,18 @@ class _Holder:
         self._index, self._rules, self._max_depth = index, rules, max_depth
         self._premises: dict[Fact, list[tuple[Fact, ...]]] = {}
         self._users: dict[Fact, set[Fact]] = defaultdict(set)
-        self._training_facts = Counter(e for fact in facts for e in {fact.subject, fact.object})
+        self._training_facts = Counter(
+            [s for s, _, _ in facts] + [o for s, _, o in facts if o != s]
+        )
 
     def offer(self, fact: Fact) -> None:
         """Hold the fact out, unless that leaves any held-out fact without a shallow proof."""
-        entities = mentioned([fact])
-        if any(self._training_facts[entity] == 1 for entity in entities):
+        options = [found for _, found in supports(fact, self._rules, self._index)]
+        entities = {fact.subject, fact.object}
+        if not options or any(self._training_facts[entity] == 1 for entity in entities):
             return
-        self._premises[fact] = [found for _, found in supports(fact, self._rules, self._index)]
-        depths = self._prove(self._at_risk(fact)) if self._premises[fact] else None
-        if depths is None:
+        self._premises[fact] = options
+        if (depths := self._prove(self._at_risk(fact))) is None:
             del self._premises[fact]
             return
         self.depths.update(depths)

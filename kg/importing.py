@@ -4,6 +4,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from kg.closure import MAX_DERIVED, close
@@ -42,7 +43,7 @@ def build_graph(
         counts["facts of other relations dropped"] = len(rows) - len(
             rows := _map_relations(rows, mapping)
         )
-    facts = set(rows)
+    facts: Collection[Fact] = dict.fromkeys(rows)
     counts["repeated facts merged"] = len(rows) - len(facts)
     if one_to_one:
         counts["branching facts dropped"] = len(facts) - len(facts := _one_to_one(facts, parsed))
@@ -55,7 +56,7 @@ def build_graph(
 
     ids = mentioned(facts)
     if entities is not None:
-        facts = set(sample(Graph({e: e for e in ids}, tuple(facts)), entities, seed).facts)
+        facts = sample(Graph({e: e for e in ids}, tuple(facts)), entities, seed).facts
         ids = mentioned(facts)
     labels = reading.labels
     names = _unique_names(ids, labels)
@@ -103,7 +104,7 @@ def _map_relations(facts: list[Fact], mapping: Mapping[str, str]) -> list[Fact]:
     return [steps[r].fact(s, o) for s, r, o in facts if r in steps]
 
 
-def _one_to_one(facts: set[Fact], constraints: Sequence[Constraint]) -> set[Fact]:
+def _one_to_one(facts: Collection[Fact], constraints: Sequence[Constraint]) -> set[Fact]:
     """The facts whose subject has one object and whose object has one subject.
 
     A pair may be stated from either end (successor, predecessor), so a relation is judged along
@@ -149,7 +150,7 @@ def apply_constraints(
     rules = compile_rules(constraints, Index(graph.facts), graph.entities)
     while True:
         derived = close(graph.facts, rules, max_derived=max_derived)
-        index = Index((*graph.facts, *derived))
+        index = Index(chain(graph.facts, derived))
         for relation in sorted(functional):
             if (entity := index.branching(Step(relation))) is not None:
                 first, second, *_ = (graph.entities[e] for e in index.ends(entity, Step(relation)))

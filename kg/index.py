@@ -72,11 +72,11 @@ class Index:
     def ends(self, start: str, step: Step) -> Collection[str]:
         return self._ends[step].get(start, ())
 
-    def reach(self, start: str, steps: Steps) -> set[str]:
+    def reach(self, start: str, steps: Steps) -> Collection[str]:
         """Where the path can end."""
-        here = {start}
-        for step in steps:
-            here = {end for entity in here for end in self.ends(entity, step)}
+        here = self._ends[steps[0]].get(start, ()) if steps else (start,)
+        for step in steps[1:]:
+            here = {end: None for entity in here for end in self.ends(entity, step)}
         return here
 
     def routes(self, start: str, steps: Steps, end: str) -> Iterator[tuple[Fact, ...]]:

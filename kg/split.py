@@ -11,10 +11,11 @@ from kg.errors import InputError
 from kg.graph import (
     COLUMNS,
     Fact,
-    checked_fact,
+    in_order,
     read_about,
     read_entities,
     read_facts,
+    read_rows,
     write_entities,
 )
 
@@ -64,8 +65,7 @@ class Split:
         folder = Path(folder)
         split = load_training_side(folder)
         path, train, held_out = folder / "held_out.tsv", set(split.train), {}
-        for line, fields in files.read_table(path, (*COLUMNS, "depth")):
-            fact = checked_fact(fields, split.entities, path, line)
+        for line, fact, fields in read_rows(path, split.entities, ("depth",)):
             if fact in train:
                 raise InputError(f"{path}:{line}: this fact is also in train.tsv")
             if not fields[3].isdecimal() or int(fields[3]) < 1:
@@ -81,7 +81,7 @@ def load_training_side(folder: Path) -> Split:
     about = read_about(folder, "split")
     about.pop("hash", None)
     entities = read_entities(folder)
-    train = read_facts(folder / "train.tsv", entities)
+    train = in_order(read_facts(folder / "train.tsv", entities))
     if not train:
         raise InputError(f"{folder / 'train.tsv'}: holds no facts")
     return Split(entities, train, {}, tuple(about.pop("constraints")), about)

@@ -48,8 +48,9 @@ def phrase_rows(
     paths = weighted_paths(
         split.train, length, max_paths=max_paths, max_length=max_length, avoid=avoid, seed=seed
     )
+    name_of = split.entities.__getitem__
     for path, weight in paths:
-        names, relations = tuple(split.entities[entity] for entity in path[::2]), path[1::2]
+        names, relations = tuple(map(name_of, path[::2])), path[1::2]
         if isinstance(style, str):
             sentences = [templates.sentence(style, names, relations)]
         else:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from itertools import accumulate
 
 from kg.errors import InputError, log
-from kg.graph import Fact
+from kg.graph import Fact, mentioned
 
 Path = tuple[str, ...]
 """Entity, relation, entity, ..."""
@@ -55,7 +55,9 @@ def weighted_paths(
             break
         totals.append(total)
     for steps, total in enumerate(totals, 1):
-        yield from ((path, weight / (total * len(totals))) for path, weight in paths(steps))
+        total *= len(totals)
+        for path, weight in paths(steps):
+            yield path, weight / total
 
 
 def _spans(path: Path, pairs: Collection[tuple[str, str]]) -> bool:
@@ -69,7 +71,7 @@ class _Walker:
         for subject, relation, target in sorted(facts):
             exits[subject].append((relation, target))
         self._exits = dict(exits)
-        everyone = {*exits, *(fact.object for fact in facts)}
+        everyone = mentioned(facts)
         self._counts = dict.fromkeys(everyone, 1)
         # _survival[k][entity]: the chance that a walk from there lasts k steps.
         self._survival = [dict.fromkeys(everyone, 1.0)]
@@ -80,9 +82,12 @@ class _Walker:
         self._survival.append({})
         self._counts = {}
         for entity, exits in self._exits.items():
-            if count := sum(counts.get(end, 0) for _, end in exits):
-                self._counts[entity] = count
-                self._survival[-1][entity] = sum(lasts.get(e, 0) for _, e in exits) / len(exits)
+            count, chance = 0, 0.0
+            for _, end in exits:
+                if end in counts:
+                    count, chance = count + counts[end], chance + lasts[end]
+            if count:
+                self._counts[entity], self._survival[-1][entity] = count, chance / len(exits)
         return sum(self._counts.values()), sum(self._survival[-1].values())
 
     def every(self, steps: int) -> Iterator[tuple[Path, float]]:

@@ -40,18 +40,21 @@ class _Slot:
         raise TypeError("a name can be printed but not compared")
 
 
-class _Frame(NamedTuple):
+class _Frame:
     """Literal text around slots: `texts` has one more item than `slots`."""
 
-    texts: list[str]
-    slots: list[int]
+    def __init__(self, texts: list[str], slots: list[int]) -> None:
+        self.texts, self.slots = texts, slots
+        self._parts = list(zip(slots, texts[1:], strict=True))
 
     def fill(self, names: Sequence[str]) -> Sentence:
         text, answers = self.texts[0], []
-        for slot, after in zip(self.slots, self.texts[1:], strict=True):
+        for slot, after in self._parts:
+            start = len(text)
+            text += names[slot]
             if slot:
-                answers.append((len(text), len(text) + len(names[slot])))
-            text += names[slot] + after
+                answers.append((start, len(text)))
+            text += after
         return Sentence(text, answers)
 
 
@@ -115,7 +118,8 @@ class Templates:
 
     def sentence(self, style: str, names: Sequence[str], relations: Sequence[str]) -> Sentence:
         """The sentence for a path. One-step sentences are the same in every style."""
-        return self._frame(style, tuple(relations)).fill(names)
+        key = style, tuple(relations)
+        return (self._frames.get(key) or self._frame(*key)).fill(names)
 
     def question(self, subject: str, relation: str) -> tuple[str, str, str]:
         """The prompt, and the text that a continuation has before and after its name."""

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,15 @@ def test_the_guides_commands(cli, study):
     for line in script.replace("EleutherAI/pythia-14m", study.base.as_posix()).splitlines():
         cli(*shlex.split(line)[1:])
     assert Path("scores/report.html").exists()
+
+
+def test_the_org_chart_example(cli, study):
+    shutil.copytree(ROOT / "examples", "examples")
+    *commands, run = blocks("docs/importing.md", "sh")[0].replace("\\\n", "").splitlines()
+    shown = [cli(*shlex.split(line)[1:]).out for line in commands]
+    assert "depth 2" in shown[1] and "[training fact]" in shown[2]
+    cli(*shlex.split(run)[1:], "--set=steps=2", f"--set=model={study.base}", "--only=next-state")
+    assert Path("org-run/report.html").exists()
 
 
 def test_the_gpu_checks_pass_at_a_tiny_size():

@@ -160,7 +160,7 @@ def test_a_query_that_times_out_is_halved_not_repeated(service):
         ([(429, {"Retry-After": 86400}, b"")], "1440 minutes"),
         ([(503, {}, b"")] * 5, "HTTP 503"),
         ([(429, {"Retry-After": 1}, b"")] * 5, "HTTP 429"),
-        (["cut"] * 3, "cut short"),
+        (["cut"] * 4, "cut short"),
         ([(200, {}, b"<html>")], "not SPARQL results"),
     ],
 )

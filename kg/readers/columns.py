@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
 
 from kg.errors import InputError, log, unknown
-from kg.graph import Fact
+from kg.graph import as_fact
 from kg.readers.reading import Reading, clean
 from kg.readers.tables import Row, Table
-from kg.wikidata.terms import is_unknown, shorten
+from kg.wikidata.terms import UNKNOWN
 
 Roles = Sequence[Sequence[str]]
 """For each wanted column, the names that it may have; the first that is present wins."""
@@ -84,7 +85,7 @@ def cell(table: Table, row: Row, at: int) -> str:
     text = row[1][at] if at < len(row[1]) else ""
     if text == "\0":
         raise InputError(f"{table.where}:{row[0]}: column {at + 1} holds a list or an object")
-    return shorten(text) if text.startswith(("http", "<http")) else text
+    return text
 
 
 def _locate(
@@ -162,13 +163,14 @@ def read_triples(table: Table, chosen: Sequence[str], reading: Reading) -> None:
     places, keys, rows = _locate(table, TRIPLE, chosen)
     if not rows:
         return
-    start, (first, second, third), width = len(reading.facts), places, max(places) + 1
+    start, (first, _, third), width = len(reading.facts), places, max(places) + 1
     # A column `xLabel` beside `x` holds its names, as in SPARQL results.
     labelled = [
         (at, keys.index(keys[at] + "label"))
         for at in (first, third)
         if at < len(keys) and keys[at] + "label" in keys
     ]
+    pick = itemgetter(*places)
     for row in rows:
         line, cells = row
         if len(cells) < width and table.header is None:
@@ -176,12 +178,13 @@ def read_triples(table: Table, chosen: Sequence[str], reading: Reading) -> None:
                 f"{table.where}:{line}: expected {width} fields (subject, relation, object), "
                 f"found {len(cells)}"
             )
-        fact = Fact(cell(table, row, first), cell(table, row, second), cell(table, row, third))
+        plain = len(cells) >= width and "\0" not in cells
+        fact = as_fact(pick(cells) if plain else [cell(table, row, at) for at in places])
         if not all(fact):
             if not table.ordered:
                 raise InputError(f"{table.where}:{line}: the {TRIPLE[fact.index('')][0]} is empty")
             reading.counts["rows with an unbound variable dropped"] += 1
-        elif is_unknown(fact.object) or is_unknown(fact.subject):
+        elif UNKNOWN in fact[2] or UNKNOWN in fact[0]:
             reading.counts["unknown values dropped"] += 1
         else:
             reading.facts.append(fact)

@@ -15,6 +15,7 @@ from typing import Any
 
 from kg.errors import InputError, first_line, unknown
 from kg.readers.reading import Options, clean, read_bytes
+from kg.wikidata.terms import shorten
 
 Row = tuple[int, list[str]]
 _SEPARATORS = "\t,;|"
@@ -41,7 +42,7 @@ class _Cleaned(dict[str, str]):
     """Each distinct text is cleaned once, and then shared: names repeat many times."""
 
     def __missing__(self, text: str) -> str:
-        cleaned = self[text] = clean(text)
+        cleaned = self[text] = shorten(clean(text)) if "wikidata.org" in text else clean(text)
         return cleaned
 
 

@@ -107,7 +107,7 @@ class Client:
                 if can_shrink:
                     return None
                 cause = "the query timed out, or its reply was cut short"
-                if attempt >= 2:
+                if attempt >= 3:
                     break
             except HTTPError as error:
                 cause = f"HTTP {error.code} {error.reason}"

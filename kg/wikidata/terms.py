@@ -4,7 +4,7 @@ import re
 
 from kg.errors import InputError
 
-ENTITY = "http://www.wikidata.org/entity/"
+UNKNOWN = "http://www.wikidata.org/.well-known/genid/"
 _IRI = re.compile(r"<?https?://www\.wikidata\.org/(?:entity|wiki|prop/direct)/([QP][0-9]+)>?")
 _ITEM = re.compile(r"Q[1-9][0-9]*")
 
@@ -20,7 +20,7 @@ def is_item(text: str) -> bool:
 
 def is_unknown(text: str) -> bool:
     """Whether this is an "unknown value": someone exists, but is no item."""
-    return text.startswith("http://www.wikidata.org/.well-known/genid/")
+    return text.startswith(UNKNOWN)
 
 
 def checked_item(text: str) -> str:
