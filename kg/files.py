@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import tomllib
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
@@ -50,9 +51,16 @@ def read_text(path: Path) -> str:
     )  # This names the fault and its line.
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path, *, prose: bool = False) -> dict[str, Any]:
+    """With `prose`, the text is for a tokenizer, to which what looks alike must be alike."""
+    text = read_text(path)
+    if prose:
+        text = unicodedata.normalize("NFC", text)
+        if "\xa0" in text:
+            line = text.count("\n", 0, text.index("\xa0")) + 1
+            raise InputError(f"{path}:{line}: a no-break space; use a plain one, or write \\u00a0")
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: not valid TOML: {error}") from None
 

@@ -1,6 +1,5 @@
 """From what was read to a graph: map relations, drop branches, sample, add what is implied."""
 
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -12,7 +11,7 @@ from kg.constraints import Constraint, compile_rules, parse
 from kg.errors import InputError, unknown
 from kg.graph import Fact, Graph, check_relations, mentioned
 from kg.index import Index, Step
-from kg.readers.reading import Reading, clean
+from kg.readers.reading import Reading, clean, outline
 from kg.sampling import sample
 
 
@@ -82,11 +81,9 @@ def _check_spellings(first_seen: Mapping[str, str], mapping: Mapping[str, str]) 
     """Refuse `Parent` or `parent.` beside `parent` in a table, unless --map has decided."""
     spelt: dict[str, str] = {}
     for relation, where in first_seen.items():
-        other = spelt.setdefault(
-            unicodedata.normalize("NFKC", relation).casefold().rstrip("."), relation
-        )
+        other = spelt.setdefault(outline(relation), relation)
         undecided = not mapping or (relation in mapping) != (other in mapping)
-        if other != relation and len(relation) > 1 and undecided:
+        if other != relation and undecided:
             raise InputError(
                 f"{where}: the relation {relation!r} looks like {other!r} ({first_seen[other]}); "
                 "mend it, or name both with --map"

@@ -96,7 +96,7 @@ class Templates:
 
     @classmethod
     def load(cls, path: files.PathLike | None) -> "Templates":
-        return cls() if path is None else cls(files.read_toml(Path(path)), Path(path))
+        return cls() if path is None else cls(files.read_toml(Path(path), prose=True), Path(path))
 
     @property
     def hash(self) -> str:

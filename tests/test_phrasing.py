@@ -134,12 +134,13 @@ def test_a_users_wording_travels_with_its_corpus(tmp_path, study):
         ("fcat = 'x'", "did you mean 'fact'"),
         ("relations.parent.nuon = 'x'", "did you mean 'noun'"),
         ("relations.parnet.noun = 'x'", "t.toml:2: unknown relation 'parnet'"),
+        ("end = '\u00a0!'", "t.toml:2: a no-break space"),
         ("end = 3", "must be a string"),
         ("end = ", "not valid TOML"),
     ],
 )
 def test_pitfalls_24_25_bad_templates(tmp_path, refused, study, line, message):
-    Path("t.toml").write_text(f"# mine\n{line}\n")
+    Path("t.toml").write_text(f"# mine\n{line}\n", "utf-8")
     options = ("--style", "next-state", "--templates", "t.toml", "--out", "c.jsonl")
     assert message in refused("phrase", study.split, *options)
 

@@ -167,8 +167,16 @@ GEDCOM = """0 HEAD\n1 CHAR UTF-8\n0 @I1@ INDI\n1 NAME Zoë /Lee/\n0 @I2@ INDI\n1
 0 @I3@ INDI\n1 FAMC @F1@\n0 @F1@ FAM\n1 WIFE @I1@\n1 CHIL @I2@\n0 TRLR\n"""
 
 
-def test_gedcom(tmp_path):
-    graph = read(tmp_path, "f.ged", GEDCOM)
+@pytest.mark.parametrize(
+    "content",
+    [
+        GEDCOM,
+        GEDCOM.replace("\n", " \r\n\r\n"),
+        GEDCOM.replace("UTF-8", "UNICODE").encode("utf-16"),
+    ],
+)
+def test_gedcom(tmp_path, content):
+    graph = read(tmp_path, "f.ged", content)
     assert graph.entities == {"I1": "Zoë Lee", "I2": "Al Lee", "I3": "I3"}
     assert {("I2", "parent", "I1"), ("I1", "child", "I3")} < set(graph.facts)
     assert graph.constraints == ("child = ^parent",) and len(graph.facts) == 4
@@ -231,6 +239,7 @@ SHEET = "--subject-column Employee"
         ("t.ged", GEDCOM.replace("CHIL @I2", "CHIL @I9"), "", "t.ged:11: @I9@ is not a person"),
         ("t.ged", GEDCOM.replace("0 TRLR\n", ""), "", "cut short"),
         ("t.ged", GEDCOM.replace("1 WIFE", "WIFE"), "", "line 10"),
+        ("t", "Employee,Boss\nAnn,\nBo,ann\n", SHEET, "t:3: the boss 'ann' looks like 'Ann'"),
         ("t", STAFF, SHEET, "t:4: 'Bo' also has line 3; pass --id-column"),
         (
             "t",

@@ -146,6 +146,8 @@ def test_a_dry_run_counts_tokens_without_weights(cli, toml, study, tmp_path, mon
     monkeypatch.setattr("transformers.PreTrainedModel.from_pretrained", None)
     assert entailed.run(toml(), dry_run=True, **options).rows[0]["tokens"] == real["tokens"]
     assert "6 jobs" in cli("run", toml(), "--dry-run").out and not Path("runs").exists()
+    small = {"model": str(study.base), "steps": 2, "seeds": 0, "graph.entities": 12}
+    assert len(entailed.run("llm-composition-small", dry_run=True, set=small).rows) == 4
 
 
 def test_jobs_get_their_own_gpus(monkeypatch):

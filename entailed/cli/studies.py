@@ -36,7 +36,6 @@ def run(
     """Run every arm and seed of a recipe, and write its report. Repeat the command to resume."""
     from entailed.reporting.trials import Study
     from kg.settings import parse_pairs
-    from probes.baselines import GUESSERS
 
     options.quieten_libraries()
     result = entailed.run(
@@ -75,7 +74,7 @@ def run(
                 span(arm.interval),
                 percent(arm.train_accuracy),
                 percent(arm.mean("chance")),
-                percent(max(arm.mean("baselines", name) or 0 for name in GUESSERS)),
+                percent(arm.best_guess),
             ]
             for arm in arms
         ),

@@ -48,6 +48,7 @@ def _accuracy(arms: Sequence[ArmResult], colours: dict[str, str]) -> Figure:
             "95% interval": axes.plot(arm.interval, [at, at], "k-", lw=1.2),
             "one seed": axes.plot(seeds, [at] * len(seeds), "ko", mfc="w", ms=5, clip_on=False),
             "chance": axes.plot([arm.mean("chance") or 0] * 2, [at - 0.5, at + 0.5], "k--", lw=1),
+            "best guess": axes.plot([arm.best_guess] * 2, [at - 0.5, at + 0.5], "k:", lw=1.2),
         }
         if (train := arm.train_accuracy) is not None:
             marks["training facts"] = axes.plot(train, at, "kD", ms=5, clip_on=False)
@@ -55,7 +56,7 @@ def _accuracy(arms: Sequence[ArmResult], colours: dict[str, str]) -> Figure:
     axes.set(xlim=(0, 1), ylim=(len(arms) - 0.5, -0.5), xlabel="filtered accuracy")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     lines = [found[0] for found in marks.values()]
-    figure.legend(lines, list(marks), loc="outside upper center", ncols=4, frameon=False)
+    figure.legend(lines, list(marks), loc="outside upper center", ncols=5, frameon=False)
     return figure
 
 

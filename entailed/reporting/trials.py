@@ -15,6 +15,7 @@ from entailed.study.job import is_done
 from kg import files
 from kg.errors import InputError
 from kg.split import Split
+from probes.baselines import GUESSERS
 from probes.metrics import interval, paired
 from probes.result import ProbeResult
 
@@ -73,6 +74,11 @@ class ArmResult:
     def train_accuracy(self) -> float | None:
         found = [trial.on_train.accuracy for trial in self.trials if trial.on_train]
         return fmean(found) if found else None
+
+    @property
+    def best_guess(self) -> float:
+        """The accuracy of the best guesser that uses no model."""
+        return max(self.mean("baselines", name) or 0 for name in GUESSERS)
 
     @property
     def undertrained(self) -> bool:

@@ -16,9 +16,11 @@ from entailed.study.config import ArmSettings
 from finetune.models.source import Source
 from finetune.settings import OPERATIONAL
 from kg import files
-from kg.errors import InputError, first_line, unknown
+from kg.constraints import parse
+from kg.errors import InputError, first_line, log, unknown
 from kg.graph import Graph
 from kg.holdout import make_split
+from kg.importing import apply_constraints
 from kg.sampling import sample
 from kg.settings import validate
 from kg.split import Split
@@ -26,7 +28,7 @@ from phrasing.corpus import Style, phrase_rows, read_wordings
 from phrasing.leaks import check_no_leak
 from phrasing.templates import Templates
 from probes.queries import FACTS
-from synthetic.people import generate
+from synthetic.people import SHAPES, generate
 
 
 def job_folder(run: Path, arm: str, seed: int) -> Path:
@@ -47,6 +49,7 @@ class Job:
     settings: ArmSettings
     folder: Path
     trust_remote_code: bool = False
+    dry_run: bool = False
 
     def __str__(self) -> str:
         return f"{self.arm}, seed {self.seed}"
@@ -122,6 +125,15 @@ class Job:
         if wanted.path:
             graph = Graph.load(wanted.path)
             graph = sample(graph, wanted.entities, self.seed) if wanted.entities else graph
+        elif wanted.wikidata and self.dry_run:
+            log.warning(
+                "A dry run asks nothing of Wikidata; these counts are of a generated graph."
+            )
+            graph = generate(wanted.wikidata, wanted.entities or 512, self.seed)
+            if wanted.wikidata == "family":
+                graph = apply_constraints(
+                    graph, [*map(parse, graph.constraints + SHAPES["grandparents"])]
+                )
         elif wanted.wikidata:
             options = wanted.model_dump(
                 include={"root", "offices", "endpoint", "entities"}, exclude_none=True

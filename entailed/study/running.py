@@ -58,7 +58,14 @@ def run(
             graph = path
         study = recipe.load(name, None if graph is None else Path(graph), set)
         planned = [
-            Job(arm.name, seed, arm.settings, job_folder(out, arm.name, seed), trust_remote_code)
+            Job(
+                arm.name,
+                seed,
+                arm.settings,
+                job_folder(out, arm.name, seed),
+                trust_remote_code,
+                dry_run,
+            )
             for seed in study.seeds
             for arm in study.arms
         ]

@@ -1,6 +1,8 @@
 """GEDCOM family trees, as `parent` and `child`."""
 
+import codecs
 import io
+import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -15,18 +17,27 @@ from kg.readers.reading import Options, Reading, clean, read_bytes
 def read_gedcom(path: Path, options: Options, reading: Reading) -> None:
     """People are keyed by record id. A family's children are those named from either end."""
     data = read_bytes(path, options)
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = data.decode("utf-16", "replace").encode("utf-8-sig")
+        data = re.sub(rb"1 CHAR \S+", b"1 CHAR UTF-8", data, count=1)
+    # The parser takes no blank line and no stray space. `numbers` keeps the lines' own numbers.
+    lines = {n: line.strip() for n, line in enumerate(data.splitlines(), 1) if line.strip()}
+    data, numbers = b"\n".join(lines.values()) + b"\n", [0, *lines, len(lines) + 1]
     try:
         people: list[Any]
         with GedcomReader(io.BytesIO(data), encoding=options.encoding) as reader:
             people, families = list(reader.records0("INDI")), list(reader.records0("FAM"))
             ended = any(True for _ in reader.records0("TRLR"))
     except Exception as error:  # The parser has no one class for what it cannot read.
-        raise InputError(f"{path}: not readable GEDCOM: {first_line(error)}") from None
+        cause = re.sub(
+            r"(?<=at line )\d+", lambda n: str(numbers[int(n[0])]), first_line(error), count=1
+        )
+        raise InputError(f"{path}: not readable GEDCOM: {cause}") from None
     if not ended:
         raise InputError(f"{path}: has no closing `0 TRLR` line, so it may be cut short")
 
     def bad(record: Any, cause: str) -> InputError:
-        return InputError(f"{path}:{len(data[: record.offset].splitlines()) + 1}: {cause}")
+        return InputError(f"{path}:{numbers[data.count(0x0A, 0, record.offset) + 1]}: {cause}")
 
     ids: dict[str, str] = {}
     for person in people:

@@ -56,6 +56,11 @@ def clean(text: str) -> str:
     return " ".join(text.split())
 
 
+def outline(text: str) -> str:
+    """What is left of a text when the usual slips of typing are taken out."""
+    return unicodedata.normalize("NFKC", text).casefold().rstrip(".") if len(text) > 1 else text
+
+
 def read_bytes(path: Path, options: Options) -> bytes:
     """A file's content, unpacked if it is gzipped."""
     try:

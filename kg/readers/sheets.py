@@ -7,7 +7,7 @@ from kg.errors import InputError
 from kg.graph import Fact
 from kg.readers import columns
 from kg.readers.columns import cell, key
-from kg.readers.reading import Options, Reading
+from kg.readers.reading import Options, Reading, outline
 from kg.readers.tables import Row, Table
 from kg.wikidata.terms import is_unknown
 
@@ -36,6 +36,7 @@ def read_sheet(table: Table, options: Options, reading: Reading) -> None:
     by_name = defaultdict(list)
     for entity, name in names.items():
         by_name[name].append(entity)
+    outlines = {outline(name): name for name in by_name}
     skipped = {name_at, id_at, *(beside(at) for at in range(len(keys)) if beside(at) != at)}
     for at, title in enumerate(header[1]):
         if at in skipped or (options.columns and keys[at] not in map(key, options.columns)):
@@ -51,6 +52,7 @@ def read_sheet(table: Table, options: Options, reading: Reading) -> None:
         reading.from_columns.add(relation)
         # A floor number may equal an id by chance. A column of links is mostly ids and names.
         links = 2 * sum(text in names or text in by_name for text in values) > len(values)
+        spelt = dict(outlines)
         for row, text in filled:
             if is_unknown(text):
                 reading.counts["unknown values dropped"] += 1
@@ -60,6 +62,11 @@ def read_sheet(table: Table, options: Options, reading: Reading) -> None:
                 raise InputError(
                     f"{table.where}:{row[0]}: the {relation} {text!r} could be "
                     f"{' or '.join(sorted(matches))}; write the id there"
+                )
+            if not matches and (other := spelt.setdefault(outline(text), text)) != text:
+                raise InputError(
+                    f"{table.where}:{row[0]}: the {relation} {text!r} looks like {other!r}; "
+                    "spell them alike, or more distinctly"
                 )
             is_id = beside(at) != at or not options.id_column
             target = (

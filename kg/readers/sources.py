@@ -25,6 +25,8 @@ def _suffix(path: Path) -> str:
 
 
 def describe(source: Any) -> str:
+    if isinstance(source, Table):
+        return source.name
     return Path(source).name if isinstance(source, str | PathLike) else type(source).__name__
 
 
