@@ -163,7 +163,8 @@ def main() -> None:
         for kind, lora in (("full", 0), ("LoRA", 16)):
             try:
                 checks.speed(f"{kind}, trie", lora=lora)
-                checks.speed(f"{kind}, plain rows", lora=lora, layout="rows", group=1)
+                checks.speed(f"{kind}, trie, group 8", lora=lora, group=8)
+                checks.speed(f"{kind}, plain rows", lora=lora, layout="rows")
             except (torch.OutOfMemoryError, entailed.InputError) as error:
                 # Weights, gradients and moments of the 4B shape alone take 62 GB.
                 fits = "out of memory" not in str(error)

@@ -99,7 +99,7 @@ def main() -> None:
     packing = {"packing": True, "max_length": 128}
     entries = [
         ("ours, default", ours, {}),
-        ("ours, shuffled", ours, {"group": 1}),
+        ("ours, group 8", ours, {"group": 8}),
         ("TRL, padded", trl, {size: BATCH}),
         ("TRL, packed", trl, {**packing, size: rows}),
         ("TRL, packed, 2 micro-batches", trl, {**packing, size: -(-rows // 2), parts: 2}),
@@ -109,7 +109,8 @@ def main() -> None:
         speeds[label], peak = isolated(function, options.model, examples, options.steps, changes)
         print(f"{label}: {speeds[label]:.1f} sentences a second, {peak:.2f} GB", flush=True)
     best = max(speed for label, speed in speeds.items() if label.startswith("TRL"))
-    print(f"Ours is {speeds['ours, default'] / best:.2f}x TRL's best.")
+    for label in (label for label in speeds if label.startswith("ours")):
+        print(f"{label}: {speeds[label] / best:.2f}x TRL's best")
 
 
 if __name__ == "__main__":

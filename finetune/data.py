@@ -13,9 +13,6 @@ from phrasing.corpus import read_rows
 from phrasing.support import InputError
 from phrasing.tokens import Encoder, Example
 
-GROUPS = 32
-"""How many independent draws a batch keeps by default; fewer slow learning more than they save."""
-
 
 def load_corpus(path: Path) -> Any:
     """A `datasets.Dataset` of the rows that can be drawn: `line`, `text`, `answers`, `weight`."""
@@ -76,8 +73,7 @@ class Batches:
     def _epoch(self, number: int) -> np.ndarray:
         if self._cached[0] != number:
             rng = np.random.default_rng([self._seed, number])
-            size = len(self._order)
-            group = self._settings.group or max(1, self._settings.batch_size // GROUPS)
+            size, group = len(self._order), self._settings.group
             points = (np.arange(size) + rng.random()) * (self._bounds[-1] / size)
             drawn = self._order[np.searchsorted(self._bounds, points, "right").clip(max=size - 1)]
             groups = (np.arange(size) + rng.integers(group)) // group

@@ -17,7 +17,7 @@ class TrainSettings(settings.Settings):
     steps: int | None = Field(default=None, ge=0)
     tokens: int | None = Field(default=None, ge=1)
     batch_size: int = Field(default=32, ge=1)
-    group: int | None = Field(default=None, ge=1)
+    group: int = Field(default=1, ge=1)
     lr: float = Field(default=1e-4, gt=0)
     embedding_lr: float | None = Field(default=None, ge=0)
     weight_decay: float = Field(default=0.01, ge=0)
