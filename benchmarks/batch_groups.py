@@ -11,7 +11,7 @@ from pathlib import Path
 from common import describe
 
 import entailed
-from entailed.cli.options import quieten_libraries
+from entailed.cli.options import prepare_libraries
 from entailed.reporting.trials import Study
 
 
@@ -23,7 +23,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
 
-    quieten_libraries()
+    prepare_libraries()
     describe()
     changes = {"batch_size": 128, "steps": 800, "probe_every": 50, "sweep.group": options.groups}
     changes["seeds"] = options.seeds

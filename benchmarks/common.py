@@ -8,11 +8,11 @@ from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from typing import Any
 
-from entailed.cli.options import quieten_libraries
+from entailed.cli.options import prepare_libraries
 
 
 def _measured(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, float]:
-    quieten_libraries()
+    prepare_libraries()
     result = function(*arguments)
     unit = 1 if sys.platform == "darwin" else 1024
     return result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
@@ -20,6 +20,7 @@ def _measured(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple
 
 def isolated(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     """Call a function in a fresh process. Returns its result, and that process's peak GB."""
+    prepare_libraries()  # So that its environment is there before that process imports torch.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_measured, function, arguments).result()
 

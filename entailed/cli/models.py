@@ -69,7 +69,7 @@ def finetune(
         probe_every=probe_every,
         save_every=save_every,
     )
-    options.quieten_libraries()
+    options.prepare_libraries()
     entailed.finetune(
         corpus,
         model=model,
@@ -104,7 +104,7 @@ def probe(
 ) -> None:
     """Rank every name for each fact, in the wording that the model was trained on."""
     settings = _settings("probe", overrides, limit=limit, top=top, typed=typed)
-    options.quieten_libraries()
+    options.prepare_libraries()
     metrics = entailed.probe(
         split,
         model=model,
@@ -152,7 +152,7 @@ def ask(
     trust_remote_code: options.Trust = False,
 ) -> None:
     """Show the likeliest names for one question, and where the true ones stand."""
-    options.quieten_libraries()
+    options.prepare_libraries()
     answers = entailed.ask(
         split,
         subject,

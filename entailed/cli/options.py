@@ -30,8 +30,11 @@ Overrides = Annotated[
 ]
 
 
-def quieten_libraries() -> None:
-    """Leave the terminal to our own progress bars, and to those of downloads."""
+def prepare_libraries() -> None:
+    """Call before torch loads. Leaves the terminal to our progress bars, and to downloads'."""
+    if Path("/sys/kernel/mm/transparent_hugepage").is_dir():
+        # Each pass allocates its logits afresh; in small pages that takes a quarter of its time.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")

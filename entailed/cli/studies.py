@@ -37,7 +37,7 @@ def run(
     from entailed.reporting.trials import Study
     from kg.settings import parse_pairs
 
-    options.quieten_libraries()
+    options.prepare_libraries()
     result = entailed.run(
         recipe,
         out=out,
@@ -122,6 +122,6 @@ def job(
 
     if while_stdin_open:
         threading.Thread(target=end_with_parent, daemon=True).start()
-    options.quieten_libraries()
+    options.prepare_libraries()
     with progress_bars() as make_bar:
         Job.load(folder, trust_remote_code).run(make_bar)

@@ -151,9 +151,8 @@ class Runner:
             where = self._tensor(np.repeat(np.arange(len(ends)), counts))
             which = self._tensor(np.concatenate([tokens[number] for number, _ in ends]))
             # In place: the logits are by far the largest tensor of a pass.
-            logits -= logits.amax(dim=1, keepdim=True)
-            picked = logits[where, which]
-            picked -= logits.exp_().sum(dim=1).log_()[where]
+            picked = torch.log_softmax(logits, 1, out=logits)[where, which]
+            del logits
             values = picked.cpu().numpy().astype(np.float64)
             if not np.isfinite(values).all():
                 raise InputError(
