@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from operator import itemgetter
+from itertools import compress
+from operator import itemgetter, lt, ne
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,6 +38,10 @@ def in_bulk() -> Iterator[None]:
         yield
     finally:
         if was_on:
+            # This ages all that was made at no cost; as young objects they would be scanned twice.
+            if not gc.get_freeze_count():
+                gc.freeze()
+                gc.unfreeze()
             gc.enable()
 
 
@@ -56,7 +61,7 @@ class Graph:
     def __post_init__(self) -> None:
         # Sorted, so that nothing made from a graph depends on the order of its source.
         object.__setattr__(self, "facts", in_order(self.facts))
-        object.__setattr__(self, "entities", dict(sorted(self.entities.items())))
+        object.__setattr__(self, "entities", {e: self.entities[e] for e in sorted(self.entities)})
         if len(set(self.entities.values())) < len(self.entities):
             raise InputError("entity names must be unique")
         for text in (*self.entities, *self.entities.values(), *self.relations):
@@ -72,8 +77,9 @@ class Graph:
 
     @cached_property
     def relations(self) -> list[str]:
-        return sorted({fact.relation for fact in self.facts})
+        return sorted(set(map(itemgetter(1), self.facts)))
 
+    @in_bulk()
     def save(self, folder: files.PathLike, *, force: bool = False) -> None:
         files.check_free(Path(folder), force)
         with files.staged_folder(Path(folder), "graph.json") as stage:
@@ -105,9 +111,14 @@ class Graph:
 
 
 def in_order(facts: Iterable[Fact]) -> tuple[Fact, ...]:
-    """Sorted and without repeats. This takes linear time if they come sorted, as stored ones do."""
-    unique = dict.fromkeys([fact if type(fact) is Fact else Fact(*fact) for fact in facts])
-    return tuple(sorted(unique, key="\0".join))
+    """Sorted and without repeats. Stored facts are so already, which is quick to see."""
+    facts = tuple(facts)
+    if set(map(type, facts)) - {Fact}:
+        facts = tuple(Fact(*fact) for fact in facts)
+    if all(map(lt, facts, facts[1:])):
+        return facts
+    ordered = sorted(facts, key="\0".join)
+    return (ordered[0], *compress(ordered[1:], map(ne, ordered, ordered[1:])))
 
 
 def mentioned(facts: Collection[Fact]) -> set[str]:

@@ -9,7 +9,7 @@ from typing import Any
 from kg.closure import MAX_DERIVED, close
 from kg.constraints import Constraint, compile_rules, parse
 from kg.errors import InputError, unknown
-from kg.graph import Fact, Graph, check_relations, mentioned
+from kg.graph import Fact, Graph, check_relations, in_order, mentioned
 from kg.index import Index, Step
 from kg.readers.reading import Reading, clean, outline
 from kg.sampling import sample
@@ -42,7 +42,7 @@ def build_graph(
         counts["facts of other relations dropped"] = len(rows) - len(
             rows := _map_relations(rows, mapping)
         )
-    facts: Collection[Fact] = dict.fromkeys(rows)
+    facts: Collection[Fact] = in_order(rows)
     counts["repeated facts merged"] = len(rows) - len(facts)
     if one_to_one:
         counts["branching facts dropped"] = len(facts) - len(facts := _one_to_one(facts, parsed))
@@ -60,7 +60,7 @@ def build_graph(
     labels = reading.labels
     names = _unique_names(ids, labels)
     counts["entities without a label"] = len(ids - labels.keys()) if labels else 0
-    counts["namesakes told apart by id"] = sum(n != labels.get(e, e) for e, n in names.items())
+    counts["namesakes told apart by id"] = sum(names.get(e, n) != n for e, n in labels.items())
     counts["self-loops kept"] += sum(fact.subject == fact.object for fact in facts)
     for relation, count in Counter(on_cycles(facts)).most_common(3):
         counts[f"entities on {relation} cycles"] = count
@@ -129,8 +129,9 @@ def _one_to_one(facts: Collection[Fact], constraints: Sequence[Constraint]) -> s
 
 
 def _unique_names(entities: Collection[str], labels: Mapping[str, str]) -> dict[str, str]:
-    names = {entity: labels.get(entity, entity) for entity in entities}
-    while len(uses := Counter(names.values())) < len(names):
+    names = {entity: labels.get(entity, entity) for entity in sorted(entities)}
+    while len(set(names.values())) < len(names):
+        uses = Counter(names.values())
         names = {e: f"{name} ({e})" if uses[name] > 1 else name for e, name in names.items()}
     return names
 

@@ -1,5 +1,6 @@
 """Training facts, held-out facts that follow from them, and their folder."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,6 +12,7 @@ from kg.errors import InputError
 from kg.graph import (
     COLUMNS,
     Fact,
+    in_bulk,
     in_order,
     read_about,
     read_entities,
@@ -46,9 +48,13 @@ class Split:
     @cached_property
     def hash(self) -> str:
         """Equal for two splits exactly when their names and facts are."""
-        parts = (self.entities.items(), self.train, self.held_out.items())
-        return files.digest([sorted(part) for part in parts] + sorted(self.other))
+        held_out = [(*fact, str(depth)) for fact, depth in self.held_out.items()]
+        digest = hashlib.sha256()
+        for rows in (self.entities.items(), self.train, held_out, self.other):
+            digest.update("\n".join(sorted(map("\t".join, rows))).encode() + b"\n\n")
+        return digest.hexdigest()[:16]
 
+    @in_bulk()
     def save(self, folder: files.PathLike, *, force: bool = False) -> None:
         files.check_free(Path(folder), force)
         with files.staged_folder(Path(folder), "split.json") as stage:
