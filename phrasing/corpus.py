@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -48,11 +49,11 @@ def phrase_rows(
     paths = weighted_paths(
         split.train, length, max_paths=max_paths, max_length=max_length, avoid=avoid, seed=seed
     )
-    name_of = split.entities.__getitem__
+    entities, sentence = split.entities, templates.sentence
     for path, weight in paths:
-        names, relations = tuple(map(name_of, path[::2])), path[1::2]
+        names, relations = itemgetter(*path[::2])(entities), path[1::2]
         if isinstance(style, str):
-            sentences = [templates.sentence(style, names, relations)]
+            sentences = [sentence(style, names, relations)]
         else:
             walk = Walk(names, relations, tuple(map(templates.noun, relations)))
             sentences = _call(style, label, walk)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from itertools import accumulate
 
 from kg.errors import InputError, log
-from kg.graph import Fact, mentioned
+from kg.graph import Fact, in_order, mentioned
 
 Path = tuple[str, ...]
 """Entity, relation, entity, ..."""
@@ -68,7 +68,7 @@ def _spans(path: Path, pairs: Collection[tuple[str, str]]) -> bool:
 class _Walker:
     def __init__(self, facts: Collection[Fact]) -> None:
         exits = defaultdict(list)
-        for subject, relation, target in sorted(facts):
+        for subject, relation, target in in_order(facts):
             exits[subject].append((relation, target))
         self._exits = dict(exits)
         everyone = mentioned(facts)

@@ -55,7 +55,7 @@ class _Frame:
             if slot:
                 answers.append((start, len(text)))
             text += after
-        return Sentence(text, answers)
+        return tuple.__new__(Sentence, (text, answers))  # As Sentence(...), but quicker.
 
 
 class Templates:
