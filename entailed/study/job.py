@@ -38,8 +38,12 @@ def job_folder(run: Path, arm: str, seed: int) -> Path:
     return run / name / f"seed-{seed}"
 
 
+def _unprobed(folder: Path) -> list[str]:
+    return [facts for facts in FACTS if not (folder / facts / "metrics.json").exists()]
+
+
 def is_done(folder: Path) -> bool:
-    return all((folder / facts / "metrics.json").exists() for facts in FACTS)
+    return not _unprobed(folder)
 
 
 @dataclass(frozen=True)
@@ -191,10 +195,7 @@ class Job:
                 source = Source(str(folder / "model"), None, self.trust_remote_code)
             loaded = LoadedModel(source, split, settings.probe, self.templates)
             limits = {"held-out": settings.probe.limit, "train": settings.probe.train_limit}
-            for facts in processes.on_main(self._unprobed):
+            for facts in processes.on_main(partial(_unprobed, folder)):
                 bar = make_bar(f"{self}: {facts} facts")
                 result = loaded.probe(facts, limits[facts], self.seed, bar)
                 processes.on_main(partial(result.save, folder / facts, force=True))
-
-    def _unprobed(self) -> list[str]:
-        return [facts for facts in FACTS if not (self.folder / facts / "metrics.json").exists()]
