@@ -143,7 +143,7 @@ class Checks:
         peak = f", peak {torch.cuda.max_memory_allocated() / 1e9:.1f} GB" if self.cuda else ""
         self.say(
             f"{label}: {10 * BATCH / seconds:.0f} sentences a second{peak} "
-            f"({trainer.precision}, {trainer.runner.budget} tokens a pass)"
+            f"({trainer.precision}, {trainer.objective.budget} tokens a pass)"
         )
 
 

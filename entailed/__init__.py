@@ -11,7 +11,7 @@ from entailed import shadowing as _shadowing
 
 if TYPE_CHECKING:
     from entailed.graphs import explain, phrase, split, world
-    from entailed.models import ask, finetune, metric, probe
+    from entailed.models import ask, finetune, metric, probe, scratch
     from entailed.reporting.page import report
     from entailed.sources import audit, constraints, extract_sparql, extract_wikidata, import_graph
     from entailed.study.running import RunResult, run
@@ -42,13 +42,14 @@ __all__ = [
     "probe",
     "report",
     "run",
+    "scratch",
     "split",
     "world",
 ]
 
 _HOMES = {
     "entailed.graphs": ("explain", "phrase", "split", "world"),
-    "entailed.models": ("ask", "finetune", "metric", "probe"),
+    "entailed.models": ("ask", "finetune", "metric", "probe", "scratch"),
     "entailed.reporting.page": ("report",),
     "entailed.sources": (
         "audit",

@@ -15,7 +15,7 @@ from phrasing.corpus import Style, phrase_rows
 from phrasing.paths import MAX_LENGTH, MAX_PATHS
 from phrasing.templates import Templates
 from phrasing.tokens import Encoder
-from synthetic.people import generate
+from synthetic.worlds import generate
 
 
 def listed(value: files.PathLike | Sequence[files.PathLike]) -> list[str]:
@@ -44,11 +44,13 @@ def world(
     *,
     entities: int = 512,
     children: float | None = None,
+    period: int | None = None,
+    beta: float | None = None,
     tokenizer: str | None = None,
     seed: int = 0,
 ) -> Graph:
-    """Generate a `succession`, a `family` or `grandparents`, with invented names."""
-    graph = generate(shape, entities, seed, children)
+    """Generate one of the worlds of docs/graphs.md, with invented names."""
+    graph = generate(shape, entities, seed, children=children, period=period, beta=beta)
     return renamed(graph, seed, Source(tokenizer) if tokenizer else None)
 
 
@@ -62,6 +64,7 @@ def split(
     held_out: float | None = None,
     derived: bool = False,
     max_depth: int | None = None,
+    per_depth: int | None = None,
     seed: int = 0,
 ) -> Split:
     """Hold out facts that follow from the rest: by default a tenth, each provable in one round."""
@@ -73,6 +76,7 @@ def split(
         held_out=held_out,
         derived=derived,
         max_depth=max_depth,
+        per_depth=per_depth,
         seed=seed,
     )
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from entailed.display import progress_bar
 from entailed.graphs import as_split
+from finetune.models.shape import Shape
 from finetune.models.source import Source
 from finetune.settings import TrainSettings
 from kg import files
@@ -15,6 +16,7 @@ from kg.graph import Fact, check_relations, find_entity
 from kg.settings import validate
 from kg.split import Split
 from phrasing.corpus import read_wordings
+from phrasing.lexicon import sample_texts
 from phrasing.templates import Templates
 from probes.queries import choose_facts
 from probes.result import ProbeResult
@@ -27,6 +29,29 @@ class Answer(NamedTuple):
     log_prob: float
     truth: str | None
     """"train", "held-out" or "other" if the split holds this answer."""
+
+
+def scratch(
+    split: Split | files.PathLike,
+    *,
+    out: files.PathLike,
+    architecture: str = "transformer",
+    templates: files.PathLike = "symbolic",
+    seed: int = 0,
+    force: bool = False,
+    **shape: int,
+) -> Path:
+    """Write an untrained model, for `finetune` and `probe`. `shape`: see docs/scratch.md."""
+    checked = validate(Shape, {"architecture": architecture, **shape}, "scratch")
+    split, wording = as_split(split), Templates.load(templates)
+    files.check_free(Path(out), force)
+    if Path(out, "started.json").exists():
+        raise InputError(f"{out}: holds a finetuned model; choose another --out")
+    from finetune.models.scratch import save_new
+
+    texts = sample_texts(split.entities, split.relations, wording)
+    save_new(Path(out), checked, texts, wording, seed)
+    return Path(out)
 
 
 def finetune(

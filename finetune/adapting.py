@@ -9,12 +9,19 @@ from transformers.pytorch_utils import Conv1D
 from finetune.models.loading import is_tied
 from finetune.models.source import Source
 from finetune.settings import TrainSettings
+from phrasing.support import InputError
 
 
 def adapt(model: Any, settings: TrainSettings, seed: int) -> Any:
     if settings.untie and is_tied(model):
         head = model.get_output_embeddings()
         head.weight = torch.nn.Parameter(head.weight.detach().clone())
+    if settings.tie:
+        inputs, head = model.get_input_embeddings(), model.get_output_embeddings()
+        if head.weight.shape != inputs.weight.shape or not model._tied_weights_keys:
+            raise InputError("this model's output layer cannot be tied to its embeddings")
+        head.weight = inputs.weight
+        model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = True
     # Loading ties the two matrices again if the config says so, whatever was saved.
     if not is_tied(model):
         model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = (
@@ -25,7 +32,7 @@ def adapt(model: Any, settings: TrainSettings, seed: int) -> Any:
         model.requires_grad_(False)
         model.get_decoder().requires_grad_(True)
         model.get_output_embeddings().requires_grad_(True)
-    if settings.gradient_checkpointing:
+    if settings.gradient_checkpointing and not getattr(model.config, "from_scratch", False):
         model.gradient_checkpointing_enable({"use_reentrant": False})
     if settings.lora:
         torch.manual_seed(seed)
@@ -41,6 +48,16 @@ def adapt(model: Any, settings: TrainSettings, seed: int) -> Any:
 def embeddings(model: Any) -> list[torch.nn.Parameter]:
     layers = (model.get_input_embeddings(), model.get_output_embeddings())
     return [layer.weight for layer in layers if layer is not None]
+
+
+def peak_rates(model: Any, settings: TrainSettings) -> dict[int, float]:
+    """By id, the parameters that have a learning rate of their own."""
+    if hasattr(model, "rate_scales"):
+        parts = model.rate_scales()
+        return {id(p): settings.lr * scale for part, scale in parts for p in part.parameters()}
+    if settings.embedding_lr and hasattr(model, "get_input_embeddings"):
+        return {id(parameter): settings.embedding_lr for parameter in embeddings(model)}
+    return {}
 
 
 def _with_lora(model: Any, rank: int) -> Any:
@@ -79,7 +96,8 @@ def _switch_off_dropout(model: Any) -> None:
 def save(model: Any, settings: TrainSettings, base: Source, revision: str, folder: Path) -> None:
     """Save a LoRA adapter where it is all that changed; otherwise the whole, merged model."""
     if settings.lora:
-        if settings.untie or settings.trim_vocabulary or settings.embedding_lr or base.base():
+        changed = settings.untie or settings.tie or settings.trim_vocabulary
+        if changed or settings.embedding_lr or base.base():
             model = model.merge_and_unload()
         else:
             adapter = model.peft_config["default"]

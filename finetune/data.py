@@ -2,16 +2,26 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from finetune.settings import DEFAULT_STEPS, TrainSettings
 from phrasing.corpus import read_rows
 from phrasing.support import InputError
-from phrasing.tokens import Encoder, Example
+from phrasing.tokens import Encoder, Example, UnknownWord
+
+
+class Feed(Protocol):
+    """What the loop draws on. A step's batch depends on the seed and its number alone."""
+
+    def __getitem__(self, step: int) -> Any: ...
+
+    def tokens(self, step: int) -> int: ...
+
+    def count_steps(self) -> int: ...
 
 
 def load_corpus(path: Path) -> Any:
@@ -40,7 +50,10 @@ def load_corpus(path: Path) -> Any:
 def encode(corpus: Any, tokenizer: Any, loss: str, path: Path) -> list[Example]:
     encoder, examples = Encoder(tokenizer), []
     for rows in corpus.iter(batch_size=4096):
-        found = encoder.examples(rows["text"], rows["answers"] if loss == "answers" else None)
+        try:
+            found = encoder.examples(rows["text"], rows["answers"] if loss == "answers" else None)
+        except UnknownWord as error:
+            raise InputError(f"{path}:{rows['line'][error.row]}: {error}") from None
         for line, example in zip(rows["line"], found, strict=True):
             if not any(example.targets):
                 need = "`answers` spans" if loss == "answers" else "a text of two tokens or more"
@@ -96,11 +109,15 @@ class Batches:
         return int(self._lengths[self.rows(step)].sum())
 
     def count_steps(self) -> int:
-        """The steps asked for, or the fewest that reach the tokens asked for."""
-        if self._settings.tokens is None:
-            return DEFAULT_STEPS if self._settings.steps is None else self._settings.steps
-        steps = tokens = 0
-        while tokens < self._settings.tokens:
-            steps += 1
-            tokens += self.tokens(steps)
-        return steps
+        return count_steps(self._settings, self.tokens)
+
+
+def count_steps(settings: TrainSettings, tokens_of: Callable[[int], int]) -> int:
+    """The steps asked for, or the fewest that reach the tokens asked for."""
+    if settings.tokens is None:
+        return DEFAULT_STEPS if settings.steps is None else settings.steps
+    steps = tokens = 0
+    while tokens < settings.tokens:
+        steps += 1
+        tokens += tokens_of(steps)
+    return steps

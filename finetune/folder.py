@@ -8,6 +8,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from finetune.settings import TrainSettings
 from phrasing.support import InputError, files, settings
 
 _LOGS = ("train.jsonl", "probes.jsonl")
@@ -42,7 +43,8 @@ class TrainingFolder:
         if force or not self._started.exists():
             files.check_free(self.path, force)
             return None
-        settings.check_unchanged(files.read_json(self._started)["identity"], identity, self.path)
+        begun = files.read_json(self._started)["identity"]
+        settings.check_unchanged(begun, identity, TrainSettings, self.path)
         return files.read_json(self._finished) if self._finished.exists() else None
 
     def claim(self, identity: Mapping[str, Any], force: bool) -> None:

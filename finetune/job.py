@@ -1,12 +1,13 @@
 """From a corpus and a base model to a finished folder."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from finetune import adapting
-from finetune.data import Batches, encode, load_corpus
+from finetune.data import Batches, Feed, encode, load_corpus
+from finetune.dense import ListedRows, RowLoss, WalkedRows
 from finetune.folder import TrainingFolder, locked
 from finetune.loop import Probe, Progress, Trainer
 from finetune.models import seen
@@ -17,6 +18,43 @@ from finetune.settings import OPERATIONAL, TrainSettings
 from finetune.vocabulary import trim_model, trim_tokenizer
 from phrasing.corpus import read_wordings
 from phrasing.support import InputError, files, log
+from phrasing.tokens import Encoder
+from phrasing.walks import Walks
+
+MakeWalks = Callable[[Encoder], Walks]
+
+
+class Material:
+    """A corpus made ready for one model: its tokenizer, and the batch of each step."""
+
+    def __init__(
+        self,
+        path: Path,
+        source: Source,
+        settings: TrainSettings,
+        seed: int,
+        make_walks: MakeWalks | None = None,
+    ) -> None:
+        corpus, config = load_corpus(path), source.config()
+        self.texts, self.tokenizer = corpus["text"][:], source.tokenizer()
+        self.dense = getattr(config, "from_scratch", False)
+        self.old_ids: list[int] = []
+        """After trimming, the id that each token had."""
+        if settings.trim_vocabulary and not self.dense:
+            self.tokenizer, self.old_ids = trim_tokenizer(self.tokenizer, self.texts, config)
+        self.feed: Feed
+        if make_walks:
+            self.feed = WalkedRows(make_walks(Encoder(self.tokenizer)), settings, seed)
+        else:
+            examples = encode(corpus, self.tokenizer, settings.loss, path)
+            batches = Batches(examples, corpus["weight"][:], settings, seed)
+            self.feed = ListedRows(examples, batches) if self.dense else batches
+        if isinstance(self.feed, WalkedRows | ListedRows):
+            limit = getattr(config, "max_position_embeddings", None)
+            if limit and self.feed.longest - 1 > limit:
+                raise InputError(
+                    f"a sentence has {self.feed.longest} tokens, but the model takes {limit}"
+                )
 
 
 def train(
@@ -28,11 +66,13 @@ def train(
     seed: int = 0,
     force: bool = False,
     make_probe: Callable[[Any], Probe] | None = None,
+    make_walks: MakeWalks | None = None,
     progress: Progress = lambda *_: None,
 ) -> dict[str, Any]:
     """Train, resume, or find the work done. Returns what `finetune.json` holds.
 
-    `make_probe` is given the tokenizer, which trimming may have changed.
+    `make_probe` is given the tokenizer, which trimming may have changed. With `make_walks`, each
+    step draws fresh walks, and the corpus is only a sample of them.
     """
     if settings.steps == 0:
         raise InputError("--steps must be at least 1")
@@ -44,43 +84,62 @@ def train(
         "corpus": files.digest_file(corpus_path),
         "revision": (revision := source.resolve()),
         "seed": seed,
+        **({"on_the_fly": True} if make_walks else {}),
         **settings.model_dump(exclude=OPERATIONAL),
     }
     if finished := processes.on_main(lambda: folder.inspect(identity, force)):
         log.info(f"{out} is already finished.")
         return finished
 
-    wordings, corpus = read_wordings(corpus_path), load_corpus(corpus_path)
-    texts, tokenizer = corpus["text"][:], source.tokenizer()
-    if settings.trim_vocabulary:
-        tokenizer, old_ids = trim_tokenizer(tokenizer, texts, source.config())
-    examples = encode(corpus, tokenizer, settings.loss, corpus_path)
+    wordings = read_wordings(corpus_path)
+    material = Material(corpus_path, source, settings, seed, make_walks)
+    texts, tokenizer = material.texts, material.tokenizer
     probe = make_probe(tokenizer) if make_probe and settings.probe_every else None
     model = load_model(source)
-    if settings.trim_vocabulary:
-        trim_model(model, old_ids)
+    if material.old_ids:
+        trim_model(model, material.old_ids)
     model = adapting.adapt(model, settings, seed)
-    batches = Batches(examples, corpus["weight"][:], settings, seed)
     record = {
         "model": source.location,
         "revision": revision,
         "corpus": {"path": str(corpus_path), "hash": identity["corpus"], "sentences": len(texts)},
+        "on_the_fly": make_walks is not None,
         "seed": seed,
         "settings": settings.model_dump(),
         "tied": is_tied(model),
         "templates": wordings,
     }
-    trainer = Trainer(model, batches, settings, processes, seed)
+    loss = RowLoss(model, settings.layout) if material.dense else None
+    trainer = Trainer(model, material.feed, settings, processes, seed, loss)
+
+    def save(plain: Any, stage: Path) -> None:
+        adapting.save(plain, settings, source, revision, stage)
+        tokenizer.save_pretrained(stage)
+        seen.save(stage, texts)
+
+    return carry_out(trainer, folder, identity, record, save, force, probe, progress)
+
+
+def carry_out(
+    trainer: Trainer,
+    folder: TrainingFolder,
+    identity: Mapping[str, Any],
+    record: dict[str, Any],
+    save: Callable[[Any, Path], None],
+    force: bool,
+    probe: Probe | None,
+    progress: Progress,
+) -> dict[str, Any]:
+    """Claim the folder, train to the last step, and finish it with what `save` writes."""
+    processes = trainer.processes
 
     def claim() -> None:
-        stack.enter_context(locked(out))
+        stack.enter_context(locked(folder.path))
         folder.claim(identity, force)
 
-    def save() -> None:
+    def finish() -> None:
         with folder.finishing(record) as stage:
-            adapting.save(plain, settings, source, revision, stage)
-            tokenizer.save_pretrained(stage)
-            seen.save(stage, texts)
+            save(plain, stage)
 
     with ExitStack() as stack:
         processes.on_main(claim)
@@ -91,5 +150,5 @@ def train(
                 folder.abandon()
             raise
         with trainer.parallel.unsharded() as plain:
-            processes.on_main(save)
+            processes.on_main(finish)
     return record

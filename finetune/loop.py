@@ -9,12 +9,14 @@ import numpy as np
 import torch
 
 from finetune import checkpoint
-from finetune.adapting import embeddings
-from finetune.data import Batches
+from finetune.adapting import peak_rates
+from finetune.data import Batches, Feed
 from finetune.folder import TrainingFolder
 from finetune.models.devices import Processes
+from finetune.models.runner import Layout
 from finetune.models.selfcheck import checked_runner
 from finetune.objective import NextToken
+from finetune.own_loss import OwnLoss
 from finetune.parallel import Parallel, whole
 from finetune.settings import TrainSettings
 from phrasing.support import InputError, log
@@ -28,34 +30,45 @@ Progress = Callable[[int, int, str], None]
 
 class Trainer:
     def __init__(
-        self, model: Any, batches: Batches, settings: TrainSettings, processes: Processes, seed: int
+        self,
+        model: Any,
+        batches: Feed,
+        settings: TrainSettings,
+        processes: Processes,
+        seed: int,
+        loss: torch.nn.Module | None = None,
     ) -> None:
+        """`loss` is the model, or holds it, and takes `Arrays`. Without it, batches are tries."""
         self.batches, self.settings, self.processes, self.seed = batches, settings, processes, seed
         self.steps = batches.count_steps()
         self.precision = settings.precision
         if self.precision == "auto":
             fast = processes.device.type == "cuda" and torch.cuda.is_bf16_supported(False)
-            self.precision = "bf16" if fast else "fp32"
-        self.runner = checked_runner(
-            model.to(processes.device),
+            self.precision = "bf16" if fast and loss is None else "fp32"
+        model.to(processes.device)
+        self.objective: OwnLoss | NextToken
+        if loss is None:
+            assert isinstance(batches, Batches)
             # Sentences that shared a node would share its dropout as well.
-            "rows" if settings.dropout else settings.layout,
-            batches.longest - 1,
-            self.precision,
-            settings.token_budget,
-        )
+            layout: Layout = "rows" if settings.dropout else settings.layout
+            self.objective = NextToken(
+                checked_runner(
+                    model, layout, batches.longest - 1, self.precision, settings.token_budget
+                )
+            )
+        else:
+            self.objective = OwnLoss(model, loss, self.precision, settings.compile)
         shard = settings.shard or processes.asked_to_shard
-        self.parallel = Parallel(NextToken(self.runner), processes, shard, self.precision)
+        self.parallel = Parallel(self.objective, processes, shard, self.precision)
         self._parameters = [each for each in model.parameters() if each.requires_grad]
-        self.optimizer = self._make_optimizer({id(each) for each in embeddings(model)})
+        self.optimizer = self._make_optimizer(peak_rates(model, settings))
 
-    def _make_optimizer(self, embedding_ids: set[int]) -> torch.optim.Optimizer:
+    def _make_optimizer(self, rates: Mapping[int, float]) -> torch.optim.Optimizer:
         settings = self.settings
         groups: dict[tuple[float, float], list[torch.Tensor]] = {}
         for parameter in self._parameters:
-            own_rate = settings.embedding_lr if id(parameter) in embedding_ids else None
             decay = settings.weight_decay if parameter.ndim > 1 else 0.0
-            groups.setdefault((own_rate or settings.lr, decay), []).append(parameter)
+            groups.setdefault((rates.get(id(parameter), settings.lr), decay), []).append(parameter)
         return torch.optim.AdamW(
             [{"params": p, "peak": lr, "weight_decay": wd} for (lr, wd), p in groups.items()],
             betas=(settings.beta1, settings.beta2),
@@ -67,7 +80,8 @@ class Trainer:
         if self.settings.dropout:
             entropy = np.random.SeedSequence([self.seed, step, self.processes.rank])
             torch.manual_seed(int(entropy.generate_state(1)[0]))
-        (loss,) = self.processes.total([self.parallel.backward(self.batches[step])])
+        mine, figures = self.parallel.backward(self.batches[step]), self.objective.figures
+        loss, *others = self.processes.total([mine, *map(float, figures.values())])
         norm = float(whole(torch.nn.utils.clip_grad_norm_(self._parameters, self.settings.clip)))
         if not math.isfinite(loss + norm):
             what = "gradient" if math.isfinite(loss) else "loss"
@@ -76,7 +90,8 @@ class Trainer:
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * factor
         self.optimizer.step()
-        return {"loss": loss, "lr": self.settings.lr * factor, "grad_norm": norm}
+        line = {"loss": loss, "lr": self.settings.lr * factor, "grad_norm": norm}
+        return line | dict(zip(figures, others, strict=True))
 
     def run(
         self, folder: TrainingFolder, probe: Probe | None, progress: Progress
@@ -122,6 +137,6 @@ class Trainer:
             "strategy": self.parallel.strategy,
             "device": processes.device.type,
             "precision": self.precision,
-            "layout": self.runner.layout,
+            "layout": self.objective.layout,
             "resumed_from": start or None,
         }

@@ -20,8 +20,30 @@ class Pass(NamedTuple):
 
 
 class NextToken:
+    shardable = True
+
     def __init__(self, runner: Runner) -> None:
-        self.runner = runner
+        self.runner, self.model, self.layout = runner, runner.model, runner.layout
+        self.shrink = runner.shrink
+        self.figures: dict[str, torch.Tensor] = {}
+
+    @property
+    def forward(self) -> Any:
+        return self.runner.forward
+
+    @forward.setter
+    def forward(self, wrapped: Any) -> None:
+        self.runner.forward = wrapped
+
+    @property
+    def budget(self) -> int:
+        return self.runner.budget
+
+    @staticmethod
+    def share(batch: Mapping[Example, int], rank: int, count: int) -> dict[Example, int]:
+        examples = sorted(batch)
+        mine = examples[len(examples) * rank // count : len(examples) * (rank + 1) // count]
+        return {example: batch[example] for example in mine}
 
     @staticmethod
     def size(batch: Mapping[Example, int]) -> int:

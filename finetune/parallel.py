@@ -1,7 +1,7 @@
 """One model on one or many processes: replicated (DDP) or sharded (FSDP)."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -12,9 +12,7 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from finetune.models.devices import Processes, is_out_of_memory
-from finetune.objective import NextToken
 from phrasing.support import InputError
-from phrasing.tokens import Example
 
 
 def whole(tensor: torch.Tensor) -> torch.Tensor:
@@ -31,12 +29,12 @@ def shaped_like(tensor: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
 
 
 class Parallel:
-    def __init__(
-        self, objective: NextToken, processes: Processes, shard: bool, precision: str
-    ) -> None:
+    """Drives an objective: `finetune.objective.NextToken` or `finetune.own_loss.OwnLoss`."""
+
+    def __init__(self, objective: Any, processes: Processes, shard: bool, precision: str) -> None:
         self._objective, self._processes = objective, processes
-        self.model = objective.runner.model
-        self.sharded = shard and processes.count > 1
+        self.model = objective.model
+        self.sharded = shard and processes.count > 1 and objective.shardable
         self.strategy = "fsdp" if self.sharded else "ddp" if processes.count > 1 else "single"
         options = DistributedDataParallelKwargs(
             broadcast_buffers=False, find_unused_parameters=True, gradient_as_bucket_view=True
@@ -49,7 +47,8 @@ class Parallel:
             self._plain = copy.deepcopy(self.model.cpu())
             self._shard(precision)
         else:
-            objective.runner.forward = self._accelerator.prepare_model(self.model)
+            objective.forward = self._accelerator.prepare_model(objective.forward)
+        self._parameters = list(self.model.parameters())
 
     def _shard(self, precision: str) -> None:
         mesh = init_device_mesh(self._processes.device.type, (self._processes.count,))
@@ -78,28 +77,26 @@ class Parallel:
         finally:
             self._plain.cpu()
 
-    def backward(self, batch: Mapping[Example, int]) -> float:
+    def backward(self, batch: Any) -> float:
         """Set the gradients of the batch's mean loss. Returns this process's part of that loss."""
-        count, rank = self._processes.count, self._processes.rank
-        examples = sorted(batch)
-        mine = examples[len(examples) * rank // count : len(examples) * (rank + 1) // count]
-        share, size = {example: batch[example] for example in mine}, self._objective.size(batch)
+        objective, processes = self._objective, self._processes
+        share, size = objective.share(batch, processes.rank, processes.count), objective.size(batch)
         while True:
-            self.model.zero_grad()
+            for parameter in self._parameters:
+                parameter.grad = None
             self._exchanging = self.sharded
             try:
                 return self._accumulate(share, size)
             except (RuntimeError, MemoryError) as error:
-                runner = self._objective.runner
                 if self._exchanging and is_out_of_memory(error):
                     raise InputError(
                         "out of memory while the processes were exchanging tensors; resume with "
-                        f"--set token_budget={max(1, runner.budget // 2)}"
+                        f"--set token_budget={max(1, objective.budget // 2)}"
                     ) from None
                 # Nothing has been sent yet, so this process can start its share again alone.
-                runner.shrink(error)
+                objective.shrink(error)
 
-    def _accumulate(self, share: Mapping[Example, int], size: int) -> float:
+    def _accumulate(self, share: Any, size: int) -> float:
         objective, count = self._objective, self._processes.count
         plan = objective.plan(share)
         # Under FSDP every pass exchanges weights, so all processes must make equally many.
@@ -108,7 +105,7 @@ class Parallel:
         losses = []
         for number, work in enumerate(plan, 1):
             local = number < len(plan) and not self.sharded
-            with self._accelerator.no_sync(objective.runner.forward) if local else nullcontext():
+            with self._accelerator.no_sync(objective.forward) if local else nullcontext():
                 loss = objective.summed_loss(work) / size
                 self._exchanging = count > 1 and not local
                 # The processes' gradients are averaged, and their sum is what is wanted.

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from phrasing.support import settings
 
 DEFAULT_STEPS = 1000
-OPERATIONAL = {"save_every", "token_budget", "gradient_checkpointing", "shard"}
+OPERATIONAL = {"save_every", "token_budget", "gradient_checkpointing", "shard", "compile"}
 """Keys that change a result by rounding at most, and so may change when a run resumes."""
 
 
@@ -29,6 +29,7 @@ class TrainSettings(settings.Settings):
     loss: Literal["all", "answers"] = "all"
     lora: int = Field(default=0, ge=0)
     untie: bool = False
+    tie: bool = False
     trim_vocabulary: bool = False
     dropout: bool = False
     precision: Literal["auto", "fp32", "bf16"] = "auto"
@@ -38,11 +39,14 @@ class TrainSettings(settings.Settings):
     token_budget: int | None = Field(default=None, ge=1)
     gradient_checkpointing: bool = False
     shard: bool = False
+    compile: bool = False
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:
         if self.steps is not None and self.tokens is not None:
             raise ValueError("give steps or tokens, not both")
+        if self.tie and self.untie:
+            raise ValueError("give tie or untie, not both")
         return self
 
     def rate_factor(self, step: int, steps: int) -> float:

@@ -2,9 +2,21 @@
 
 import difflib
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 log = logging.getLogger("entailed")
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Drop notices that are not warnings."""
+    level = log.level
+    log.setLevel(max(level, logging.WARNING))
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 class InputError(ValueError):

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from kg.closure import close, supports
 from kg.constraints import Rule, compile_rules, parse
@@ -10,6 +10,9 @@ from kg.errors import InputError, log
 from kg.graph import Fact, Graph, check_relations, restrict
 from kg.index import Index
 from kg.split import Split
+
+_PATIENCE = 50
+"""How many chains in a row may add nothing to a depth that lacks facts."""
 
 
 def make_split(
@@ -21,6 +24,7 @@ def make_split(
     held_out: float | None = None,
     derived: bool = False,
     max_depth: int | None = None,
+    per_depth: int | None = None,
     seed: int = 0,
 ) -> Split:
     if derived and held_out is not None:
@@ -30,6 +34,9 @@ def make_split(
         raise InputError(f"--held-out is a share above 0 and at most 1, not {share}")
     if max_depth is not None and max_depth < 1:
         raise InputError(f"--max-depth must be at least 1, not {max_depth}")
+    if per_depth is not None and (per_depth < 1 or derived):
+        raise InputError("--per-depth must be at least 1, and cannot go with --derived")
+    by_share = not derived and (held_out is not None or not per_depth)
 
     parsed = [parse(text) for text in constraints or graph.constraints]
     if keep:
@@ -51,15 +58,16 @@ def make_split(
         depths = _hold_derived(graph, graph.derived.intersection(pool), rules, max_depth)
     else:
         max_depth = max_depth or 1
-        wanted = max(1, round(share * len(pool)))
-        random.Random(seed).shuffle(pool)
+        wanted = max(1, round(share * len(pool))) if by_share else 0
+        (rng := random.Random(seed)).shuffle(pool)
         holder = _Holder(graph.facts, index, rules, max_depth)
         concluded = {rule.relation for rule in rules}
+        pool = [fact for fact in pool if fact.relation in concluded]
         for fact in pool:
-            if fact.relation in concluded:
-                holder.offer(fact)
-                if len(holder.depths) == wanted:
-                    break
+            if len(holder.depths) == wanted:
+                break
+            holder.offer(fact)
+        lacking = holder.fill_depths(pool, per_depth, rng) if per_depth else {}
         depths = holder.depths
         if not depths:
             raise InputError(
@@ -72,12 +80,16 @@ def make_split(
                 f"Found {len(depths)} facts to hold out, of {wanted} asked for: "
                 f"no other keeps every proof within depth {max_depth}."
             )
+        if lacking:
+            found = ", ".join(f"{count} at depth {depth}" for depth, count in lacking.items())
+            log.warning(f"Of {per_depth} facts asked for at each depth, found {found}.")
     settings = {
         "relations": list(relations),
         "keep": list(keep),
-        "held_out": None if derived else share,
+        "held_out": share if by_share else None,
         "derived": derived,
         "max_depth": max_depth,
+        "per_depth": per_depth,
         "seed": seed,
     }
     train = tuple(fact for fact in graph.facts if fact not in depths)
@@ -109,6 +121,7 @@ class _Holder:
         self, facts: Sequence[Fact], index: Index, rules: Sequence[Rule], max_depth: int
     ) -> None:
         self.depths: dict[Fact, int] = {}
+        self._counts: Counter[int] = Counter()
         self._index, self._rules, self._max_depth = index, rules, max_depth
         self._premises: dict[Fact, list[tuple[Fact, ...]]] = {}
         self._users: dict[Fact, set[Fact]] = defaultdict(set)
@@ -126,11 +139,49 @@ class _Holder:
         if (depths := self._prove(self._at_risk(fact))) is None:
             del self._premises[fact]
             return
+        self._counts.subtract(self.depths[each] for each in depths if each in self.depths)
+        self._counts.update(depths.values())
         self.depths.update(depths)
         self._training_facts.subtract(entities)
         for premises in self._premises[fact]:
             for premise in premises:
                 self._users[premise].add(fact)
+
+    def fill_depths(self, pool: Sequence[Fact], wanted: int, rng: random.Random) -> dict[int, int]:
+        """Grow chains of proofs until each depth has `wanted` facts. Returns those that lack."""
+
+        def lacking() -> dict[int, int]:
+            depths = range(1, self._max_depth + 1)
+            return {depth: self._counts[depth] for depth in depths if self._counts[depth] < wanted}
+
+        allowed, failures = set(pool), 0
+        for head in pool:
+            # Where proofs cannot be deepened, going on would hold out all that can be.
+            if not (short := lacking()) or (failures > _PATIENCE and 1 not in short):
+                break
+            if head not in self.depths:
+                self.offer(head)
+                while 0 < self.depths.get(head, 0) < max(short):
+                    if not self._deepen(head, allowed, rng):
+                        break
+                gained = any(self._counts[depth] > count for depth, count in short.items())
+                failures = 0 if gained else failures + 1
+        return lacking()
+
+    def _deepen(self, fact: Fact, allowed: Container[Fact], rng: random.Random) -> bool:
+        """Hold out one training fact at the foot of a shallowest proof of `fact`."""
+
+        def depth(premises: Sequence[Fact]) -> int:
+            return max((self.depths.get(premise, 0) for premise in premises), default=0)
+
+        while (below := depth(premises := min(self._premises[fact], key=depth))) > 0:
+            fact = rng.choice([each for each in premises if self.depths.get(each) == below])
+        for premise in rng.sample(premises, len(premises)):
+            if premise in allowed:
+                self.offer(premise)
+                if premise in self.depths:
+                    return True
+        return False
 
     def _at_risk(self, fact: Fact) -> set[Fact]:
         # Depths only rise, and a shallowest proof uses shallower premises alone.

@@ -74,9 +74,27 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def check_unchanged(stored: Mapping[str, Any], wanted: Mapping[str, Any], where: object) -> None:
-    """Refuse to continue work that was begun with other settings."""
+def defaults_of(kind: type[Settings]) -> dict[str, Any]:
+    """The default of every key that has one, in tables as `model_dump` gives them."""
+    found = {}
+    for name, field in kind.model_fields.items():
+        inner = field.annotation
+        if isinstance(inner, type) and issubclass(inner, Settings):
+            found[name] = defaults_of(inner)
+        elif not field.is_required():
+            found[name] = field.get_default(call_default_factory=True)
+    return found
+
+
+def check_unchanged(
+    stored: Mapping[str, Any], wanted: Mapping[str, Any], kind: type[Settings], where: object
+) -> None:
+    """Refuse to continue work that was begun with other settings.
+
+    A key that was added to `kind` after the work began had its default.
+    """
     old, new = flatten(stored), flatten(wanted)
+    old = {key: value for key, value in flatten(defaults_of(kind)).items() if key in new} | old
     for key in {**new, **old}:
         if old.get(key) != new.get(key):
             raise InputError(

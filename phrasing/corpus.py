@@ -44,7 +44,7 @@ def phrase_rows(
         raise unknown("style", style, STYLES)
     label = style if isinstance(style, str) else getattr(style, "__name__", "function")
     templates.check_relations(split.relations)
-    avoid = {(fact.subject, fact.object) for fact in split.held_out} if no_shortcuts else ()
+    avoid = shortcuts(split) if no_shortcuts else ()
     wording, header = templates.hash, json.dumps({"format": files.FORMAT, **templates.table})
     paths = weighted_paths(
         split.train, length, max_paths=max_paths, max_length=max_length, avoid=avoid, seed=seed
@@ -70,6 +70,11 @@ def phrase_rows(
             header = ""
     if header:
         raise InputError(f"the phrasing function {label} gave no sentence for any path")
+
+
+def shortcuts(split: Split) -> set[tuple[str, str]]:
+    """The pairs of entities that `--no-shortcuts` lets no path of two steps or more join."""
+    return {(fact.subject, fact.object) for fact in split.held_out}
 
 
 def _call(function: Callable[[Walk], Any], label: str, walk: Walk) -> list[Sentence]:

@@ -19,6 +19,7 @@ from kg.errors import InputError, first_line, log, unknown
 STYLES = ("next-state", "compositional")
 _VARIABLES = ("subject", "object", "relation", "noun", "steps", "end")
 _ENGLISH = Path(__file__).with_name("english.toml")
+SYMBOLIC = _ENGLISH.with_name("symbolic.toml")
 # Mixed case, so that a filter such as `upper` or `lower` spoils the slot and is noticed.
 _SLOT = re.compile("\ue000sLot([0-9]+)\ue001")
 
@@ -96,6 +97,9 @@ class Templates:
 
     @classmethod
     def load(cls, path: files.PathLike | None) -> "Templates":
+        """A TOML file, or the built-in wording `symbolic`."""
+        if str(path) == "symbolic" and not Path("symbolic").is_file():
+            path = SYMBOLIC
         return cls() if path is None else cls(files.read_toml(Path(path), prose=True), Path(path))
 
     @property

@@ -14,20 +14,41 @@ class Example(NamedTuple):
     """Which tokens the loss covers. The first never is: nothing predicts it."""
 
 
+class UnknownWord(InputError):
+    def __init__(self, row: int, text: str) -> None:
+        super().__init__(
+            f"{text!r} has a word that this from-scratch model lacks; "
+            "it reads only the split and the templates that it was made for"
+        )
+        self.row = row
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InputError, self.args
+
+
 class Encoder:
     """Gives a text the tokenizer's BOS, if it adds one, exactly once, and never an EOS."""
 
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
+        self.size = len(tokenizer)
+        # Ours alone say this. With no pieces of words to fall back on, they must refuse new ones.
+        self._cut_into = tokenizer.init_kwargs.get("cut_into")
         marked = tokenizer("a", return_special_tokens_mask=True)
         if 0 not in marked["special_tokens_mask"]:
             raise InputError(f"{tokenizer.name_or_path}: its tokenizer is missing or empty")
         self._start = tuple(marked["input_ids"][: marked["special_tokens_mask"].index(0)])
 
     def _tokenize(self, texts: Sequence[str], **options: bool) -> Any:
-        return self._tokenizer(
+        encoded = self._tokenizer(
             list(texts), add_special_tokens=False, return_attention_mask=False, **options
         )
+        if self._cut_into:
+            unknown = self._tokenizer.unk_token_id
+            for row, ids in enumerate(encoded["input_ids"]):
+                if unknown in ids:
+                    raise UnknownWord(row, texts[row])
+        return encoded
 
     def _with_start(self, ids: Sequence[int]) -> Ids:
         ids = tuple(ids)
@@ -46,6 +67,7 @@ class Encoder:
         """Loss on every token or, given their spans, on answers and the token that ends each.
 
         That closing token is what tells "Ann" from "Ann Lee", and a probe scores it too.
+        A symbolic name is always one token, and needs none.
         """
         if answers is None:
             return [Example(ids, (False, *[True] * (len(ids) - 1))) for ids in self.encode(texts)]
@@ -63,7 +85,9 @@ class Encoder:
             }
             ids = self._with_start(plain)
             shift = len(ids) - len(plain)
-            covered = [at - shift in inside or at - shift - 1 in inside for at in range(len(ids))]
+            if self._cut_into != "fields":
+                inside |= {at + 1 for at in inside}
+            covered = [at - shift in inside for at in range(len(ids))]
             examples.append(Example(ids, (False, *covered[1:])))
         return examples
 

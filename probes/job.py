@@ -12,15 +12,13 @@ from finetune.models.source import Source
 from kg.errors import InputError, log
 from kg.split import Split
 from phrasing.templates import Templates
+from probes.analyses import numbered
 from probes.baselines import baselines
 from probes.metrics import summarise
 from probes.prober import Prober, Record
 from probes.queries import FACTS, choose_facts
 from probes.result import ProbeResult
 from probes.settings import ProbeSettings
-
-WATCHED = 256
-"""The most facts of each kind that a probe during training asks about."""
 
 
 def wording_of(tables: Sequence[dict[str, Any]], where: str) -> Templates:
@@ -94,18 +92,25 @@ class LoadedModel:
 
 def watcher(
     split: Split, templates: Templates, settings: ProbeSettings, seed: int, tokenizer: Any
-) -> Callable[[Any], dict[str, float]]:
+) -> Callable[[Any], dict[str, Any]]:
     """The callback that the training loop takes as its probe."""
     prober, processes = Prober(split, templates, tokenizer, settings), Processes()
-    limit = min(settings.limit or WATCHED, WATCHED)
+    limit = min(settings.limit or settings.watch, settings.watch)
     held_out, train = (choose_facts(split, which, limit, seed) for which in FACTS)
     prober.check(held_out + train)
+    places = {fact: at for at, fact in enumerate(numbered(split))}
+    numbers = [places[fact] for fact in held_out + train]
+    depths = sorted({split.held_out[fact] for fact in held_out})
 
-    def watch(model: Any) -> dict[str, float]:
+    def watch(model: Any) -> dict[str, Any]:
         records = prober.records(model, held_out + train, processes, top=1)
+        right = {n for n, record in zip(numbers, records, strict=True) if record["correct"] == 1}
         return {
             "accuracy": _accuracy(records[: len(held_out)]),
             "train_accuracy": _accuracy(records[len(held_out) :]),
+            "by_depth": {d: _accuracy([r for r in records if r["depth"] == d]) for d in depths},
+            "right": sorted(right),
+            "wrong": sorted(set(numbers) - right),
         }
 
     return watch

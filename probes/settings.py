@@ -11,6 +11,7 @@ class ProbeSettings(Settings):
     """docs/probing.md describes each key."""
 
     limit: int | None = Field(default=None, ge=1)
+    watch: int = Field(default=256, ge=1)
     typed: bool = False
     top: int | None = Field(default=None, ge=1)
     precision: Literal["fp32", "bf16"] = "fp32"

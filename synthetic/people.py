@@ -4,7 +4,7 @@ import random
 from collections import deque
 
 from kg.constraints import parse
-from kg.errors import InputError, unknown
+from kg.errors import InputError
 from kg.graph import Fact, Graph
 from kg.importing import apply_constraints
 
@@ -21,12 +21,10 @@ def generate(shape: str, size: int, seed: int, children: float | None = None) ->
 
     Entities are named by their ids, which are shuffled so that they tell nothing of the shape.
     """
-    if shape not in SHAPES:
-        raise unknown("world", shape, SHAPES)
     if size < 3:
         raise InputError(f"a {shape} world needs at least 3 entities, not {size}")
-    if children is not None and (shape == "succession" or not 1 <= children <= size):
-        raise InputError("--children is for family and grandparents, from 1 up to the entities")
+    if children is not None and not 1 <= children <= size:
+        raise InputError(f"--children is from 1 up to the number of entities, not {children}")
     rng = random.Random(seed)
     ids = [f"p{number:0{len(str(size - 1))}}" for number in range(size)]
     rng.shuffle(ids)

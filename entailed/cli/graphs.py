@@ -27,6 +27,9 @@ def split(
     held_out: Annotated[float | None, Option(help="The share: 0.1 unless given.")] = None,
     derived: Annotated[bool, Option("--derived", help="Hold out what `import` derived.")] = False,
     max_depth: Annotated[int | None, Option(help="The deepest proof: 1 unless given.")] = None,
+    per_depth: Annotated[
+        int | None, Option(help="Hold out at least this many facts at each depth.")
+    ] = None,
     seed: options.Seed = 0,
     force: options.Force = False,
 ) -> None:
@@ -40,6 +43,7 @@ def split(
         held_out=held_out,
         derived=derived,
         max_depth=max_depth,
+        per_depth=per_depth,
         seed=seed,
     )
     made.save(out, force=force)

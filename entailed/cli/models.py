@@ -25,6 +25,30 @@ def _settings(stage: str, overrides: list[str] | None, **flags: Any) -> dict[str
 
 
 @app.command()
+def scratch(
+    split: options.SplitFolder,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
+    architecture: Annotated[str, Option(help="transformer, gru, lstm or mamba.")] = "transformer",
+    width: Annotated[int, Option(help="Units a layer.")] = 32,
+    layers: int = 2,
+    templates: options.TemplateFile = Path("symbolic"),
+    overrides: options.Overrides = None,
+    seed: options.Seed = 0,
+    force: options.Force = False,
+) -> None:
+    """Make a small untrained model, with a token for each of a split's names."""
+    from finetune.models.shape import Shape
+    from kg.settings import parse_pairs, validate
+
+    shape: dict[str, Any] = {"architecture": architecture, "width": width, "layers": layers}
+    shape |= {k.removeprefix("model."): v for k, v in parse_pairs(overrides or ()).items()}
+    validate(Shape, shape, "settings")
+    options.prepare_libraries()
+    entailed.scratch(split, out=out, templates=templates, seed=seed, force=force, **shape)
+    say(f"The model is in {out}.")
+
+
+@app.command()
 def finetune(
     corpus: Annotated[Path, Argument(metavar="CORPUS.jsonl", help="JSON Lines with `text`.")],
     model: options.Model,

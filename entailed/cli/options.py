@@ -20,7 +20,7 @@ Entity = Annotated[str, Argument(help="An id or a name.")]
 Model = Annotated[str, Option(metavar="NAME_OR_DIR", help="A Hugging Face name, or a folder.")]
 Revision = Annotated[str | None, Option(help="The hub branch, tag or commit of --model.")]
 Trust = Annotated[bool, Option("--trust-remote-code", help="Run code that comes with the model.")]
-TemplateFile = Annotated[Path | None, Option(metavar="FILE", help="A TOML file of templates.")]
+TemplateFile = Annotated[Path | None, Option(metavar="FILE", help="A TOML file, or `symbolic`.")]
 Tokenizer = Annotated[
     str | None, Option(metavar="NAME", help="Prefer names that are one token of this model.")
 ]

@@ -15,6 +15,7 @@ from kg.closure import MAX_DERIVED
 from kg.files import check_free
 from kg.graph import Graph
 from kg.readers.reading import MAX_BYTES
+from synthetic.worlds import WORLDS
 
 app = Typer()
 extract = Typer(no_args_is_help=True, help="Make a graph from Wikidata, or any SPARQL endpoint.")
@@ -113,20 +114,30 @@ def import_(
 
 @app.command()
 def world(
-    shape: Annotated[str, Argument(help="succession, family or grandparents.")],
+    shape: Annotated[str, Argument(help=", ".join(WORLDS))],
     out: GraphOut,
-    entities: Annotated[int, Option("--entities", "--states", help="How many people.")] = 512,
+    entities: Annotated[int, Option("--entities", "--states", help="How many states.")] = 512,
     children: Annotated[
         float | None, Option(help="Mean children of a parent: 2.5 unless given; 1 is a line.")
+    ] = None,
+    period: Annotated[int | None, Option(help="Of periodicity: 3 unless given.")] = None,
+    beta: Annotated[
+        float | None, Option(help="Of branching, a second child's chance: 0.5 unless given.")
     ] = None,
     tokenizer: options.Tokenizer = None,
     seed: options.Seed = 0,
     force: options.Force = False,
 ) -> None:
-    """Generate a graph of invented people."""
+    """Generate a world, with invented names."""
     check_free(out, force)
     graph = entailed.world(
-        shape, entities=entities, children=children, tokenizer=tokenizer, seed=seed
+        shape,
+        entities=entities,
+        children=children,
+        period=period,
+        beta=beta,
+        tokenizer=tokenizer,
+        seed=seed,
     )
     _save(graph, out, force)
 

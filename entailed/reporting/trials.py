@@ -12,9 +12,11 @@ from typing import Any
 
 from entailed.study.folder import stored_jobs
 from entailed.study.job import is_done
+from finetune.models.shape import Shape
 from kg import files
 from kg.errors import InputError
 from kg.split import Split
+from probes.analyses import analyse
 from probes.baselines import GUESSERS
 from probes.metrics import interval, paired
 from probes.result import ProbeResult
@@ -45,7 +47,14 @@ class Trial:
     def model(self) -> tuple[str, str]:
         """The name and revision of the model before any training here."""
         about = self.training or self.result.metrics
+        if (path := self.folder / "initial" / "scratch.json").exists():
+            return str(Shape(**files.read_json(path)["shape"])), about["revision"]
         return about["model"], about["revision"]
+
+    @cached_property
+    def analyses(self) -> dict[str, Any]:
+        split = self.split() if self.result.metrics["facts"] == "held-out" else None
+        return analyse(split, self.result.queries, self.log("probes.jsonl")) if split else {}
 
     def split(self) -> Split | None:
         """The split that was probed, if it can still be found."""
@@ -133,7 +142,9 @@ def _asked(arm: ArmResult) -> list[object]:
 def write_results(study: Study, path: Path) -> list[dict[str, Any]]:
     rows = [_row(arm.name, trial) for arm in study.arms for trial in arm.trials]
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+    writer = csv.DictWriter(
+        text, list({key: 0 for row in rows for key in row}), lineterminator="\n"
+    )
     writer.writeheader()
     writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
     files.write_text(path, text.getvalue())
@@ -164,4 +175,7 @@ def _row(arm: str, trial: Trial) -> dict[str, Any]:
         "model": trial.model[0],
         "revision": trial.model[1],
         "split_hash": metrics["split_hash"],
+        "tied": metrics["tied"],
+        **trial.analyses,
+        **{f"depth_{depth}": each["accuracy"] for depth, each in metrics["by_depth"].items()},
     }

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from finetune.models.shape import Shape
 from finetune.models.source import Source
 from finetune.settings import TrainSettings
 from kg.settings import Settings
@@ -25,6 +26,8 @@ class GraphSettings(Settings):
     path: str | None = None
     world: str | None = None
     children: float | None = None
+    period: int | None = None
+    beta: float | None = None
     wikidata: Literal["succession", "family"] | None = None
     root: str | None = None
     offices: Texts = Field(default_factory=list)
@@ -47,6 +50,7 @@ class SplitSettings(Settings):
     held_out: float | None = None
     derived: bool = False
     max_depth: int | None = None
+    per_depth: int | None = None
 
 
 class PhraseSettings(Settings):
@@ -58,11 +62,16 @@ class PhraseSettings(Settings):
     no_shortcuts: bool = False
     max_paths: int = Field(default=MAX_PATHS, ge=1)
     max_length: int = Field(default=MAX_LENGTH, ge=1)
+    on_the_fly: bool | None = None
 
 
-class ModelSettings(Settings):
+class ModelSettings(Shape):
     name: str = "HuggingFaceTB/SmolLM2-360M"
     revision: str | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(**self.model_dump(include=set(Shape.model_fields)))
 
     def source(self, trust_remote_code: bool) -> Source:
         return Source(self.name, self.revision, trust_remote_code)

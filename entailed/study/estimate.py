@@ -1,43 +1,64 @@
 """What a study would cost, worked out without loading any weights."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM
 
+from entailed.study.data import ENTITIES
 from entailed.study.job import Job
 from finetune import adapting
-from finetune.data import Batches, encode, load_corpus
+from finetune.job import Material
 from finetune.models.runner import default_budget
-from finetune.vocabulary import trim_model, trim_tokenizer
+from finetune.vocabulary import trim_model
+from kg.constraints import parse
+from kg.errors import log
+from kg.importing import apply_constraints
+from kg.split import Split
+from synthetic.people import SHAPES, generate
 
 _PROCESS_BYTES = 0.6e9
 
 
+def offline(job: Job, scratch: Path) -> Job:
+    """The job, with a generated graph in place of Wikidata's."""
+    wanted = job.settings.graph
+    if not wanted.wikidata:
+        return job
+    log.warning("A dry run asks nothing of Wikidata; these counts are of a generated graph.")
+    graph = generate(wanted.wikidata, wanted.entities or ENTITIES, job.seed)
+    if wanted.wikidata == "family":
+        graph = apply_constraints(graph, [*map(parse, graph.constraints + SHAPES["grandparents"])])
+    graph.save(path := tempfile.mkdtemp(dir=scratch))
+    stand_in = wanted.model_copy(update={"wikidata": None, "path": path, "entities": None})
+    return replace(job, settings=job.settings.model_copy(update={"graph": stand_in}))
+
+
 def estimate(job: Job, devices: int) -> dict[str, Any]:
     """The job's exact steps and tokens, and a rough peak of memory on each device."""
-    train, source = job.settings.train, job.source
-    with torch.device("meta"), source.explained():
-        model = AutoModelForCausalLM.from_config(
-            source.config(), trust_remote_code=source.trust_remote_code
-        )
+    train = job.settings.train
     steps = tokens = sentences = trainable = 0
-    if job.settings.trains:
-        with tempfile.TemporaryDirectory() as scratch:
-            path = Path(scratch, "corpus.jsonl")
-            job.write_corpus(job.make_data()[1], path)
-            corpus, tokenizer = load_corpus(path), source.tokenizer()
-        if train.trim_vocabulary:
-            tokenizer, old_ids = trim_tokenizer(tokenizer, corpus["text"][:], model.config)
-            trim_model(model, old_ids)
-        examples = encode(corpus, tokenizer, train.loss, job.ready_corpus or path)
-        batches = Batches(examples, corpus["weight"][:], train, job.seed)
-        steps, sentences = batches.count_steps(), len(examples)
-        tokens = sum(batches.tokens(step) for step in range(1, steps + 1))
-        model = adapting.adapt(model, train, job.seed)
-        trainable = sum(each.numel() for each in model.parameters() if each.requires_grad)
+    with tempfile.TemporaryDirectory() as scratch:
+        job = replace(job, folder=Path(scratch))
+        job.prepare()
+        source = job.source
+        with torch.device("meta"), source.explained():
+            model = AutoModelForCausalLM.from_config(
+                source.config(), trust_remote_code=source.trust_remote_code
+            )
+        if job.settings.trains:
+            walks = job.walks(Split.load(job.folder / "split"))
+            corpus = job.ready_corpus or job.folder / "corpus.jsonl"
+            material = Material(corpus, source, train, job.seed, walks)
+            if material.old_ids:
+                trim_model(model, material.old_ids)
+            steps, sentences = material.feed.count_steps(), len(material.texts)
+            tokens = sum(material.feed.tokens(step) for step in range(1, steps + 1))
+            model = adapting.adapt(model, train, job.seed)
+            trainable = sum(each.numel() for each in model.parameters() if each.requires_grad)
 
     config, weights = model.config.get_text_config(), sum(p.numel() for p in model.parameters())
     usual = default_budget(config, "cuda" if torch.cuda.is_available() else "cpu")

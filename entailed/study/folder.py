@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import entailed
+from entailed.study.config import ArmSettings
 from entailed.study.job import Job, is_done, job_folder
 from entailed.study.recipe import Recipe
 from kg import files
@@ -37,9 +38,8 @@ def check(run: Path, identities: Mapping[tuple[str, int], Any], force: bool) -> 
                 f"{run}: holds {arm}, seed {seed}, which `{key}` no longer includes; "
                 "choose another --out, or pass --force to start again"
             )
-        check_unchanged(
-            files.read_json(folder / "job.json")["identity"], identities[arm, seed], run
-        )
+        begun = files.read_json(folder / "job.json")["identity"]
+        check_unchanged(begun, identities[arm, seed], ArmSettings, run)
 
 
 def claim(run: Path, recipe: Recipe, force: bool) -> None:

@@ -3,32 +3,32 @@
 import re
 import runpy
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import entailed
 from entailed.display import Update
-from entailed.graphs import renamed
 from entailed.study.config import ArmSettings
+from entailed.study.data import make_data
 from finetune.models.source import Source
 from finetune.settings import OPERATIONAL
 from kg import files
-from kg.constraints import parse
-from kg.errors import InputError, first_line, log, unknown
+from kg.errors import InputError, first_line, quiet, unknown
 from kg.graph import Graph
-from kg.holdout import make_split
-from kg.importing import apply_constraints
-from kg.sampling import sample
 from kg.settings import validate
 from kg.split import Split
-from phrasing.corpus import Style, phrase_rows, read_wordings
+from phrasing.corpus import Style, phrase_rows, read_rows, read_wordings, shortcuts
 from phrasing.leaks import check_no_leak
-from phrasing.templates import Templates
+from phrasing.lexicon import sample_texts
+from phrasing.templates import SYMBOLIC, Templates
+from phrasing.tokens import Encoder
+from phrasing.walks import Walks
 from probes.queries import FACTS
-from synthetic.people import SHAPES, generate
+
+_SHOWN_PATHS = 500
+"""How many paths of each length the corpus lists when training draws its own."""
 
 
 def job_folder(run: Path, arm: str, seed: int) -> Path:
@@ -53,14 +53,18 @@ class Job:
     settings: ArmSettings
     folder: Path
     trust_remote_code: bool = False
-    dry_run: bool = False
 
     def __str__(self) -> str:
         return f"{self.arm}, seed {self.seed}"
 
     @property
+    def pretrained(self) -> Source | None:
+        model = self.settings.model
+        return None if model.architecture else model.source(self.trust_remote_code)
+
+    @property
     def source(self) -> Source:
-        return self.settings.model.source(self.trust_remote_code)
+        return self.pretrained or Source(str(self.folder / "initial"))
 
     @property
     def ready_corpus(self) -> Path | None:
@@ -77,11 +81,13 @@ class Job:
         settings = validate(ArmSettings, about["settings"], folder / "job.json")
         return cls(about["arm"], about["seed"], settings, folder, trust_remote_code)
 
-    def identity(self, revision: str) -> dict[str, Any]:
+    def identity(self, revision: str | None) -> dict[str, Any]:
         """All that decides the job's results. Files count by their content, not their place."""
         tables = self.settings.model_dump(exclude={"train": OPERATIONAL, "probe": {"token_budget"}})
         tables["model"] = {"revision": revision}
-        if not self.source.is_folder:
+        if not self.pretrained:
+            tables["model"] = self.settings.model.shape.model_dump()
+        elif not self.source.is_folder:
             tables["model"] = {"name": self.source.name, **tables["model"]}
         if path := self.settings.graph.path:
             parts = ("graph.json", "entities.tsv", "triples.tsv")
@@ -106,6 +112,8 @@ class Job:
             return Templates.load(self.settings.phrase.templates)
         if self.ready_corpus:
             return wording_of(read_wordings(self.ready_corpus), str(self.ready_corpus))
+        if not self.pretrained:
+            return Templates.load(SYMBOLIC)
         return wording_of(self.source.training_record().get("templates", []), self.source.name)
 
     def style(self) -> Style:
@@ -125,29 +133,32 @@ class Job:
         return functions[name]
 
     def make_data(self) -> tuple[Graph, Split]:
-        wanted = self.settings.graph
-        if wanted.path:
-            graph = Graph.load(wanted.path)
-            graph = sample(graph, wanted.entities, self.seed) if wanted.entities else graph
-        elif wanted.wikidata and self.dry_run:
-            log.warning(
-                "A dry run asks nothing of Wikidata; these counts are of a generated graph."
+        return make_data(self.settings, self.seed, self.pretrained)
+
+    @property
+    def on_the_fly(self) -> bool:
+        """Whether each step draws fresh walks, as it does wherever it can unless told not to."""
+        settings, wanted = self.settings, self.settings.phrase.on_the_fly
+        possible = (
+            not self.pretrained
+            and settings.phrase.style is not None
+            and (settings.train.loss, settings.train.group) == ("answers", 1)
+            and self.templates.table == Templates.load(SYMBOLIC).table
+        )
+        if wanted and not possible:
+            raise InputError(
+                "phrase.on_the_fly needs model.architecture, a built-in style, the symbolic "
+                'templates, train.loss = "answers" and train.group = 1'
             )
-            graph = generate(wanted.wikidata, wanted.entities or 512, self.seed)
-            if wanted.wikidata == "family":
-                graph = apply_constraints(
-                    graph, [*map(parse, graph.constraints + SHAPES["grandparents"])]
-                )
-        elif wanted.wikidata:
-            options = wanted.model_dump(
-                include={"root", "offices", "endpoint", "entities"}, exclude_none=True
-            )
-            graph = entailed.extract_wikidata(wanted.wikidata, **options, seed=self.seed)
-        else:
-            graph = generate(str(wanted.world), wanted.entities or 512, self.seed, wanted.children)
-        if wanted.rename or wanted.world:
-            graph = renamed(graph, self.seed, self.source if wanted.one_token_names else None)
-        return graph, make_split(graph, **self.settings.split.model_dump(), seed=self.seed)
+        return possible and wanted is not False
+
+    def walks(self, split: Split) -> Callable[[Encoder], Walks] | None:
+        if not self.on_the_fly:
+            return None
+        phrase = self.settings.phrase
+        facts, style = split.train, str(phrase.style)
+        avoid = shortcuts(split) if phrase.no_shortcuts else ()
+        return lambda encoder: Walks(facts, split.entities, style, phrase.length, encoder, avoid)
 
     def write_corpus(self, split: Split, path: Path) -> None:
         with files.staged_file(path) as stage:
@@ -156,19 +167,33 @@ class Job:
                 stage.write_bytes(self.ready_corpus.read_bytes())
                 return
             options = self.settings.phrase.model_dump(
-                exclude={"style", "function", "corpus", "templates"}
+                exclude={"style", "function", "corpus", "templates", "on_the_fly"}
             )
+            if self.on_the_fly:
+                options["max_paths"] = min(options["max_paths"], _SHOWN_PATHS)
             rows = phrase_rows(split, self.style(), self.templates, seed=self.seed, **options)
-            files.write_jsonl(stage, rows)
+            with quiet() if self.on_the_fly else nullcontext():
+                files.write_jsonl(stage, rows)
             check_no_leak(stage, split, self.templates, f"the corpus of arm {self.arm}")
 
-    def _prepare(self) -> None:
-        if not (self.folder / "split" / "split.json").exists():
+    def prepare(self) -> None:
+        """Write the graph, the split, the corpus and the untrained model, as far as they lack."""
+        folder, corpus = self.folder, self.folder / "corpus.jsonl"
+        if not (folder / "split" / "split.json").exists():
             graph, split = self.make_data()
-            graph.save(self.folder / "graph", force=True)
-            split.save(self.folder / "split", force=True)
-        if self.settings.trains and not (self.folder / "corpus.jsonl").exists():
-            self.write_corpus(Split.load(self.folder / "split"), self.folder / "corpus.jsonl")
+            graph.save(folder / "graph", force=True)
+            split.save(folder / "split", force=True)
+        if self.settings.trains and not corpus.exists():
+            self.write_corpus(Split.load(folder / "split"), corpus)
+        if not self.pretrained and not (folder / "initial" / "config.json").exists():
+            from finetune.models.scratch import save_new
+
+            split = Split.load(folder / "split")
+            texts = [*sample_texts(split.entities, split.relations, self.templates)]
+            texts += (row["text"] for row in (read_rows(corpus) if corpus.exists() else ()))
+            save_new(
+                folder / "initial", self.settings.model.shape, texts, self.templates, self.seed
+            )
 
     def run(self, make_bar: Callable[[str], Update]) -> None:
         """Do each stage that is not done yet."""
@@ -180,7 +205,7 @@ class Job:
         settings, folder, processes = self.settings, self.folder, Processes()
         with ExitStack() as stack:
             processes.on_main(lambda: stack.enter_context(locked(folder)))
-            processes.on_main(self._prepare)
+            processes.on_main(self.prepare)
             split, source = Split.load(folder / "split"), self.source
             if settings.trains:
                 train(
@@ -190,6 +215,7 @@ class Job:
                     settings.train,
                     seed=self.seed,
                     make_probe=partial(watcher, split, self.templates, settings.probe, self.seed),
+                    make_walks=self.walks(split),
                     progress=make_bar(f"{self}: training"),
                 )
                 source = Source(str(folder / "model"), None, self.trust_remote_code)

@@ -23,6 +23,8 @@ _ALTERNATIVES = (
     ("split.held_out", "split.derived"),
     ("phrase.style", "phrase.function", "phrase.corpus"),
     ("graph.path", "graph.world", "graph.wikidata"),
+    ("model.name", "model.architecture"),
+    ("train.tie", "train.untie"),
 )
 
 Flat = dict[str, Any]
@@ -156,6 +158,8 @@ def _full_key(key: str, where: object) -> str:
 
 
 def _anchored(key: str, value: Any, folder: Path) -> Any:
+    if key == "phrase.templates" and value == "symbolic" and not (folder / value).is_file():
+        return value
     if isinstance(value, str) and (
         key in _PATHS or (key == "model.name" and (folder / value).is_dir())
     ):

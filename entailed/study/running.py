@@ -58,22 +58,18 @@ def run(
             graph = path
         study = recipe.load(name, None if graph is None else Path(graph), set)
         planned = [
-            Job(
-                arm.name,
-                seed,
-                arm.settings,
-                job_folder(out, arm.name, seed),
-                trust_remote_code,
-                dry_run,
-            )
+            Job(arm.name, seed, arm.settings, job_folder(out, arm.name, seed), trust_remote_code)
             for seed in study.seeds
             for arm in study.arms
         ]
+        if dry_run:
+            from entailed.study.estimate import estimate, offline
+
+            scraps = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            planned = [offline(job, scraps) for job in planned]
         chosen = _choose(planned, listed(only))
         identities = _preflight(planned, chosen, study.usual_size)
         if dry_run:
-            from entailed.study.estimate import estimate
-
             return RunResult(out, [estimate(job, devices_per_job) for job in chosen])
 
         from finetune.folder import locked
@@ -147,7 +143,7 @@ def _preflight(
                 f"This recipe's training is sized for {usual_size} entities and the graph has "
                 f"{size:,}; add --set graph.entities={usual_size}, or train for longer."
             )
-    sources = {job.source for job in planned}
+    sources = {job.pretrained for job in planned if job.pretrained}
     revisions = {source: source.resolve() for source in sources}
     for source in sources:
         source.config()
@@ -155,15 +151,17 @@ def _preflight(
     for job in chosen:
         if is_done(job.folder):
             continue
-        key = repr((job.settings.graph, job.settings.split, job.source, job.seed))
+        key = repr((job.settings.graph, job.settings.split, job.pretrained, job.seed))
         if key not in splits:
             splits[key] = job.make_data()[1]
         style = job.style() if job.settings.trains and not job.ready_corpus else None
+        if job.settings.trains:
+            job.walks(splits[key])
         for relation in splits[key].relations:
             job.templates.question("a", relation)
             if isinstance(style, str) and job.settings.phrase.length > 1:
                 job.templates.sentence(style, "abc", (relation, relation))
-    return {(job.arm, job.seed): job.identity(revisions[job.source]) for job in planned}
+    return {(job.arm, job.seed): job.identity(revisions.get(job.source)) for job in planned}
 
 
 def _conclude(out: Path) -> list[dict[str, Any]]:

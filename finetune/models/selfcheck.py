@@ -32,7 +32,9 @@ def checked_runner(
     model.eval()
     try:
         trial = _Trial(model, max(length, 4))
-        layout = best
+        # Rows are what a recurrent model from scratch is built for, so they need no notice.
+        built_for_rows = getattr(config, "from_scratch", False) and _known_obstacle(model)
+        layout = "rows" if built_for_rows else best
         while layout != "rows" and (cause := _known_obstacle(model) or trial.fault(layout)):
             layout = _SLOWER[layout]
             if layout == "rows" or not _known_obstacle(model):

@@ -104,6 +104,9 @@ class Source:
     def config(self) -> Any:
         from transformers import AutoConfig
 
+        from finetune.models import recurrent
+
+        recurrent.register()
         if base := self.base():
             return base.config()
         with self.explained():
@@ -112,12 +115,15 @@ class Source:
     def tokenizer(self) -> Any:
         from transformers import AutoTokenizer
 
+        from finetune.models import recurrent
+
+        recurrent.register()
         if not self.find("tokenizer_config.json") and (base := self.base()):
             return base.tokenizer()
         with self.explained():
             return AutoTokenizer.from_pretrained(self.name, **self.options)
 
     def training_record(self) -> dict[str, Any]:
-        """What `finetune` stored with the model: nothing, if it was trained elsewhere."""
-        path = self.find("finetune.json")
+        """What `finetune` or `scratch` stored with the model: nothing, if it is from elsewhere."""
+        path = self.find("finetune.json") or (self.is_folder and self.find("scratch.json"))
         return files.read_json(path) if path else {}

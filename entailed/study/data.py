@@ -1,0 +1,35 @@
+"""A study's graph and split, from its settings and a seed."""
+
+import entailed
+from entailed.graphs import renamed
+from entailed.study.config import ArmSettings, GraphSettings
+from finetune.models.source import Source
+from kg.graph import Graph
+from kg.holdout import make_split
+from kg.sampling import sample
+from kg.split import Split
+from synthetic.worlds import generate
+
+ENTITIES = 512
+
+
+def make_data(settings: ArmSettings, seed: int, source: Source | None) -> tuple[Graph, Split]:
+    """`source` is the pretrained model, if there is one. Only it needs invented names."""
+    wanted = settings.graph
+    graph = make_graph(wanted, seed)
+    if wanted.rename or (wanted.world and source):
+        graph = renamed(graph, seed, source if wanted.one_token_names else None)
+    return graph, make_split(graph, **settings.split.model_dump(), seed=seed)
+
+
+def make_graph(wanted: GraphSettings, seed: int) -> Graph:
+    if wanted.path:
+        graph = Graph.load(wanted.path)
+        return sample(graph, wanted.entities, seed) if wanted.entities else graph
+    if wanted.wikidata:
+        options = wanted.model_dump(
+            include={"root", "offices", "endpoint", "entities"}, exclude_none=True
+        )
+        return entailed.extract_wikidata(wanted.wikidata, **options, seed=seed)
+    shape = wanted.model_dump(include={"children", "period", "beta"})
+    return generate(str(wanted.world), wanted.entities or ENTITIES, seed, **shape)

@@ -1,0 +1,66 @@
+"""Small models with random weights and a word-level tokenizer, stored like any base model."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import AutoModelForCausalLM, GPT2Config, MambaConfig, PreTrainedTokenizerFast
+
+from finetune.models import recurrent
+from finetune.models.shape import Shape
+from phrasing.support import files
+from phrasing.templates import Templates
+
+POSITIONS = 256
+_UNKNOWN = "<unknown word>"
+
+
+def word_tokenizer(texts: Iterable[str], symbolic: bool) -> Any:
+    """A token for each word and sign in the texts or, if `symbolic`, each field between tabs."""
+    cutter = pre_tokenizers.Split("\t", "removed") if symbolic else pre_tokenizers.Whitespace()
+    words = {word for text in texts for word, _ in cutter.pre_tokenize_str(text)} - {_UNKNOWN}
+    vocabulary = {word: at for at, word in enumerate([_UNKNOWN, *sorted(words)])}
+    backend = Tokenizer(models.WordLevel(vocabulary, _UNKNOWN))
+    backend.pre_tokenizer = cutter
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend, unk_token=_UNKNOWN, cut_into="fields" if symbolic else "words"
+    )
+
+
+def configure(shape: Shape, vocabulary: int) -> Any:
+    common: dict[str, Any] = {"vocab_size": vocabulary, "tie_word_embeddings": False}
+    common |= dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"))
+    common |= {"hidden_size": shape.width, "num_hidden_layers": shape.layers, "from_scratch": True}
+    if shape.architecture == "transformer":
+        return GPT2Config(
+            n_head=shape.heads,
+            n_inner=shape.expand * shape.width,
+            n_positions=POSITIONS,
+            activation_function="gelu",
+            **dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), 0.0),
+            **common,
+        )
+    if shape.architecture == "mamba":
+        return MambaConfig(state_size=shape.state_size, expand=shape.expand, **common)
+    recurrent.register()
+    return recurrent.RecurrentConfig(cell=str(shape.architecture), **common)
+
+
+def build(shape: Shape, vocabulary: int, seed: int) -> Any:
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        return AutoModelForCausalLM.from_config(configure(shape, vocabulary), dtype=torch.float32)
+
+
+def save_new(
+    folder: Path, shape: Shape, texts: Iterable[str], templates: Templates, seed: int
+) -> None:
+    """Write an untrained model that can read `texts`, and that probes ask in `templates`."""
+    tokenizer = word_tokenizer(texts, "\t" in templates.table["fact"])
+    about = {"shape": shape.model_dump(), "seed": seed, "templates": [templates.table]}
+    with files.staged_folder(folder, "config.json") as stage:
+        build(shape, len(tokenizer), seed).save_pretrained(stage)
+        tokenizer.save_pretrained(stage)
+        files.write_json(stage / "scratch.json", about)

@@ -1,0 +1,27 @@
+"""The size of a model that is trained from scratch. Importing this does not load torch."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from phrasing.support import settings
+
+
+class Shape(settings.Settings):
+    """docs/scratch.md describes each key."""
+
+    architecture: Literal["transformer", "gru", "lstm", "mamba"] | None = None
+    width: int = Field(default=32, ge=1)
+    layers: int = Field(default=2, ge=1)
+    heads: int = Field(default=4, ge=1)
+    expand: int = Field(default=4, ge=1)
+    state_size: int = Field(default=4, ge=1)
+
+    @model_validator(mode="after")
+    def _whole_heads(self) -> Self:
+        if self.architecture == "transformer" and self.width % self.heads:
+            raise ValueError(f"a width of {self.width} cannot be shared by {self.heads} heads")
+        return self
+
+    def __str__(self) -> str:
+        return f"{self.architecture} from scratch, {self.layers} x {self.width}"
