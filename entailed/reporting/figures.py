@@ -1,41 +1,26 @@
-"""The report's figures, as SVG images that carry no script and need no font."""
+"""The figures of a study of facts."""
 
-import base64
-import io
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from entailed.reporting import analyses
+from entailed.reporting.drawing import as_share, colours_of, data_url, legend, styled
 from entailed.reporting.trials import ArmResult
 
-_COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6A3D9A", "#333333")
-_STYLE = {
-    "text.parse_math": False,
-    "svg.hashsalt": "entailed",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "font.size": 10,
-}
 
-
-def draw(arms: Sequence[ArmResult]) -> dict[str, str]:
+def draw(arms: Sequence[ArmResult]) -> dict[str, Any]:
     trained = [arm for arm in arms if arm.trials[0].training]
-    colours = {arm.name: _COLOURS[at % len(_COLOURS)] for at, arm in enumerate(trained)}
-    with rc_context(_STYLE):  # type: ignore[arg-type, unused-ignore]
-        figures = {"accuracy": _accuracy(arms, colours)}
+    colours = colours_of(arm.name for arm in trained)
+    with styled():
+        figures: dict[str, Any] = {"accuracy": data_url(_accuracy(arms, colours))}
         if trained:
-            figures["curves"] = _curves(trained, colours)
-        return {name: _data_url(figure) for name, figure in figures.items()}
-
-
-def _data_url(figure: Figure) -> str:
-    image = io.BytesIO()
-    figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+            figures["curves"] = data_url(_curves(trained, colours))
+        return {**figures, "analyses": list(analyses.pictures(trained, colours))}
 
 
 def _accuracy(arms: Sequence[ArmResult], colours: dict[str, str]) -> Figure:
@@ -72,19 +57,16 @@ def _curves(arms: Sequence[ArmResult], colours: dict[str, str]) -> Figure:
             for trial in arm.trials:
                 lines = trial.log(log)
                 points = np.array([(line["step"], line[key]) for line in lines])
-                _plot(axes, points, colours[arm.name], arm.name, key != "loss")
+                plot_curve(axes, points, colours[arm.name], arm.name, key != "loss")
         axes.set(title=title, xlabel="step")
         axes.set_xlim(left=0)
         if key != "loss":
-            axes.set_ylim(-0.03, 1.03)
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
-    handles, labels = row[0].get_legend_handles_labels()
-    unique = dict(zip(labels, handles, strict=True))
-    figure.legend(unique.values(), unique, loc="outside upper center", ncols=3, frameon=False)
+            as_share(axes)
+    legend(figure, row[0], "outside upper center", ncols=3)
     return figure
 
 
-def _plot(axes: Axes, points: np.ndarray, colour: str, label: str, marked: bool) -> None:
+def plot_curve(axes: Axes, points: np.ndarray, colour: str, label: str, marked: bool) -> None:
     if len(points):
         # Means of neighbours keep a long run's curve readable, and the page small.
         means = np.array([part.mean(0) for part in np.array_split(points, min(len(points), 100))])

@@ -12,6 +12,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from entailed.display import percent, span
 from entailed.graphs import listed
 from entailed.reporting.trials import LEARNED, ArmResult, Study
+from finetune.models.shape import Shape
 from kg import files
 from kg.errors import InputError
 from kg.graph import Fact
@@ -108,11 +109,16 @@ def _settings_table(study: Study) -> list[tuple[str, str]]:
     """Each key that is set: once where the arms agree, and by arm where they do not."""
     arms = {arm.name: flatten(study.about["arms"][arm.name]) for arm in study.arms}
     rows = []
+    shape = {f"model.{key}" for key in Shape.model_fields}
     for key in next(iter(arms.values())):
         users = defaultdict(list)
         for name, settings in arms.items():
+            if key.startswith("model.") and (key in shape) != bool(
+                settings.get("model.architecture")
+            ):
+                continue
             if settings["train.steps"] != 0 or not key.startswith(("train.", "phrase.")):
-                users[str(settings[key])].append(name)
+                users[str(settings.get(key))].append(name)
         if len(users) > 1:
             rows.append((key, "; ".join(f"{v} ({', '.join(n)})" for v, n in users.items())))
         elif users.keys() - {"None", "[]", "False"}:

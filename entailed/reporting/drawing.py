@@ -1,0 +1,60 @@
+"""What every figure shares. Figures are images that carry no script and need no font."""
+
+import base64
+import io
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+_COLOURS = ["#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6A3D9A"]
+_COLOURS += ["#333333", "#8C564B", "#BCBD22", "#17BECF", "#F781BF"]
+_STYLE: Any = {
+    "text.parse_math": False,
+    "svg.hashsalt": "entailed",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.use_mathtext": False,
+    "font.size": 10,
+}
+
+
+class Picture(NamedTuple):
+    title: str
+    url: str
+    caption: str
+
+
+def styled() -> AbstractContextManager[None]:
+    return rc_context(_STYLE)
+
+
+def colours_of(names: Iterable[str]) -> dict[str, str]:
+    return {name: _COLOURS[at % len(_COLOURS)] for at, name in enumerate(dict.fromkeys(names))}
+
+
+def data_url(figure: Figure) -> str:
+    image = io.BytesIO()
+    figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+
+
+def panel(height: float = 3.0) -> tuple[Figure, Axes]:
+    figure = Figure((9, height), layout="constrained")
+    return figure, figure.subplots()
+
+
+def as_share(axes: Axes) -> None:
+    axes.set_ylim(-0.03, 1.03)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def legend(figure: Figure, axes: Axes, place: Any = "outside right upper", **options: Any) -> None:
+    """One entry for each label, however many lines have it."""
+    handles, labels = axes.get_legend_handles_labels()
+    if unique := dict(zip(labels, handles, strict=True)):
+        figure.legend(unique.values(), unique, loc=place, frameon=False, **options)
