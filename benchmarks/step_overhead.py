@@ -97,7 +97,7 @@ def main() -> None:
         for name, seconds in times.items():
             ratio = statistics.median(a / b for a, b in zip(seconds, times["bare"], strict=True))
             print(
-                f"{architecture}, {name}: {statistics.median(seconds) / STEPS * 1e3:.1f} ms a step, "
+                f"{architecture}, {name}: {statistics.median(seconds) / STEPS * 1e3:.1f} ms, "
                 f"{ratio:.2f}x bare (first round {seconds[0]:.0f} s)"
             )
 

@@ -14,6 +14,11 @@ from phrasing.support import InputError, files, first_line
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
+def _buffers(model: Any) -> list[tuple[str, torch.Tensor]]:
+    """What training changes without gradients, as running means. A language model has none."""
+    return [] if hasattr(model, "config") else list(model.named_buffers())
+
+
 def save(
     path: Path, step: int, model: Any, optimizer: torch.optim.Optimizer, processes: Processes
 ) -> None:
@@ -25,6 +30,8 @@ def save(
                 value = whole(value.detach())
                 if processes.is_main:
                     tensors[f"{kind}:{name}"] = value.cpu().contiguous()
+    if processes.is_main:
+        tensors |= {f"buffer:{name}": value.cpu().clone() for name, value in _buffers(model)}
 
     def write() -> None:
         with files.staged_file(path) as stage:
@@ -53,6 +60,9 @@ def restore(path: Path, model: Any, optimizer: torch.optim.Optimizer) -> int:
                     state["step"] = file.get_tensor(f"step:{name}").to(parameter.device, copy=True)
                     for kind in _MOMENTS:
                         state[kind] = shaped_like(file.get_tensor(f"{kind}:{name}"), parameter)
+            for name, value in _buffers(model):
+                if f"buffer:{name}" in stored:
+                    value.copy_(file.get_tensor(f"buffer:{name}"))
             return int(file.metadata()["step"])
     except SafetensorError as error:
         raise InputError(

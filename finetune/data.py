@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from finetune.settings import DEFAULT_STEPS, TrainSettings
+from finetune.settings import TrainSettings
 from phrasing.corpus import read_rows
 from phrasing.support import InputError
 from phrasing.tokens import Encoder, Example, UnknownWord
@@ -115,7 +115,7 @@ class Batches:
 def count_steps(settings: TrainSettings, tokens_of: Callable[[int], int]) -> int:
     """The steps asked for, or the fewest that reach the tokens asked for."""
     if settings.tokens is None:
-        return DEFAULT_STEPS if settings.steps is None else settings.steps
+        return settings.length
     steps = tokens = 0
     while tokens < settings.tokens:
         steps += 1

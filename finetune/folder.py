@@ -1,7 +1,8 @@
 """A finetune folder over its life: claimed, logged to, resumed, finished."""
 
 import json
-from collections.abc import Iterator, Mapping
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,15 @@ class TrainingFolder:
         settings.check_unchanged(begun, identity, TrainSettings, self.path)
         return files.read_json(self._finished) if self._finished.exists() else None
 
+    def borrow(self, identity: Mapping[str, Any], others: Iterable[Path]) -> None:
+        """Copy a finished folder of the same work, unless the work was begun here."""
+        for other in map(TrainingFolder, others):
+            if self._started.exists():
+                return
+            if other._finished.exists() and files.read_json(other._started)["identity"] == identity:
+                with files.staged_folder(self.path, self._finished.name) as stage:
+                    shutil.copytree(other.path, stage, dirs_exist_ok=True)
+
     def claim(self, identity: Mapping[str, Any], force: bool) -> None:
         if force:
             self._clear()
@@ -64,7 +74,7 @@ class TrainingFolder:
     def abandon(self) -> None:
         """After an error: leave nothing behind, unless there is something to resume from."""
         if not self.checkpoint.exists():
-            for name in (*_LOGS, self._started.name, ".lock"):
+            for name in (*_LOGS, self._started.name, ".lock", "best.safetensors"):
                 files.remove(self.path / name)
             if not any(self.path.iterdir()):
                 self.path.rmdir()

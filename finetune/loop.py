@@ -40,7 +40,7 @@ class Trainer:
     ) -> None:
         """`loss` is the model, or holds it, and takes `Arrays`. Without it, batches are tries."""
         self.batches, self.settings, self.processes, self.seed = batches, settings, processes, seed
-        self.steps = batches.count_steps()
+        self.steps, self.done = batches.count_steps(), 0
         self.precision = settings.precision
         if self.precision == "auto":
             fast = processes.device.type == "cuda" and torch.cuda.is_bf16_supported(False)
@@ -90,6 +90,7 @@ class Trainer:
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * factor
         self.optimizer.step()
+        self.done = step
         line = {"loss": loss, "lr": self.settings.lr * factor, "grad_norm": norm}
         return line | dict(zip(figures, others, strict=True))
 

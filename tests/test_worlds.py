@@ -72,7 +72,8 @@ def test_an_impure_size_is_refused_with_the_nearest(cli, refused, shape, size):
 
 def test_cycles_are_filled_and_the_size_is_told(cli):
     assert (
-        "Using 100 states" in cli(*"world periodicity --states 101 --period 4 --out g".split()).err
+        "Using 100 states"
+        in cli(*["world", "periodicity", "--states", "101", "--period", "4", "--out", "g"]).err
     )
     assert Graph.load("g").constraints == ("A/A/A/A = 1",)
 
@@ -111,5 +112,5 @@ def test_each_depth_gets_its_facts_and_the_depths_are_true(seed, deepest, share)
 
 def test_a_depth_that_cannot_be_filled_is_told(cli):
     cli("world", "inverse", "--out", "g")
-    shown = cli(*"split g --max-depth 2 --per-depth 5 --out s".split())
+    shown = cli(*["split", "g", "--max-depth", "2", "--per-depth", "5", "--out", "s"])
     assert "found 0 at depth 2" in shown.err and len(entailed.Split.load("s").held_out) < 100

@@ -31,7 +31,7 @@ def scratch(
     architecture: Annotated[str, Option(help="transformer, gru, lstm or mamba.")] = "transformer",
     width: Annotated[int, Option(help="Units a layer.")] = 32,
     layers: int = 2,
-    templates: options.TemplateFile = Path("symbolic"),
+    templates: Annotated[str, Option(metavar="FILE", help="The wording to read.")] = "symbolic",
     overrides: options.Overrides = None,
     seed: options.Seed = 0,
     force: options.Force = False,

@@ -34,7 +34,8 @@ def run(
     force: options.Force = False,
 ) -> None:
     """Run every arm and seed of a recipe, and write its report. Repeat the command to resume."""
-    from entailed.reporting.trials import Study
+    from entailed.reporting.page import load_study
+    from entailed.reporting.scores import ScoredStudy
     from kg.settings import parse_pairs
 
     options.prepare_libraries()
@@ -63,7 +64,13 @@ def run(
         tokens = sum(row["tokens"] for row in result.rows)
         say(f"{len(result.rows)} jobs and {tokens:,} tokens. Memory is an estimate, per device.")
         return
-    arms = Study.load(result.folder).arms
+    study = load_study(result.folder)
+    if isinstance(study, ScoredStudy):
+        _, columns, rows, caption = study.headline()
+        show_table(columns, rows)
+        say(f"{caption}\nThe report is {result.report}")
+        return
+    arms = study.arms
     show_table(
         ["arm", "seeds", "held-out", "95% interval", "training", "chance", "best guess"],
         (
@@ -113,7 +120,7 @@ def job(
     while_stdin_open: Annotated[bool, Option("--while-stdin-open")] = False,
 ) -> None:
     """Do one job of a run. `run --jobs` and `run --slurm` start this."""
-    from entailed.study.job import Job
+    from entailed.study.kinds import load_job
 
     def end_with_parent() -> None:
         while os.read(0, 1):
@@ -124,4 +131,4 @@ def job(
         threading.Thread(target=end_with_parent, daemon=True).start()
     options.prepare_libraries()
     with progress_bars() as make_bar:
-        Job.load(folder, trust_remote_code).run(make_bar)
+        load_job(folder, trust_remote_code).run(make_bar)

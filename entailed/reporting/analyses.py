@@ -74,7 +74,7 @@ def _lines(series: Series, colours: Colours, across: str, up: str = "") -> Figur
         xs = sorted(points)
         axes.plot(xs, [fmean(points[x]) for x in xs], "-_", color=colours[label], label=label)
         dots = [(x, y) for x in xs for y in points[x]]
-        axes.scatter(*zip(*dots, strict=True), s=12, color=colours[label], alpha=0.6)
+        axes.plot(*zip(*dots, strict=True), "o", ms=3.5, color=colours[label], alpha=0.6)
     axes.set(xlabel=across, ylabel=up or "held-out accuracy")
     if all(float(x).is_integer() for points in series.values() for x in points):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))

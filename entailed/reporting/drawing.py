@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
+import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -58,3 +59,11 @@ def legend(figure: Figure, axes: Axes, place: Any = "outside right upper", **opt
     handles, labels = axes.get_legend_handles_labels()
     if unique := dict(zip(labels, handles, strict=True)):
         figure.legend(unique.values(), unique, loc=place, frameon=False, **options)
+
+
+def plot_curve(axes: Axes, points: np.ndarray, colour: str, label: str, marked: bool) -> None:
+    if len(points):
+        # Means of neighbours keep a long run's curve readable, and the page small.
+        means = np.array([part.mean(0) for part in np.array_split(points, min(len(points), 100))])
+        marker = "." if marked or len(points) == 1 else ""
+        axes.plot(*means.T, color=colour, label=label, lw=1.2, alpha=0.85, marker=marker)

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from entailed.reporting import analyses
-from entailed.reporting.drawing import as_share, colours_of, data_url, legend, styled
+from entailed.reporting.drawing import as_share, colours_of, data_url, legend, plot_curve, styled
 from entailed.reporting.trials import ArmResult
 
 
@@ -64,11 +63,3 @@ def _curves(arms: Sequence[ArmResult], colours: dict[str, str]) -> Figure:
             as_share(axes)
     legend(figure, row[0], "outside upper center", ncols=3)
     return figure
-
-
-def plot_curve(axes: Axes, points: np.ndarray, colour: str, label: str, marked: bool) -> None:
-    if len(points):
-        # Means of neighbours keep a long run's curve readable, and the page small.
-        means = np.array([part.mean(0) for part in np.array_split(points, min(len(points), 100))])
-        marker = "." if marked or len(points) == 1 else ""
-        axes.plot(*means.T, color=colour, label=label, lw=1.2, alpha=0.85, marker=marker)

@@ -11,7 +11,9 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from entailed.display import percent, span
 from entailed.graphs import listed
+from entailed.reporting.scores import ScoredStudy
 from entailed.reporting.trials import LEARNED, ArmResult, Study
+from entailed.study.kinds import KINDS, kind_of
 from finetune.models.shape import Shape
 from kg import files
 from kg.errors import InputError
@@ -31,7 +33,7 @@ def report(
 ) -> Path:
     """Write the report of run or probe folders: into the folder if there is one, else here."""
     paths = [Path(folder) for folder in listed(folders)]
-    studies = [Study.load(path) for path in paths]
+    studies = [load_study(path) for path in paths]
     target = Path(out or (paths[0] if len(paths) == 1 else Path()) / "report.html")
     # A report can be made again from its folders, so an older one is nobody's work.
     if not (target.is_file() and _MARK.encode() in target.read_bytes()):
@@ -40,7 +42,12 @@ def report(
     return target
 
 
-def write_page(studies: Sequence[Study], path: Path) -> None:
+def load_study(folder: Path) -> Study | ScoredStudy:
+    about = files.read_json(folder / "run.json") if (folder / "run.json").exists() else {}
+    return (Study if kind_of(about, folder) is KINDS["facts"] else ScoredStudy).load(folder)
+
+
+def write_page(studies: Sequence[Study | ScoredStudy], path: Path) -> None:
     from entailed.reporting.figures import draw
 
     environment = Environment(
@@ -105,9 +112,9 @@ def _worst(arm: ArmResult) -> list[dict[str, Any]]:
     return sorted(shown, key=lambda query: -query["rank"])
 
 
-def _settings_table(study: Study) -> list[tuple[str, str]]:
+def _settings_table(study: Study | ScoredStudy) -> list[tuple[str, str]]:
     """Each key that is set: once where the arms agree, and by arm where they do not."""
-    arms = {arm.name: flatten(study.about["arms"][arm.name]) for arm in study.arms}
+    arms = {name: flatten(settings) for name, settings in study.about["arms"].items()}
     rows = []
     shape = {f"model.{key}" for key in Shape.model_fields}
     for key in next(iter(arms.values())):

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
@@ -120,6 +120,9 @@ class Study:
         about = files.read_json(folder / "run.json")
         return cls(about["recipe"], [ArmResult(*arm) for arm in arms.items()], about)
 
+    def rows(self) -> list[dict[str, Any]]:
+        return [_row(arm.name, trial) for arm in self.arms for trial in arm.trials]
+
     def differences(self) -> Iterator[tuple[str, str, float, list[float]]]:
         """Between trained arms that have the same swept values, and were asked the same queries."""
         trained = [arm for arm in self.arms if arm.trials[0].training]
@@ -139,8 +142,7 @@ def _asked(arm: ArmResult) -> list[object]:
     ]
 
 
-def write_results(study: Study, path: Path) -> list[dict[str, Any]]:
-    rows = [_row(arm.name, trial) for arm in study.arms for trial in arm.trials]
+def write_results(rows: Sequence[dict[str, Any]], path: Path) -> None:
     text = io.StringIO()
     writer = csv.DictWriter(
         text, list({key: 0 for row in rows for key in row}), lineterminator="\n"
@@ -148,7 +150,6 @@ def write_results(study: Study, path: Path) -> list[dict[str, Any]]:
     writer.writeheader()
     writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
     files.write_text(path, text.getvalue())
-    return rows
 
 
 def _inert(value: object) -> object:

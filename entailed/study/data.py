@@ -1,13 +1,20 @@
 """A study's graph and split, from its settings and a seed."""
 
+import tempfile
+from pathlib import Path
+
 import entailed
 from entailed.graphs import renamed
 from entailed.study.config import ArmSettings, GraphSettings
 from finetune.models.source import Source
+from kg.constraints import parse
+from kg.errors import log
 from kg.graph import Graph
 from kg.holdout import make_split
+from kg.importing import apply_constraints
 from kg.sampling import sample
 from kg.split import Split
+from synthetic.people import SHAPES
 from synthetic.worlds import generate
 
 ENTITIES = 512
@@ -33,3 +40,16 @@ def make_graph(wanted: GraphSettings, seed: int) -> Graph:
         return entailed.extract_wikidata(wanted.wikidata, **options, seed=seed)
     shape = wanted.model_dump(include={"children", "period", "beta"})
     return generate(str(wanted.world), wanted.entities or ENTITIES, seed, **shape)
+
+
+def without_network(settings: ArmSettings, seed: int, scratch: Path) -> ArmSettings:
+    """The settings, with a generated graph in place of Wikidata's."""
+    if not (kind := settings.graph.wikidata):
+        return settings
+    log.warning("A dry run asks nothing of Wikidata; these counts are of a generated graph.")
+    graph = generate(kind, settings.graph.entities or ENTITIES, seed)
+    if kind == "family":
+        graph = apply_constraints(graph, [*map(parse, graph.constraints + SHAPES["grandparents"])])
+    graph.save(path := tempfile.mkdtemp(dir=scratch))
+    stand_in = settings.graph.model_copy(update={"wikidata": None, "path": path, "entities": None})
+    return settings.model_copy(update={"graph": stand_in})

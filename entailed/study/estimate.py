@@ -8,36 +8,16 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM
 
-from entailed.study.data import ENTITIES
-from entailed.study.job import Job
+from entailed.study.facts import FactJob
+from entailed.study.job import PROCESS_BYTES
 from finetune import adapting
 from finetune.job import Material
 from finetune.models.runner import default_budget
 from finetune.vocabulary import trim_model
-from kg.constraints import parse
-from kg.errors import log
-from kg.importing import apply_constraints
 from kg.split import Split
-from synthetic.people import SHAPES, generate
-
-_PROCESS_BYTES = 0.6e9
 
 
-def offline(job: Job, scratch: Path) -> Job:
-    """The job, with a generated graph in place of Wikidata's."""
-    wanted = job.settings.graph
-    if not wanted.wikidata:
-        return job
-    log.warning("A dry run asks nothing of Wikidata; these counts are of a generated graph.")
-    graph = generate(wanted.wikidata, wanted.entities or ENTITIES, job.seed)
-    if wanted.wikidata == "family":
-        graph = apply_constraints(graph, [*map(parse, graph.constraints + SHAPES["grandparents"])])
-    graph.save(path := tempfile.mkdtemp(dir=scratch))
-    stand_in = wanted.model_copy(update={"wikidata": None, "path": path, "entities": None})
-    return replace(job, settings=job.settings.model_copy(update={"graph": stand_in}))
-
-
-def estimate(job: Job, devices: int) -> dict[str, Any]:
+def estimate(job: FactJob, devices: int) -> dict[str, Any]:
     """The job's exact steps and tokens, and a rough peak of memory on each device."""
     train = job.settings.train
     steps = tokens = sentences = trainable = 0
@@ -76,11 +56,9 @@ def estimate(job: Job, devices: int) -> dict[str, Any]:
         copy = weights if train.shard and devices > 1 else 0
         peak = max(peak, state + max(working, copy))
     return {
-        "arm": job.arm,
-        "seed": job.seed,
         "sentences": sentences,
         "steps": steps,
         "tokens": tokens,
         "parameters": weights,
-        "memory_gb": (4 * peak + _PROCESS_BYTES) / 1e9,
+        "memory_gb": (4 * peak + PROCESS_BYTES) / 1e9,
     }

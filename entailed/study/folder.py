@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import entailed
-from entailed.study.config import ArmSettings
 from entailed.study.job import Job, is_done, job_folder
+from entailed.study.kinds import kind_of
 from entailed.study.recipe import Recipe
 from kg import files
 from kg.errors import InputError
@@ -26,11 +26,15 @@ def stored_jobs(run: Path) -> list[tuple[str, int, Path]]:
     return [job for job in jobs if (job[2] / "job.json").exists()]
 
 
-def check(run: Path, identities: Mapping[tuple[str, int], Any], force: bool) -> None:
+def check(
+    run: Path, recipe: Recipe, identities: Mapping[tuple[str, int], Any], force: bool
+) -> None:
     """Arms and seeds may be added to a run, but nothing that it has begun may change."""
     if force or not (run / "run.json").exists():
         files.check_free(run, force)
         return
+    if kind_of(files.read_json(run / "run.json"), run) != recipe.kind:
+        raise InputError(f"{run}: holds another kind of study; choose another --out")
     for arm, seed, folder in stored_jobs(run):
         if (arm, seed) not in identities:
             key = "seeds" if any(arm == other for other, _ in identities) else "arms"
@@ -39,7 +43,7 @@ def check(run: Path, identities: Mapping[tuple[str, int], Any], force: bool) -> 
                 "choose another --out, or pass --force to start again"
             )
         begun = files.read_json(folder / "job.json")["identity"]
-        check_unchanged(begun, identities[arm, seed], ArmSettings, run)
+        check_unchanged(begun, identities[arm, seed], recipe.kind.settings, run)
 
 
 def claim(run: Path, recipe: Recipe, force: bool) -> None:
@@ -51,6 +55,7 @@ def claim(run: Path, recipe: Recipe, force: bool) -> None:
     versions = {"entailed": entailed.__version__, "python": platform.python_version()}
     about = {
         "recipe": recipe.name,
+        "study": recipe.kind.job.study,
         "description": recipe.description,
         "seeds": recipe.seeds,
         "arms": {arm.name: arm.settings.model_dump() for arm in recipe.arms},
@@ -70,7 +75,11 @@ def tidy_after_error(run: Path, jobs: Sequence[Job]) -> None:
     from filelock import FileLock, Timeout
 
     for job in jobs:
-        trained = any((job.folder / "model").glob("*.safetensors"))
+        trained = any(
+            path
+            for stage in ("model", "codec")
+            for path in (job.folder / stage).glob("*.safetensors")
+        )
         if job.folder.exists() and not trained and not is_done(job.folder):
             try:
                 FileLock(job.folder / ".lock", timeout=0).acquire().lock.release()

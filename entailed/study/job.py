@@ -1,34 +1,23 @@
-"""One arm with one seed: its inputs, and its stages from graph to probe."""
+"""One arm with one seed, in a study of any kind."""
 
 import re
-import runpy
-from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from entailed.display import Update
-from entailed.study.config import ArmSettings
-from entailed.study.data import make_data
-from finetune.models.source import Source
+from entailed.display import Update, number
 from finetune.settings import OPERATIONAL
 from kg import files
-from kg.errors import InputError, first_line, quiet, unknown
-from kg.graph import Graph
-from kg.settings import validate
-from kg.split import Split
-from phrasing.corpus import Style, phrase_rows, read_rows, read_wordings, shortcuts
-from phrasing.leaks import check_no_leak
-from phrasing.lexicon import sample_texts
-from phrasing.templates import SYMBOLIC, Templates
-from phrasing.tokens import Encoder
-from phrasing.walks import Walks
+from kg.settings import Settings
 from probes.queries import FACTS
 
-_SHOWN_PATHS = 500
-"""How many paths of each length the corpus lists when training draws its own."""
+S = TypeVar("S", bound=Settings)
+MakeBar = Callable[[str], Update]
+PROCESS_BYTES = 0.6e9
+"""The memory that a process takes before it holds a model."""
 
 
 def job_folder(run: Path, arm: str, seed: int) -> Path:
@@ -38,190 +27,89 @@ def job_folder(run: Path, arm: str, seed: int) -> Path:
     return run / name / f"seed-{seed}"
 
 
-def _unprobed(folder: Path) -> list[str]:
+def unprobed(folder: Path) -> list[str]:
     return [facts for facts in FACTS if not (folder / facts / "metrics.json").exists()]
 
 
 def is_done(folder: Path) -> bool:
-    return not _unprobed(folder)
+    return (folder / "scores" / "metrics.json").exists() or not unprobed(folder)
 
 
 @dataclass(frozen=True)
-class Job:
+class Job(ABC, Generic[S]):
+    study: ClassVar[str]
     arm: str
     seed: int
-    settings: ArmSettings
+    settings: S
     folder: Path
     trust_remote_code: bool = False
 
     def __str__(self) -> str:
         return f"{self.arm}, seed {self.seed}"
 
-    @property
-    def pretrained(self) -> Source | None:
-        model = self.settings.model
-        return None if model.architecture else model.source(self.trust_remote_code)
-
-    @property
-    def source(self) -> Source:
-        return self.pretrained or Source(str(self.folder / "initial"))
-
-    @property
-    def ready_corpus(self) -> Path | None:
-        corpus = self.settings.phrase.corpus if self.settings.trains else None
-        return Path(corpus.replace("{seed}", str(self.seed))) if corpus else None
-
     def save(self, identity: dict[str, Any]) -> None:
-        about = {"arm": self.arm, "seed": self.seed, "settings": self.settings.model_dump()}
-        files.write_json(self.folder / "job.json", {**about, "identity": identity})
+        about = {"study": self.study, "arm": self.arm, "seed": self.seed}
+        about |= {"settings": self.settings.model_dump(), "identity": identity}
+        files.write_json(self.folder / "job.json", about)
 
     @classmethod
-    def load(cls, folder: Path, trust_remote_code: bool) -> "Job":
-        about = files.read_json(folder / "job.json")
-        settings = validate(ArmSettings, about["settings"], folder / "job.json")
-        return cls(about["arm"], about["seed"], settings, folder, trust_remote_code)
+    def preflight(
+        cls, planned: Sequence[Self], chosen: Sequence[Self], usual_size: int | None
+    ) -> dict[tuple[str, int], Any]:
+        """Find what is wrong with any job before the first starts. Returns each one's identity:
+        all that decides its results, with files counted by their content and not their place.
+        """
+        exclude: Any = {"train": OPERATIONAL}
+        return {(job.arm, job.seed): job.settings.model_dump(exclude=exclude) for job in planned}
 
-    def identity(self, revision: str | None) -> dict[str, Any]:
-        """All that decides the job's results. Files count by their content, not their place."""
-        tables = self.settings.model_dump(exclude={"train": OPERATIONAL, "probe": {"token_budget"}})
-        tables["model"] = {"revision": revision}
-        if not self.pretrained:
-            tables["model"] = self.settings.model.shape.model_dump()
-        elif not self.source.is_folder:
-            tables["model"] = {"name": self.source.name, **tables["model"]}
-        if path := self.settings.graph.path:
-            parts = ("graph.json", "entities.tsv", "triples.tsv")
-            tables["graph"]["path"] = files.digest(
-                [files.digest_file(Path(path, p)) for p in parts]
-            )
-        if not self.settings.trains:
-            tables.update(train={"steps": 0}, phrase={})
-        elif self.ready_corpus:
-            tables["phrase"]["corpus"] = files.digest_file(self.ready_corpus)
-        elif self.settings.phrase.function:
-            path, _, name = self.settings.phrase.function.rpartition(":")
-            tables["phrase"]["function"] = f"{files.digest_file(Path(path))}:{name}"
-        tables["phrase"]["templates"] = self.templates.hash
-        return tables
+    def offline(self, scratch: Path) -> Self:
+        """The job as a dry run counts it."""
+        return self
 
-    @cached_property
-    def templates(self) -> Templates:
-        from probes.job import wording_of
+    @abstractmethod
+    def estimate(self, devices: int) -> dict[str, Any]:
+        """Its `sentences`, `steps`, `tokens` and `parameters`, and a rough `memory_gb`."""
 
-        if self.settings.phrase.templates:
-            return Templates.load(self.settings.phrase.templates)
-        if self.ready_corpus:
-            return wording_of(read_wordings(self.ready_corpus), str(self.ready_corpus))
-        if not self.pretrained:
-            return Templates.load(SYMBOLIC)
-        return wording_of(self.source.training_record().get("templates", []), self.source.name)
-
-    def style(self) -> Style:
-        phrase = self.settings.phrase
-        if phrase.style:
-            return phrase.style
-        path, _, name = (phrase.function or "").rpartition(":")
-        if not path.endswith(".py"):
-            raise InputError(f"phrase.function = {phrase.function!r}: expected FILE.py:NAME")
-        try:
-            defined = runpy.run_path(path)
-        except Exception as error:  # The user's code.
-            raise InputError(f"{path}: {type(error).__name__}: {first_line(error)}") from error
-        functions = {key: value for key, value in defined.items() if callable(value)}
-        if name not in functions:
-            raise unknown("function", name, functions, path)
-        return functions[name]
-
-    def make_data(self) -> tuple[Graph, Split]:
-        return make_data(self.settings, self.seed, self.pretrained)
-
-    @property
-    def on_the_fly(self) -> bool:
-        """Whether each step draws fresh walks, as it does wherever it can unless told not to."""
-        settings, wanted = self.settings, self.settings.phrase.on_the_fly
-        possible = (
-            not self.pretrained
-            and settings.phrase.style is not None
-            and (settings.train.loss, settings.train.group) == ("answers", 1)
-            and self.templates.table == Templates.load(SYMBOLIC).table
-        )
-        if wanted and not possible:
-            raise InputError(
-                "phrase.on_the_fly needs model.architecture, a built-in style, the symbolic "
-                'templates, train.loss = "answers" and train.group = 1'
-            )
-        return possible and wanted is not False
-
-    def walks(self, split: Split) -> Callable[[Encoder], Walks] | None:
-        if not self.on_the_fly:
-            return None
-        phrase = self.settings.phrase
-        facts, style = split.train, str(phrase.style)
-        avoid = shortcuts(split) if phrase.no_shortcuts else ()
-        return lambda encoder: Walks(facts, split.entities, style, phrase.length, encoder, avoid)
-
-    def write_corpus(self, split: Split, path: Path) -> None:
-        with files.staged_file(path) as stage:
-            if self.ready_corpus:
-                check_no_leak(self.ready_corpus, split, self.templates)
-                stage.write_bytes(self.ready_corpus.read_bytes())
-                return
-            options = self.settings.phrase.model_dump(
-                exclude={"style", "function", "corpus", "templates", "on_the_fly"}
-            )
-            if self.on_the_fly:
-                options["max_paths"] = min(options["max_paths"], _SHOWN_PATHS)
-            rows = phrase_rows(split, self.style(), self.templates, seed=self.seed, **options)
-            with quiet() if self.on_the_fly else nullcontext():
-                files.write_jsonl(stage, rows)
-            check_no_leak(stage, split, self.templates, f"the corpus of arm {self.arm}")
-
-    def prepare(self) -> None:
-        """Write the graph, the split, the corpus and the untrained model, as far as they lack."""
-        folder, corpus = self.folder, self.folder / "corpus.jsonl"
-        if not (folder / "split" / "split.json").exists():
-            graph, split = self.make_data()
-            graph.save(folder / "graph", force=True)
-            split.save(folder / "split", force=True)
-        if self.settings.trains and not corpus.exists():
-            self.write_corpus(Split.load(folder / "split"), corpus)
-        if not self.pretrained and not (folder / "initial" / "config.json").exists():
-            from finetune.models.scratch import save_new
-
-            split = Split.load(folder / "split")
-            texts = [*sample_texts(split.entities, split.relations, self.templates)]
-            texts += (row["text"] for row in (read_rows(corpus) if corpus.exists() else ()))
-            save_new(
-                folder / "initial", self.settings.model.shape, texts, self.templates, self.seed
-            )
-
-    def run(self, make_bar: Callable[[str], Update]) -> None:
+    @abstractmethod
+    def stages(self, make_bar: MakeBar) -> None:
         """Do each stage that is not done yet."""
-        from finetune.folder import locked
-        from finetune.job import train
-        from finetune.models.devices import Processes
-        from probes.job import LoadedModel, watcher
 
-        settings, folder, processes = self.settings, self.folder, Processes()
+    def run(self, make_bar: MakeBar) -> None:
+        from finetune.folder import locked
+        from finetune.models.devices import Processes
+
         with ExitStack() as stack:
-            processes.on_main(lambda: stack.enter_context(locked(folder)))
-            processes.on_main(self.prepare)
-            split, source = Split.load(folder / "split"), self.source
-            if settings.trains:
-                train(
-                    folder / "corpus.jsonl",
-                    source,
-                    folder / "model",
-                    settings.train,
-                    seed=self.seed,
-                    make_probe=partial(watcher, split, self.templates, settings.probe, self.seed),
-                    make_walks=self.walks(split),
-                    progress=make_bar(f"{self}: training"),
-                )
-                source = Source(str(folder / "model"), None, self.trust_remote_code)
-            loaded = LoadedModel(source, split, settings.probe, self.templates)
-            limits = {"held-out": settings.probe.limit, "train": settings.probe.train_limit}
-            for facts in processes.on_main(partial(_unprobed, folder)):
-                bar = make_bar(f"{self}: {facts} facts")
-                result = loaded.probe(facts, limits[facts], self.seed, bar)
-                processes.on_main(partial(result.save, folder / facts, force=True))
+            Processes().on_main(lambda: stack.enter_context(locked(self.folder)))
+            self.stages(make_bar)
+
+    def outcome(self) -> str:
+        """A few words on a finished job."""
+        stored = files.read_json(self.folder / "scores" / "metrics.json")
+        return ", ".join(f"{key} {number(stored['row'][key])}" for key in stored["headline"])
+
+    def twins(self, stage: str) -> list[Path]:
+        """This stage in the other arms, which may have done the same work."""
+        return sorted(self.folder.parent.parent.glob(f"*/{self.folder.name}/{stage}"))
+
+    def save_scores(self, metrics: dict[str, Any], records: Sequence[dict[str, Any]]) -> None:
+        """`metrics` has the `row` of results.csv, its `headline` keys, and what figures need."""
+        from finetune.models.devices import Processes
+
+        def write() -> None:
+            with files.staged_folder(self.folder / "scores", "metrics.json") as stage:
+                files.write_jsonl(stage / "records.jsonl", records)
+                files.write_json(stage / "metrics.json", metrics)
+
+        Processes().on_main(write)
+
+
+def small_estimate(model: Any, train: Any, examples: int, data_bytes: float) -> dict[str, Any]:
+    """For a model with its own loss, whose examples count as sentences and as tokens."""
+    weights = sum(parameter.numel() for parameter in model.parameters())
+    return {
+        "sentences": examples,
+        "steps": train.length,
+        "tokens": train.length * train.batch_size,
+        "parameters": weights,
+        "memory_gb": (16 * weights + data_bytes + PROCESS_BYTES) / 1e9,
+    }

@@ -11,7 +11,6 @@ from typing import Any
 
 from entailed.display import Update
 from entailed.study.job import Job, is_done
-from finetune.settings import DEFAULT_STEPS
 from kg.errors import InputError, first_line, log
 
 
@@ -128,9 +127,12 @@ def _show_progress(job: Job, bar: Update) -> None:
             line = json.loads(file.read().split(b"\n")[-2])
     except (OSError, IndexError, ValueError):
         return
-    train = job.settings.train
-    done = line["tokens" if train.tokens else "step"]
-    bar(done, train.tokens or train.steps or DEFAULT_STEPS, f"loss {line['loss']:.3f}")
+    tokens = getattr(job.settings.train, "tokens", None)
+    bar(
+        line["tokens" if tokens else "step"],
+        tokens or job.settings.train.length,
+        f"loss {line['loss']:.3f}",
+    )
 
 
 def _relay(job: Job, output: Path) -> None:

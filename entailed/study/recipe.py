@@ -5,17 +5,16 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from entailed.study.config import ArmSettings, StudySettings
+from entailed.study.kinds import Kind, kind_of
 from kg import files
 from kg.errors import InputError, unknown
-from kg.settings import flatten, keys_of, validate
+from kg.settings import Settings, flatten, keys_of, validate
 from phrasing.templates import STYLES
 
 _FOLDER = Path(__file__).with_name("recipes")
-_ARM_KEYS = keys_of(ArmSettings)
-_SHORT = {"model": "model.name", "graph": "graph.path"}
 _PATHS = ("graph.path", "phrase.templates", "phrase.corpus", "phrase.function")
 # Setting one key of a group unsets the others.
 _ALTERNATIVES = (
@@ -30,16 +29,16 @@ _ALTERNATIVES = (
 Flat = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Arm:
+class Arm(NamedTuple):
     name: str
     """With the values that a sweep gave it, as in `compositional,lr=0.001`."""
-    settings: ArmSettings
+    settings: Any
 
 
 @dataclass(frozen=True)
 class Recipe:
     name: str
+    kind: Kind
     description: str
     seeds: list[int]
     arms: list[Arm]
@@ -64,10 +63,13 @@ def load(
     recipe: files.PathLike, graph: Path | None = None, overrides: Mapping[str, Any] | None = None
 ) -> Recipe:
     path = locate(recipe)
-    study = _Study()
-    study.update(files.read_toml(path), path.parent, path)
+    table = files.read_toml(path)
+    study = _Study(kind := kind_of(table, path))
+    study.update({key: table[key] for key in table if key != "study"}, path.parent, path)
     usual_size = None
     if graph is not None:
+        if kind.settings is not ArmSettings:
+            raise InputError(f"--graph: {path.stem} is not a study of a graph's facts")
         usual_size = study.base.get("graph.entities")
         study.base = {key: v for key, v in study.base.items() if not key.startswith("graph.")}
         study.base["graph.path"] = str(graph.resolve())
@@ -75,13 +77,14 @@ def load(
     about = validate(StudySettings, study.about, path)
     if len(set(about.seeds)) < len(about.seeds):
         raise InputError(f"{path}: seeds = {about.seeds} repeats a seed")
-    return Recipe(path.stem, about.description, about.seeds, study.resolve(path), usual_size)
+    return Recipe(path.stem, kind, about.description, about.seeds, study.resolve(path), usual_size)
 
 
 class _Study:
     """A recipe as flat tables of dotted keys."""
 
-    def __init__(self) -> None:
+    def __init__(self, kind: Kind) -> None:
+        self.kind = kind
         self.about: Flat = {}
         self.base: Flat = {}
         self.sweep: Flat = {}
@@ -100,15 +103,15 @@ class _Study:
                 self.about[dotted] = [value] if dotted == "seeds" and type(value) is int else value
             elif section == "arms" and "." in rest:
                 name, _, rest = rest.partition(".")
-                key = _full_key(rest, where)
+                key = _full_key(self.kind, rest, where)
                 arms.setdefault(name, {})[key] = _anchored(key, value, folder)
             elif section == "sweep" and rest:
                 if not isinstance(value, list) or not value:
                     raise InputError(f"{where}: {dotted} must list the values to try")
-                key = _full_key(rest, where)
+                key = _full_key(self.kind, rest, where)
                 sweep[key] = [_anchored(key, each, folder) for each in value]
             else:
-                key = _full_key(dotted, where)
+                key = _full_key(self.kind, dotted, where)
                 base[key] = _anchored(key, value, folder)
         self.base = _overlay(self.base, base)
         self.sweep = {key: v for key, v in self.sweep.items() if key not in base} | sweep
@@ -121,13 +124,16 @@ class _Study:
         return self.arms.setdefault(name, {})
 
     def resolve(self, where: Path) -> list[Arm]:
-        arms = {"untrained": {}, **self.arms}
-        if len(arms) == 1:
+        of_facts = self.kind.settings is ArmSettings
+        arms = {"untrained": {}, **self.arms} if of_facts else self.arms
+        if len(arms) == 1 and of_facts:
             arms |= {style: {} for style in STYLES}
+        if not arms:
+            raise InputError(f"{where}: needs at least one [arms.NAME] table")
         resolved = []
         for name, own in arms.items():
-            implied: Flat = {"phrase.style": name} if name in STYLES else {}
-            if name == "untrained":
+            implied: Flat = {"phrase.style": name} if of_facts and name in STYLES else {}
+            if of_facts and name == "untrained":
                 own = _overlay(own, {"train.steps": 0})
             trains = own.get("train.steps") != 0
             swept = [key for key in self.sweep if key not in own and (trains or _probed(key))]
@@ -135,7 +141,7 @@ class _Study:
                 point = dict(zip(swept, values, strict=True))
                 flat = _overlay(_overlay(_overlay(self.base, implied), point), own)
                 label = name + "".join(f",{k.split('.')[1]}={v}" for k, v in point.items())
-                resolved.append(Arm(label, _settings(flat, f"{where}, arm {name}")))
+                resolved.append(Arm(label, _settings(self.kind, flat, f"{where}, arm {name}")))
         if len({arm.name.lower() for arm in resolved}) < len(resolved):
             raise InputError(f"{where}: two arms have one name; does a sweep repeat a value?")
         return resolved
@@ -146,13 +152,14 @@ def _probed(key: str) -> bool:
     return key == "phrase.templates" or not key.startswith(("train.", "phrase."))
 
 
-def _full_key(key: str, where: object) -> str:
+def _full_key(kind: Kind, key: str, where: object) -> str:
     """A key with its table, which may be left off where only one table has the key."""
-    matches = [full for full in _ARM_KEYS if _SHORT.get(key, key) in (full, full.split(".")[1])]
+    keys = keys_of(kind.settings)
+    matches = [full for full in keys if kind.short.get(key, key) in (full, full.split(".")[1])]
     if len(matches) > 1:
         raise InputError(f"{where}: {key} could be {' or '.join(matches)}")
     if not matches:
-        known = _ARM_KEYS if "." in key else [full.split(".")[1] for full in _ARM_KEYS]
+        known = keys if "." in key else [full.split(".")[1] for full in keys]
         raise unknown("key", key, [*known, *StudySettings.model_fields], where)
     return matches[0]
 
@@ -161,7 +168,7 @@ def _anchored(key: str, value: Any, folder: Path) -> Any:
     if key == "phrase.templates" and value == "symbolic" and not (folder / value).is_file():
         return value
     if isinstance(value, str) and (
-        key in _PATHS or (key == "model.name" and (folder / value).is_dir())
+        key in _PATHS or (key in ("model.name", "task.pictures") and (folder / value).is_dir())
     ):
         return str((folder / Path(value).expanduser()).resolve())
     return value
@@ -173,12 +180,14 @@ def _overlay(under: Flat, over: Flat) -> Flat:
     return {key: value for key, value in under.items() if key not in replaced} | over
 
 
-def _settings(flat: Flat, where: str) -> ArmSettings:
-    tables: dict[str, Flat] = {"graph": {}}
+def _settings(kind: Kind, flat: Flat, where: str) -> Settings:
+    tables: dict[str, Flat] = {table: {} for table in kind.settings.model_fields}
     for dotted, value in flat.items():
         table, key = dotted.split(".")
         tables.setdefault(table, {})[key] = value
-    settings = validate(ArmSettings, tables, where)
+    settings = validate(kind.settings, tables, where)
+    if not isinstance(settings, ArmSettings):
+        return settings
     phrase = settings.phrase
     if settings.trains and sum(map(bool, (phrase.style, phrase.function, phrase.corpus))) != 1:
         raise InputError(f"{where}: needs one of phrase.style, phrase.function or phrase.corpus")

@@ -7,16 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from entailed.display import percent, progress_bars
+from entailed.display import progress_bars
 from entailed.graphs import listed
-from entailed.reporting.trials import Study, write_results
+from entailed.reporting.trials import write_results
 from entailed.study import folder as run_folder
 from entailed.study import launch, recipe
 from entailed.study.job import Job, is_done, job_folder
 from kg import files
 from kg.errors import InputError, log, unknown
 from kg.graph import Graph
-from kg.split import Split
 
 
 @dataclass(frozen=True)
@@ -58,19 +57,18 @@ def run(
             graph = path
         study = recipe.load(name, None if graph is None else Path(graph), set)
         planned = [
-            Job(arm.name, seed, arm.settings, job_folder(out, arm.name, seed), trust_remote_code)
+            study.kind.job(arm, seed, settings, job_folder(out, arm, seed), trust_remote_code)
             for seed in study.seeds
-            for arm in study.arms
+            for arm, settings in study.arms
         ]
         if dry_run:
-            from entailed.study.estimate import estimate, offline
-
             scraps = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            planned = [offline(job, scraps) for job in planned]
+            planned = [job.offline(scraps) for job in planned]
         chosen = _choose(planned, listed(only))
-        identities = _preflight(planned, chosen, study.usual_size)
+        identities = study.kind.job.preflight(planned, chosen, study.usual_size)
         if dry_run:
-            return RunResult(out, [estimate(job, devices_per_job) for job in chosen])
+            rows = [{"arm": j.arm, "seed": j.seed, **j.estimate(devices_per_job)} for j in chosen]
+            return RunResult(out, rows)
 
         from finetune.folder import locked
         from finetune.models.devices import Processes
@@ -81,7 +79,7 @@ def run(
             raise InputError("--jobs, --devices-per-job and --slurm start their own processes")
 
         def begin() -> list[Path]:
-            run_folder.check(out, identities, force)
+            run_folder.check(out, study, identities, force)
             stack.enter_context(locked(out))
             run_folder.claim(out, study, force)
             for job in chosen:
@@ -99,11 +97,7 @@ def run(
                 def finished(job: Job) -> None:
                     nonlocal count
                     overall(count := count + 1, len(chosen), "")
-                    held, train = (
-                        percent(files.read_json(job.folder / facts / "metrics.json")["accuracy"])
-                        for facts in ("held-out", "train")
-                    )
-                    log.info(f"[{count}/{len(chosen)}] {job}: held-out {held}, training {train}")
+                    log.info(f"[{count}/{len(chosen)}] {job}: {job.outcome()}")
 
                 if todo and slurm is not None:
                     launch.run_on_slurm(todo, jobs, devices_per_job, slurm, out / "slurm", finished)
@@ -132,42 +126,10 @@ def _choose(jobs: list[Job], only: Sequence[str]) -> list[Job]:
     return [job for job, each in zip(jobs, names, strict=True) if not only or each & {*only}]
 
 
-def _preflight(
-    planned: list[Job], chosen: list[Job], usual_size: int | None
-) -> dict[tuple[str, int], Any]:
-    """Find what is wrong with any job before the first one starts. Returns each one's identity."""
-    for path in {job.settings.graph.path for job in planned if job.settings.graph.path}:
-        size = len(Graph.load(path).entities)
-        if usual_size and size > 2 * usual_size and not planned[0].settings.graph.entities:
-            log.warning(
-                f"This recipe's training is sized for {usual_size} entities and the graph has "
-                f"{size:,}; add --set graph.entities={usual_size}, or train for longer."
-            )
-    sources = {job.pretrained for job in planned if job.pretrained}
-    revisions = {source: source.resolve() for source in sources}
-    for source in sources:
-        source.config()
-    splits: dict[str, Split] = {}
-    for job in chosen:
-        if is_done(job.folder):
-            continue
-        key = repr((job.settings.graph, job.settings.split, job.pretrained, job.seed))
-        if key not in splits:
-            splits[key] = job.make_data()[1]
-        style = job.style() if job.settings.trains and not job.ready_corpus else None
-        if job.settings.trains:
-            job.walks(splits[key])
-        for relation in splits[key].relations:
-            job.templates.question("a", relation)
-            if isinstance(style, str) and job.settings.phrase.length > 1:
-                job.templates.sentence(style, "abc", (relation, relation))
-    return {(job.arm, job.seed): job.identity(revisions.get(job.source)) for job in planned}
-
-
 def _conclude(out: Path) -> list[dict[str, Any]]:
-    from entailed.reporting.page import write_page
+    from entailed.reporting.page import load_study, write_page
 
-    study = Study.load(out)
-    rows = write_results(study, out / "results.csv")
+    study = load_study(out)
+    write_results(rows := study.rows(), out / "results.csv")
     write_page([study], out / "report.html")
     return rows

@@ -1,0 +1,153 @@
+"""The report of a study of programs. Figures of one model show each arm's first seed."""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from entailed.reporting.drawing import Picture, colours_of, data_url, legend, plot_curve
+from entailed.reporting.scores import Arms, Table, table
+
+_SETS = ("id", "comp", "len")
+
+
+def sections(arms: Arms) -> Iterator[Table | Picture]:
+    first = next(iter(arms.values()))[0].metrics
+    unit = "The share of outputs that match exactly."
+    if first["pictures"]:
+        unit = f"Mean L1 error from 0 to 1, so lower is better. Pictures: {first['pictures']}."
+    sets = "id is new inputs, comp is short programs held out, and len is longer programs."
+    yield table("Transfer to the query", arms, _keys("transfer"), f"{unit} {sets}")
+    yield table("Self-explanation", arms, _keys("explain"), "The same, on the support pair.")
+    yield table("Copying the input", dict([*arms.items()][:1]), _keys("copy"), "With no model.")
+    for mode, caption in (
+        ("hard", "Each step's state is decoded and encoded again."),
+        ("soft", ""),
+    ):
+        yield table(f"Transfer with {mode} grounding", arms, _keys("transfer", f"_{mode}"), caption)
+    yield table("The models", arms, ["primitiveness", "parameters", "steps", "chosen_step"], "")
+    yield Picture(
+        "Over training",
+        data_url(_curves(arms)),
+        "The step kept is the best on validation episodes, which use training programs only.",
+    )
+    for arm, trials in arms.items():
+        metrics = trials[0].metrics
+        if metrics["budget"]["id"]:
+            curves = [trial.metrics["budget"] for trial in trials]
+            yield Picture(f"{arm}: the sampling budget", data_url(_budget(curves)), "Seeds' mean.")
+        if "matrix" in metrics:
+            yield Picture(
+                f"{arm}: codes",
+                data_url(_codes(metrics)),
+                f"Seed {trials[0].seed}. A cell is the share of a primitive's pairs that one step "
+                "of the code reproduces.",
+            )
+            yield Picture(
+                f"{arm}: queries, step by step",
+                data_url(_examples(metrics)),
+                "Evenly spaced episodes. Each row ends with the true output.",
+            )
+        if "read_back" in metrics:
+            yield _read_back(arm, [(trial.seed, trial.metrics["read_back"]) for trial in trials])
+
+
+def _keys(figure: str, suffix: str = "") -> list[str]:
+    return [f"{figure}_{name}{suffix}" for name in _SETS]
+
+
+def _read_back(arm: str, seeds: Sequence[tuple[int, dict[str, Any]]]) -> Table:
+    rows = [
+        [
+            str(seed),
+            "yes" if found["found_constraints"] else "no",
+            f"{found['moves_recovered']:.0%}",
+            "; ".join(f"{m['constraint']} ({m['share']:.0%})" for m in found["mined"][:6])
+            or "none",
+        ]
+        for seed, found in seeds
+    ]
+    columns = ["seed", "found the world's", "moves recovered", "best constraints mined"]
+    wanted = "; ".join(seeds[0][1]["wanted"])
+    return Table(f"{arm}: the graph of its codes", columns, rows, f"The world obeys {wanted}.")
+
+
+def _curves(arms: Arms) -> Figure:
+    figure, colours = Figure((9, 3), layout="constrained"), colours_of(arms)
+    panels = (("train.jsonl", "loss"), ("train.jsonl", "length"), ("probes.jsonl", "validation"))
+    row = figure.subplots(1, 3)
+    for arm, trials in arms.items():
+        for trial in trials:
+            logs = {name: trial.log(name) for name in dict(panels)}
+            for axes, (log, key) in zip(row, panels, strict=True):
+                points = [(line["step"], abs(line[key])) for line in logs[log] if key in line]
+                plot_curve(axes, np.array(points), colours[arm], arm, log == "probes.jsonl")
+                axes.set(title=key.replace("length", "mean program length"), xlabel="step")
+    legend(figure, row[0], "outside upper center", ncols=4)
+    return figure
+
+
+def _budget(curves: Sequence[dict[str, dict[str, float]]]) -> Figure:
+    figure = Figure((9, 2.6), layout="constrained")
+    axes = figure.subplots()
+    for name, points in curves[0].items():
+        means = [fmean(curve[name][budget] for curve in curves) for budget in points]
+        axes.plot(list(points), means, "o-", label=name)
+    axes.set(xlabel="samples", ylabel="transfer")
+    legend(figure, axes)
+    return figure
+
+
+def _codes(metrics: dict[str, Any]) -> Figure:
+    figure = Figure((9, 2.8), layout="constrained")
+    grid, usage, lengths = figure.subplots(1, 3)
+    matrix = np.array(metrics["matrix"])
+    figure.colorbar(grid.imshow(matrix.T, vmin=0, vmax=1, cmap="Blues", aspect="auto"))
+    grid.set_yticks(range(matrix.shape[1]), metrics["primitives"])
+    grid.set(xlabel="code", title="code to primitive")
+    counts = [metrics["usage"].get(str(code), 0) for code in range(len(matrix))]
+    usage.bar(range(len(matrix)), counts, color="#0072B2")
+    usage.set(xlabel="code", title="code usage (id)")
+    for at, (name, found) in enumerate(metrics["lengths"].items()):
+        shares = np.array(list(found.values())) / sum(found.values())
+        lengths.bar([int(n) + 0.27 * (at - 1) for n in found], shares, 0.27, label=name)
+    lengths.set(xlabel="steps", title="program lengths")
+    lengths.legend(frameon=False)
+    for axes in (grid, usage, lengths):
+        axes.locator_params("x", integer=True, min_n_ticks=1)
+    return figure
+
+
+def _examples(metrics: dict[str, Any]) -> Figure:
+    shown, drawn = metrics["examples"], metrics["family"] in ("grid", "image")
+    width = max(8, *(len(example["views"]) for example in shown)) + 2
+    pitch = 9 / width if drawn else 0.35
+    figure = Figure((9, (pitch + 0.1) * len(shown)))
+    for row, example in enumerate(shown):
+        bottom, height = 1 - (row + 1) / len(shown), 1 / len(shown)
+        figure.text(0, bottom + height / 4, f"{example['set']}: {example['program']}", size=8)
+        labels = ["input", *(f"code {code}" for code in example["codes"]), "true"]
+        for at, (label, view) in enumerate(zip(labels, example["views"], strict=True), 2):
+            left = at / width
+            figure.text(
+                left, bottom + height * (0.82 if drawn else 0.6), label, size=7, color="gray"
+            )
+            if drawn:
+                _show(
+                    figure.add_axes((left, bottom + 0.03 * height, 0.9 / width, 0.75 * height)),
+                    view,
+                )
+            else:
+                text = "".join(metrics["symbols"][symbol] for (symbol,) in view)
+                figure.text(left, bottom + height / 4, text, family="monospace")
+    return figure
+
+
+def _show(axes: Axes, view: list[Any]) -> None:
+    values = np.array(view, np.uint8)
+    axes.imshow(values, cmap="nipy_spectral", vmin=0, vmax=9, interpolation="none")
+    axes.set_anchor("W")
+    axes.set_axis_off()

@@ -1,0 +1,1 @@
+"""Program-induction tasks: pairs of observations, each joined by a hidden program."""
