@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from entailed import shadowing as _shadowing
 
 if TYPE_CHECKING:
-    from entailed.graphs import explain, phrase, split, world
+    from entailed.graphs import explain, phrase, room, split, world
     from entailed.models import ask, finetune, metric, probe, scratch
     from entailed.reporting.page import report
     from entailed.sources import audit, constraints, extract_sparql, extract_wikidata, import_graph
@@ -41,6 +41,7 @@ __all__ = [
     "phrase",
     "probe",
     "report",
+    "room",
     "run",
     "scratch",
     "split",
@@ -48,7 +49,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "entailed.graphs": ("explain", "phrase", "split", "world"),
+    "entailed.graphs": ("explain", "phrase", "room", "split", "world"),
     "entailed.models": ("ask", "finetune", "metric", "probe", "scratch"),
     "entailed.reporting.page": ("report",),
     "entailed.sources": (

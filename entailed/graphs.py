@@ -54,6 +54,25 @@ def world(
     return renamed(graph, seed, Source(tokenizer) if tokenizer else None)
 
 
+def room(
+    source: files.PathLike = "pybullet",
+    *,
+    out: files.PathLike,
+    side: int | None = None,
+    pixels: int = 64,
+    scene: str | None = None,
+    seed: int = 0,
+    force: bool = False,
+) -> Graph:
+    """Write a room's graph and frames to `out`, from "pybullet", "ai2thor" or a folder."""
+    from synthetic.rooms.sources import make_room
+
+    files.check_free(Path(out), force)
+    made = make_room(fspath(source), seed, side, pixels, scene)
+    made.save(out, force=force)
+    return made.graph
+
+
 @in_bulk()
 def split(
     graph: Graph | files.PathLike,
@@ -65,6 +84,7 @@ def split(
     derived: bool = False,
     max_depth: int | None = None,
     per_depth: int | None = None,
+    by_law: bool = False,
     seed: int = 0,
 ) -> Split:
     """Hold out facts that follow from the rest: by default a tenth, each provable in one round."""
@@ -77,6 +97,7 @@ def split(
         derived=derived,
         max_depth=max_depth,
         per_depth=per_depth,
+        by_law=by_law,
         seed=seed,
     )
 

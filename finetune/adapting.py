@@ -18,7 +18,7 @@ def adapt(model: Any, settings: TrainSettings, seed: int) -> Any:
         head.weight = torch.nn.Parameter(head.weight.detach().clone())
     if settings.tie:
         inputs, head = model.get_input_embeddings(), model.get_output_embeddings()
-        if head.weight.shape != inputs.weight.shape or not model._tied_weights_keys:
+        if not head or head.weight.shape != inputs.weight.shape or not model._tied_weights_keys:
             raise InputError("this model's output layer cannot be tied to its embeddings")
         head.weight = inputs.weight
         model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = True

@@ -20,12 +20,15 @@ class RowLoss(torch.nn.Module):
         super().__init__()
         self.model = model
         self._logits = short_rows.own if layout == "rows" else short_rows.fastest(model)
+        # A frame's logit is minus its squared error, so that is the loss if nothing normalises it.
+        on_pixels = getattr(model.config, "frame_loss", None) == "pixels"
+        self._loss: Any = functional.nll_loss if on_pixels else functional.cross_entropy
 
     def forward(
         self, inputs: torch.Tensor, labels: torch.Tensor, columns: list[int]
     ) -> dict[str, torch.Tensor]:
         logits = self._logits(self.model, inputs, columns).flatten(0, 1).float()
-        return {"loss": functional.cross_entropy(logits, labels.T.flatten(), reduction="sum")}
+        return {"loss": self._loss(logits, labels.T.flatten(), reduction="sum")}
 
 
 def _arrays(inputs: np.ndarray, columns: Sequence[int], labels: np.ndarray) -> Arrays:

@@ -67,8 +67,7 @@ def fit(
     processes.on_main(lambda: folder.borrow(identity, twins or []))
     model.to(processes.device)
     if not processes.on_main(lambda: folder.inspect(identity, False)):
-        full = TrainSettings(**settings.model_dump())
-        trainer = Trainer(model, Drawn(make_draw(), settings, seed), full, processes, seed, model)
+        trainer = _trainer(model, make_draw(), settings, seed)
         record = {
             **inputs,
             "seed": seed,
@@ -97,6 +96,18 @@ def fit(
     except (SafetensorError, RuntimeError) as error:
         raise InputError(f"{out / WEIGHTS}: damaged ({first_line(error)})") from None
     model.eval()
+
+
+def adapt_briefly(model: torch.nn.Module, draw: Draw, settings: LoopSettings, seed: int) -> None:
+    """Train for a moment, as part of a measurement: nothing is stored or logged."""
+    trainer = _trainer(model, draw, settings, seed)
+    for step in range(1, trainer.steps + 1):
+        trainer.step(step)
+
+
+def _trainer(model: torch.nn.Module, draw: Draw, settings: LoopSettings, seed: int) -> Trainer:
+    full = TrainSettings(**settings.model_dump())
+    return Trainer(model.train(), Drawn(draw, settings, seed), full, Processes(), seed, model)
 
 
 def _about(path: Path) -> dict[str, str]:

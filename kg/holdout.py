@@ -9,6 +9,7 @@ from kg.constraints import Rule, compile_rules, parse
 from kg.errors import InputError, log
 from kg.graph import Fact, Graph, check_relations, restrict
 from kg.index import Index
+from kg.laws import split_by_law
 from kg.split import Split
 
 _PATIENCE = 50
@@ -25,6 +26,7 @@ def make_split(
     derived: bool = False,
     max_depth: int | None = None,
     per_depth: int | None = None,
+    by_law: bool = False,
     seed: int = 0,
 ) -> Split:
     if derived and held_out is not None:
@@ -36,6 +38,10 @@ def make_split(
         raise InputError(f"--max-depth must be at least 1, not {max_depth}")
     if per_depth is not None and (per_depth < 1 or derived):
         raise InputError("--per-depth must be at least 1, and cannot go with --derived")
+    if by_law:
+        if constraints or relations or keep or derived or max_depth or per_depth:
+            raise InputError("--by-law finds its own constraints, and goes with --held-out only")
+        return split_by_law(graph, share, seed)
     by_share = not derived and (held_out is not None or not per_depth)
 
     parsed = [parse(text) for text in constraints or graph.constraints]

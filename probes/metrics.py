@@ -18,7 +18,7 @@ _Z = 1.959964
 def summarise(records: Records, top: int | None = None) -> dict[str, Any]:
     """With `top`, ranks beyond it are not known: there is no MRR, and no hits@k above it."""
     summary = _figures(records, top)
-    for field in ("relation", "depth"):
+    for field in ("relation", "depth", *["law"] * ("law" in records[0])):
         groups = defaultdict(list)
         for record in records:
             groups[record[field]].append(record)
@@ -78,3 +78,10 @@ def _bootstrap(seeds: Sequence[Records]) -> list[float]:
         means[at] = totals[:, 0] / totals[:, 1]
     drawn = means[rng.integers(len(seeds), size=means.shape[1]), np.arange(means.shape[1])]
     return np.quantile(drawn.reshape(RESAMPLES, -1).mean(axis=1), [0.025, 0.975]).tolist()
+
+
+def median_ratio(pairs: Sequence[tuple[float, float]]) -> list[float]:
+    """The median of first over second, one pair a seed, and the ends of its 95% interval."""
+    ratios = np.divide(*np.transpose(pairs))
+    drawn = np.median(np.random.default_rng(0).choice(ratios, (RESAMPLES, len(ratios))), axis=1)
+    return [float(np.median(ratios)), *np.quantile(drawn, [0.025, 0.975]).tolist()]

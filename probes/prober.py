@@ -9,6 +9,7 @@ from finetune.models.devices import Processes
 from finetune.models.runner import Runner
 from finetune.models.selfcheck import checked_runner
 from kg.graph import Fact
+from kg.laws import laws_of
 from kg.split import Split
 from phrasing.templates import Templates
 from phrasing.tokens import Encoder
@@ -37,7 +38,7 @@ class Prober:
             relation: {entity: number for number, entity in enumerate(pool)}
             for relation, pool in self.candidates.pools.items()
         }
-        self._longest = 0
+        self._longest, self._laws = 0, laws_of(split)
         self.layout: str | None = None
 
     def prepare(
@@ -137,6 +138,7 @@ class Prober:
         return {
             **fact._asdict(),
             "depth": self.split.held_out.get(fact, 0),
+            **({"law": self._laws[fact]} if fact in self._laws else {}),
             "prompt": prompt,
             "continuation": before + names[fact.object] + after,
             "log_prob": score,

@@ -30,6 +30,9 @@ def split(
     per_depth: Annotated[
         int | None, Option(help="Hold out at least this many facts at each depth.")
     ] = None,
+    by_law: Annotated[
+        bool, Option("--by-law", help="For a room: mine its laws, and keep away from collisions.")
+    ] = False,
     seed: options.Seed = 0,
     force: options.Force = False,
 ) -> None:
@@ -44,6 +47,7 @@ def split(
         derived=derived,
         max_depth=max_depth,
         per_depth=per_depth,
+        by_law=by_law,
         seed=seed,
     )
     made.save(out, force=force)

@@ -142,6 +142,23 @@ def world(
     _save(graph, out, force)
 
 
+@app.command()
+def room(
+    out: GraphOut,
+    source: Annotated[str, Argument(help="pybullet, ai2thor or a folder of frames.")] = "pybullet",
+    side: Annotated[int | None, Option(help="Cells each way: 20 unless given.")] = None,
+    pixels: Annotated[int, Option(help="The side of a frame.")] = 64,
+    scene: Annotated[str | None, Option(help="Of AI2-THOR: FloorPlan212 unless given.")] = None,
+    seed: options.Seed = 0,
+    force: options.Force = False,
+) -> None:
+    """Make a graph of positions and moves, with a first-person frame for each position."""
+    graph = entailed.room(
+        source, out=out, side=side, pixels=pixels, scene=scene, seed=seed, force=force
+    )
+    say(f"Wrote {len(graph.entities):,} positions and {len(graph.facts):,} moves to {out}.")
+
+
 @extract.command()
 def wikidata(
     kind: Annotated[str, Argument(metavar="succession|family")],

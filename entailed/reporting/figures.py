@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from entailed.reporting import analyses
+from entailed.reporting import analyses, rooms
 from entailed.reporting.drawing import as_share, colours_of, data_url, legend, plot_curve, styled
 from entailed.reporting.trials import ArmResult
 
@@ -19,7 +19,10 @@ def draw(arms: Sequence[ArmResult]) -> dict[str, Any]:
         figures: dict[str, Any] = {"accuracy": data_url(_accuracy(arms, colours))}
         if trained:
             figures["curves"] = data_url(_curves(trained, colours))
-        return {**figures, "analyses": list(analyses.pictures(trained, colours))}
+        return {
+            **figures,
+            "analyses": [*rooms.pictures(arms), *analyses.pictures(trained, colours)],
+        }
 
 
 def _accuracy(arms: Sequence[ArmResult], colours: dict[str, str]) -> Figure:

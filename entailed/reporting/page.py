@@ -75,7 +75,8 @@ def _breakdown(study: Study, field: str) -> dict[Any, dict[str, tuple[float, int
     correct: dict[Any, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for arm in study.arms:
         for query in (query for trial in arm.trials for query in trial.result.queries):
-            correct[query[field]][arm.name].append(query["correct"])
+            if field in query:
+                correct[query[field]][arm.name].append(query["correct"])
     return {
         value: {arm: (fmean(found), len(found)) for arm, found in correct[value].items()}
         for value in sorted(correct)

@@ -90,6 +90,10 @@ class ArmResult:
         return max(self.mean("baselines", name) or 0 for name in GUESSERS)
 
     @property
+    def is_control(self) -> bool:
+        return self.name.partition(",")[0] == "untrained"
+
+    @property
     def undertrained(self) -> bool:
         return bool(self.trials[0].training) and (self.train_accuracy or 0) < LEARNED
 
@@ -125,7 +129,7 @@ class Study:
 
     def differences(self) -> Iterator[tuple[str, str, float, list[float]]]:
         """Between trained arms that have the same swept values, and were asked the same queries."""
-        trained = [arm for arm in self.arms if arm.trials[0].training]
+        trained = [arm for arm in self.arms if not arm.is_control]
         for first, second in combinations(trained, 2):
             swept = {arm.name.partition(",")[2] for arm in (first, second)}
             if len(swept) == 1 and _asked(first) == _asked(second):
@@ -177,6 +181,7 @@ def _row(arm: str, trial: Trial) -> dict[str, Any]:
         "revision": trial.model[1],
         "split_hash": metrics["split_hash"],
         "tied": metrics["tied"],
+        **{f"accuracy_{law}": each["accuracy"] for law, each in metrics.get("by_law", {}).items()},
         **trial.analyses,
         **{f"depth_{depth}": each["accuracy"] for depth, each in metrics["by_depth"].items()},
     }

@@ -29,6 +29,10 @@ class GraphSettings(Settings):
     period: int | None = None
     beta: float | None = None
     wikidata: Literal["succession", "family"] | None = None
+    room: str | None = None
+    side: int | None = None
+    scene: str | None = None
+    pixels: int = 64
     root: str | None = None
     offices: Texts = Field(default_factory=list)
     endpoint: str | None = None
@@ -38,8 +42,8 @@ class GraphSettings(Settings):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if sum(map(bool, (self.path, self.world, self.wikidata))) != 1:
-            raise ValueError("the graph needs one of graph.path, graph.world or graph.wikidata")
+        if sum(map(bool, (self.path, self.world, self.wikidata, self.room))) != 1:
+            raise ValueError("the graph needs one of graph.path, .world, .wikidata or .room")
         return self
 
 
@@ -51,6 +55,7 @@ class SplitSettings(Settings):
     derived: bool = False
     max_depth: int | None = None
     per_depth: int | None = None
+    by_law: bool = False
 
 
 class PhraseSettings(Settings):
@@ -88,6 +93,14 @@ class ArmSettings(Settings):
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
     probe: StudyProbeSettings = StudyProbeSettings()
+
+    @model_validator(mode="after")
+    def _fitting(self) -> Self:
+        if self.model.sees == "pixel-shift" and self.trains:
+            raise ValueError("a pixel shift is fitted, not trained: it needs train.steps = 0")
+        if self.model.sees == "frames" and self.trains and self.train.loss != "answers":
+            raise ValueError('a model that sees frames needs train.loss = "answers"')
+        return self
 
     @property
     def trains(self) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from entailed.display import percent
 from entailed.study.config import ArmSettings
-from entailed.study.data import make_data, without_network
+from entailed.study.data import fingerprints, make_data, without_network
 from entailed.study.job import Job, MakeBar, is_done, unprobed
 from finetune.models.source import Source
 from finetune.settings import OPERATIONAL
@@ -25,6 +25,7 @@ from phrasing.templates import SYMBOLIC, Templates
 from phrasing.tokens import Encoder
 from phrasing.walks import Walks
 from probes.queries import FACTS
+from synthetic.rooms.room import Room
 
 _SHOWN_PATHS = 500
 """How many paths of each length the corpus lists when training draws its own."""
@@ -67,6 +68,7 @@ class FactJob(Job[ArmSettings]):
             if is_done(job.folder):
                 continue
             key = repr((job.settings.graph, job.settings.split, job.pretrained, job.seed))
+            key += job.settings.model.sees
             if key not in splits:
                 splits[key] = job.make_data()[1]
             style = job.style() if job.settings.trains and not job.ready_corpus else None
@@ -98,11 +100,7 @@ class FactJob(Job[ArmSettings]):
             tables["model"] = self.settings.model.shape.model_dump()
         elif not self.source.is_folder:
             tables["model"] = {"name": self.source.name, **tables["model"]}
-        if path := self.settings.graph.path:
-            parts = ("graph.json", "entities.tsv", "triples.tsv")
-            tables["graph"]["path"] = files.digest(
-                [files.digest_file(Path(path, p)) for p in parts]
-            )
+        tables["graph"] |= fingerprints(self.settings.graph)
         if not self.settings.trains:
             tables.update(train={"steps": 0}, phrase={})
         elif self.ready_corpus:
@@ -141,7 +139,7 @@ class FactJob(Job[ArmSettings]):
             raise unknown("function", name, functions, path)
         return functions[name]
 
-    def make_data(self) -> tuple[Graph, Split]:
+    def make_data(self) -> tuple[Graph | Room, Split]:
         return make_data(self.settings, self.seed, self.pretrained)
 
     @property
@@ -195,14 +193,22 @@ class FactJob(Job[ArmSettings]):
         if self.settings.trains and not corpus.exists():
             self.write_corpus(Split.load(folder / "split"), corpus)
         if not self.pretrained and not (folder / "initial" / "config.json").exists():
-            from finetune.models.scratch import save_new
+            self._save_untrained(Split.load(folder / "split"), corpus)
 
-            split = Split.load(folder / "split")
-            texts = [*sample_texts(split.entities, split.relations, self.templates)]
-            texts += (row["text"] for row in (read_rows(corpus) if corpus.exists() else ()))
-            save_new(
-                folder / "initial", self.settings.model.shape, texts, self.templates, self.seed
-            )
+    def _save_untrained(self, split: Split, corpus: Path) -> None:
+        from finetune.models.scratch import save_new
+
+        names, templates, shape = split.entities, self.templates, self.settings.model.shape
+        texts = [*sample_texts(names, split.relations, templates)]
+        texts += (row["text"] for row in (read_rows(corpus) if corpus.exists() else ()))
+        views, facts = {}, []
+        if shape.sees != "names":
+            frames = Room.load(self.folder / "graph").frames
+            views = {name: frames[entity] for entity, name in names.items()}
+            facts = [
+                templates.sentence("", (names[s], names[o]), (r,)).text for s, r, o in split.train
+            ]
+        save_new(self.folder / "initial", shape, texts, templates, self.seed, views, facts)
 
     def stages(self, make_bar: MakeBar) -> None:
         from finetune.job import train

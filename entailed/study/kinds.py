@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from entailed.study.config import ArmSettings
 from entailed.study.facts import FactJob
 from entailed.study.job import Job
+from entailed.study.mechanisms import MechanismJob
+from entailed.study.mechanisms_config import MechanismSettings
 from entailed.study.programs import ProgramJob
 from entailed.study.programs_config import ProgramSettings
 from kg import files
@@ -24,6 +26,7 @@ class Kind(NamedTuple):
 KINDS = {
     "facts": Kind(ArmSettings, FactJob, {"model": "model.name", "graph": "graph.path"}),
     "programs": Kind(ProgramSettings, ProgramJob),
+    "mechanisms": Kind(MechanismSettings, MechanismJob),
 }
 
 

@@ -21,7 +21,7 @@ _ALTERNATIVES = (
     ("train.steps", "train.tokens"),
     ("split.held_out", "split.derived"),
     ("phrase.style", "phrase.function", "phrase.corpus"),
-    ("graph.path", "graph.world", "graph.wikidata"),
+    ("graph.path", "graph.world", "graph.wikidata", "graph.room"),
     ("model.name", "model.architecture"),
     ("train.tie", "train.untie"),
 )
@@ -168,7 +168,8 @@ def _anchored(key: str, value: Any, folder: Path) -> Any:
     if key == "phrase.templates" and value == "symbolic" and not (folder / value).is_file():
         return value
     if isinstance(value, str) and (
-        key in _PATHS or (key in ("model.name", "task.pictures") and (folder / value).is_dir())
+        key in _PATHS
+        or (key in ("model.name", "task.pictures", "graph.room") and (folder / value).is_dir())
     ):
         return str((folder / Path(value).expanduser()).resolve())
     return value

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM
 
-from finetune.models import recurrent
+from finetune.models.registry import register
 from finetune.models.source import Source
 from phrasing.support import InputError
 
@@ -13,7 +13,7 @@ from phrasing.support import InputError
 def load_model(source: Source) -> Any:
     """A plain `transformers` model. An adapter comes merged into its base."""
     source.resolve()
-    recurrent.register()
+    register()
     if base := source.base():
         from peft import PeftModel
 

@@ -1,17 +1,20 @@
 """Small models with random weights and a word-level tokenizer, stored like any base model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, GPT2Config, MambaConfig, PreTrainedTokenizerFast
 
-from finetune.models import recurrent
+from finetune.models import frames, recurrent
+from finetune.models.registry import register
 from finetune.models.shape import Shape
-from phrasing.support import files
-from phrasing.templates import Templates
+from phrasing.support import InputError, files
+from phrasing.templates import SYMBOLIC, Templates
+from phrasing.tokens import Encoder
 
 POSITIONS = 256
 _UNKNOWN = "<unknown word>"
@@ -33,8 +36,11 @@ def configure(shape: Shape, vocabulary: int) -> Any:
     common: dict[str, Any] = {"vocab_size": vocabulary, "tie_word_embeddings": False}
     common |= dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"))
     common |= {"hidden_size": shape.width, "num_hidden_layers": shape.layers, "from_scratch": True}
+    register()
+    if shape.sees != "names":
+        common |= shape.model_dump(include={"sees", "resolution", "frame_loss"})
     if shape.architecture == "transformer":
-        return GPT2Config(
+        return (GPT2Config if shape.sees == "names" else frames.FrameConfig)(
             n_head=shape.heads,
             n_inner=shape.expand * shape.width,
             n_positions=POSITIONS,
@@ -44,7 +50,6 @@ def configure(shape: Shape, vocabulary: int) -> Any:
         )
     if shape.architecture == "mamba":
         return MambaConfig(state_size=shape.state_size, expand=shape.expand, **common)
-    recurrent.register()
     return recurrent.RecurrentConfig(cell=str(shape.architecture), **common)
 
 
@@ -55,12 +60,29 @@ def build(shape: Shape, vocabulary: int, seed: int) -> Any:
 
 
 def save_new(
-    folder: Path, shape: Shape, texts: Iterable[str], templates: Templates, seed: int
+    folder: Path,
+    shape: Shape,
+    texts: Iterable[str],
+    templates: Templates,
+    seed: int,
+    views: Mapping[str, np.ndarray] | None = None,
+    facts: Sequence[str] = (),
 ) -> None:
-    """Write an untrained model that can read `texts`, and that probes ask in `templates`."""
+    """Write an untrained model that can read `texts`, and that probes ask in `templates`.
+
+    A model that sees frames needs `views`, by name. A pixel shift is fitted to the sentences `facts`.
+    """
     tokenizer = word_tokenizer(texts, "\t" in templates.table["fact"])
     about = {"shape": shape.model_dump(), "seed": seed, "templates": [templates.table]}
+    model, encoder = build(shape, len(tokenizer), seed), Encoder(tokenizer)
+    if shape.sees != "names":
+        if not views or templates.table != Templates.load(SYMBOLIC).table:
+            raise InputError("a model that sees frames needs a room, and the symbolic templates")
+        tokens = [token for (token,) in encoder.encode(list(views))]
+        model.show(tokens, torch.from_numpy(np.stack(list(views.values()))))
+    if shape.sees == "pixel-shift":
+        model.fit_shifts(torch.tensor(encoder.encode(facts)))
     with files.staged_folder(folder, "config.json") as stage:
-        build(shape, len(tokenizer), seed).save_pretrained(stage)
+        model.save_pretrained(stage)
         tokenizer.save_pretrained(stage)
         files.write_json(stage / "scratch.json", about)

@@ -16,12 +16,20 @@ class Shape(settings.Settings):
     heads: int = Field(default=4, ge=1)
     expand: int = Field(default=4, ge=1)
     state_size: int = Field(default=4, ge=1)
+    sees: Literal["names", "frames", "pixel-shift"] = "names"
+    resolution: int = Field(default=16, ge=4)
+    frame_loss: Literal["pixels", "room"] = "pixels"
 
     @model_validator(mode="after")
     def _whole_heads(self) -> Self:
         if self.architecture == "transformer" and self.width % self.heads:
             raise ValueError(f"a width of {self.width} cannot be shared by {self.heads} heads")
+        if self.sees != "names" and self.architecture != "transformer":
+            raise ValueError(f'sees = "{self.sees}" needs architecture = "transformer"')
         return self
 
     def __str__(self) -> str:
-        return f"{self.architecture} from scratch, {self.layers} x {self.width}"
+        if self.sees == "pixel-shift":
+            return "the best pixel shift"
+        over = " over frames" * (self.sees == "frames")
+        return f"{self.architecture}{over} from scratch, {self.layers} x {self.width}"

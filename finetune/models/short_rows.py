@@ -24,7 +24,9 @@ def own(model: Any, ids: torch.Tensor, columns: list[int]) -> torch.Tensor:
 def fastest(model: Any) -> Forward:
     if hasattr(model, "peft_config") or not getattr(model.config, "from_scratch", False):
         return own
-    return {"gpt2": _transformer, "mamba": _mamba}.get(model.config.model_type, _recurrent)
+    if hasattr(model, "transformer"):
+        return _transformer
+    return _mamba if model.config.model_type == "mamba" else _recurrent
 
 
 def _take(hidden: torch.Tensor, columns: list[int]) -> torch.Tensor:
@@ -35,14 +37,16 @@ def _take(hidden: torch.Tensor, columns: list[int]) -> torch.Tensor:
 
 
 def _transformer(model: Any, ids: torch.Tensor, columns: list[int]) -> torch.Tensor:
-    (count, length), body, width = ids.shape, model.transformer, model.config.n_embd
+    length, body, width = ids.shape[1], model.transformer, model.config.n_embd
     if length > LONGEST:
         return own(model, ids, columns)
     size = width // model.config.n_head
     # [D, H]: summing within each head, and spreading back over it, as matrix products.
     heads = torch.eye(model.config.n_head, device=ids.device).repeat_interleave(size, 0)
     mask = torch.full((length, length), -torch.inf, device=ids.device).triu(1)[..., None, None]
-    hidden = body.wte(ids.T) + body.wpe.weight[:length, None]
+    seeing = hasattr(model, "frames")
+    embed, head = (model.embed, model.closeness) if seeing else (body.wte, model.lm_head)
+    hidden = embed(ids.T) + body.wpe.weight[:length, None]
     for block in body.h:
         queries, keys, values = block.attn.c_attn(block.ln_1(hidden)).split(width, 2)
         if block is body.h[-1]:
@@ -52,7 +56,7 @@ def _transformer(model: Any, ids: torch.Tensor, columns: list[int]) -> torch.Ten
         hidden = hidden + block.attn.c_proj(mixed)
         inner = functional.gelu(block.mlp.c_fc(block.ln_2(hidden)))
         hidden = hidden + block.mlp.c_proj(inner)
-    return model.lm_head(body.ln_f(hidden)).view(len(columns), count, -1)
+    return head(body.ln_f(hidden))
 
 
 def _mamba(model: Any, ids: torch.Tensor, columns: list[int]) -> torch.Tensor:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from finetune.models.registry import register
 from phrasing.support import InputError, files, first_line
 
 _NOT_FOUND = (
@@ -104,9 +105,7 @@ class Source:
     def config(self) -> Any:
         from transformers import AutoConfig
 
-        from finetune.models import recurrent
-
-        recurrent.register()
+        register()
         if base := self.base():
             return base.config()
         with self.explained():
@@ -115,9 +114,7 @@ class Source:
     def tokenizer(self) -> Any:
         from transformers import AutoTokenizer
 
-        from finetune.models import recurrent
-
-        recurrent.register()
+        register()
         if not self.find("tokenizer_config.json") and (base := self.base()):
             return base.tokenizer()
         with self.explained():

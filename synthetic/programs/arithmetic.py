@@ -5,7 +5,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from synthetic.programs.family import Family, Program, partition
+from synthetic.programs.family import Family, Program, share_of
 
 _HELD_OUT = {
     0.33: (3, 5, 10, 14, 15, 18, 20, 21, 28, 42, 45, 50, 98, 105, 147, 245),
@@ -32,9 +32,7 @@ class Arithmetic(Family):
             alpha: [program for program in self.short if multiplier(program) not in held]
             for alpha, held in _HELD_OUT.items()
         }
-        parts = partition(10**digits, np.random.default_rng([seed, 0]))
-        # Every program maps 0 to itself, so it would say nothing.
-        self._inputs = {part: np.flatnonzero(mask[1:]) + 1 for part, mask in parts.items()}
+        self._seed = seed
 
     def _written(self, numbers: np.ndarray) -> np.ndarray:
         places = 10 ** np.arange(self.shape[0])[::-1]
@@ -43,11 +41,12 @@ class Arithmetic(Family):
     def pairs(
         self, program: Program, count: int, part: str, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        factor, inputs = multiplier(program), self._inputs[part]
-        allowed = inputs[: np.searchsorted(inputs, (10 ** self.shape[0] - 1) // factor, "right")]
+        # Every program maps 0 to itself, so that input would say nothing.
+        inputs = np.arange(1, (10 ** self.shape[0] - 1) // (factor := multiplier(program)) + 1)
+        allowed = share_of(inputs, part, program, self._seed)
         # No input is repeated until all have been used.
         rounds = -(-count // len(allowed)) if len(allowed) else 1
-        x = rng.permutation(np.tile(allowed, rounds))[:count]
+        x = np.concatenate([rng.permutation(allowed) for _ in range(rounds)])[:count]
         return self._written(x), self._written(x * factor)
 
     def observations(self, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -12,7 +12,7 @@ from kg.errors import InputError
 
 Program = tuple[str, ...]
 PARTS = ("train", "validation", "id")
-"""The sets that use the training programs. They share no input."""
+"""The sets that use the training programs. No two give a program the same input."""
 _TRIES = 60
 
 
@@ -91,8 +91,11 @@ class Family(ABC):
         return (np.concatenate(xs)[:count], np.concatenate(ys)[:count]) if xs else None
 
 
-def partition(size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    """Which of `size` inputs each set may use. Sets with programs of their own may use any."""
-    tenths = rng.permutation(size) % 10
-    masks = dict(zip(PARTS, (tenths > 1, tenths == 1, tenths == 0), strict=True))
-    return {**masks, "comp": np.ones(size, bool), "len": np.ones(size, bool)}
+def share_of(inputs: np.ndarray, part: str, program: Program, seed: int) -> np.ndarray:
+    """Those of a program's inputs that a set may use: all, if the set has programs of its own."""
+    if part not in PARTS:
+        return inputs
+    tenths = (
+        np.random.default_rng([seed, *" ".join(program).encode()]).permutation(len(inputs)) % 10
+    )
+    return inputs[{"train": tenths > 1, "validation": tenths == 1, "id": tenths == 0}[part]]

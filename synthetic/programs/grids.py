@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from synthetic.programs.family import Family, Program, partition
+from synthetic.programs.family import Family, Program, share_of
 
 SIDE = 10
 
@@ -50,7 +50,7 @@ class Grids(Family):
         self._room = SIDE - self._cells.max(axis=1)
         every = np.indices((shapes, SIDE, SIDE)).reshape(3, -1).T
         self._placements = every[self._fits(every)]
-        self._parts = partition(len(self._placements), rng)
+        self._seed = seed
 
     def _fits(self, placements: np.ndarray) -> np.ndarray:
         corners = placements[:, 1:]
@@ -67,7 +67,8 @@ class Grids(Family):
     ) -> tuple[np.ndarray, np.ndarray]:
         up, down, left, right = map(program.count, self.primitives)
         shift = np.array([0, down - up, right - left])
-        allowed = self._placements[self._parts[part] & self._fits(self._placements + shift)]
+        allowed = self._placements[self._fits(self._placements + shift)]
+        allowed = share_of(allowed, part, program, self._seed)
         starts = rng.choice(allowed, count) if len(allowed) else allowed
         colours = rng.integers(1, len(self.symbols), size=len(starts))
         return self._drawn(starts, colours), self._drawn(starts + shift, colours)

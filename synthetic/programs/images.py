@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from kg.errors import InputError, first_line, log
-from synthetic.programs.family import Family, Program, partition
+from synthetic.programs.family import PARTS, Family, Program, share_of
 
 CIFAR = "uoft-cs/cifar10"
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".webp"}
@@ -72,10 +72,9 @@ class Images(Family):
         self.anchors = [(edit,) * min(2, _CAPS.get(edit, 2)) for edit in EDITS]
         trained, held = ({tuple(p.split(",")) for p in t.split()} for t in (_TRAINED, _HELD_OUT))
         self.published = {0.33: trained, 0.66: {*self.short} - held}
-        parts = partition(len(pictures), np.random.default_rng([seed, 0]))
-        # No test of any kind shows a picture that training did.
-        parts |= {"comp": parts["id"], "len": parts["id"]}
-        self._parts = {part: np.flatnonzero(mask) for part, mask in parts.items()}
+        # No test of any kind shows a picture that training did, under any program.
+        self._parts = {part: share_of(np.arange(len(pictures)), part, (), seed) for part in PARTS}
+        self._parts |= dict.fromkeys(("comp", "len"), self._parts["id"])
 
     def pairs(
         self, program: Program, count: int, part: str, rng: np.random.Generator

@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 
 from kg.graph import Graph
-from synthetic.programs.family import Family, Program, partition
+from synthetic.programs.family import Family, Program, share_of
 
 
 class States(Family):
@@ -30,14 +30,12 @@ class States(Family):
         self.long = [program for program in self._ends if len(program) > 3]
         self.anchors = [program for program in self.short if len(program) == 1]
         self.primitives = tuple(action for (action,) in self.anchors)
-        # A state can only be memorised, so each program has its own unseen inputs.
-        rng = np.random.default_rng([seed, 0])
-        self._parts = {program: partition(len(number), rng) for program in self._ends}
+        self._seed = seed
 
     def pairs(
         self, program: Program, count: int, part: str, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        allowed = np.flatnonzero(self._parts[program][part])
+        allowed = share_of(self._ends[()], part, program, self._seed)
         x = rng.choice(allowed, count) if len(allowed) else allowed
         return x[:, None, None], self._ends[program][x][:, None, None]
 

@@ -115,7 +115,7 @@ class Neo(Explainer):
             each, pooled = torch.special.entr(odds).sum(), torch.special.entr(odds.mean(0)).sum()
             vq = vq + shape.entropy * (each - len(rows) * pooled)
         used = torch.arange(self.longest, device=last.device) <= last[:, None]
-        if self.training:
+        if self.training and shape.ema:
             quantizer.follow(proposals[used], chosen[used])
         return {"loss": loss + miss + shape.vq * vq, "miss": miss, "length": used.sum()}
 

@@ -41,9 +41,8 @@ class Quantizer(nn.Module):
 
     @torch.no_grad()
     def follow(self, proposals: Tensor, chosen: Tensor) -> None:
-        """With `ema`, move each code to the running mean of what chose it, on all processes."""
-        if not self._ema:
-            return
+        """Move each code to the running mean of what chose it, on all processes."""
+        assert self._ema
         weights = functional.one_hot(chosen, len(self.book)).float()
         totals = weights.T @ functional.pad(proposals.float(), (0, 1), value=1)
         if torch.distributed.is_initialized():
