@@ -82,10 +82,13 @@ class Trainer:
             torch.manual_seed(int(entropy.generate_state(1)[0]))
         mine, figures = self.parallel.backward(self.batches[step]), self.objective.figures
         loss, *others = self.processes.total([mine, *map(float, figures.values())])
-        norm = float(whole(torch.nn.utils.clip_grad_norm_(self._parameters, self.settings.clip)))
+        gradients = [each.grad for each in self._parameters if each.grad is not None]
+        norm = float(whole(total := torch.nn.utils.get_total_norm(gradients)))
         if not math.isfinite(loss + norm):
             what = "gradient" if math.isfinite(loss) else "loss"
             raise InputError(f"non-finite {what} at step {step}; lower the learning rate (lr)")
+        if norm + 1e-6 > self.settings.clip:
+            torch.nn.utils.clip_grads_with_norm_(self._parameters, self.settings.clip, total)
         factor = self.settings.rate_factor(step, self.steps)
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * factor

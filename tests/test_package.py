@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import entailed
-from entailed.study.config import ArmSettings
+from entailed.study.kinds import KINDS
 from kg.settings import keys_of
 from tests.processes import python
 
@@ -27,7 +27,7 @@ def test_every_public_name_loads_and_is_documented():
 
 def test_every_setting_is_documented():
     pages = "".join(path.read_text("utf-8") for path in (ROOT / "docs").glob("*.md"))
-    for key in keys_of(ArmSettings):
+    for key in (key for kind in KINDS.values() for key in keys_of(kind.settings)):
         assert f"`{key}`" in pages or f"`{key.split('.')[1]}`" in pages
 
 
@@ -71,6 +71,13 @@ def test_the_guides_commands(cli, study):
     for line in script.replace("EleutherAI/pythia-14m", study.base.as_posix()).splitlines():
         cli(*shlex.split(line)[1:])
     assert Path("scores/report.html").exists()
+
+
+def test_the_commands_for_a_model_from_scratch(cli):
+    script = blocks("docs/scratch.md", "sh")[0].replace("\\\n", "").replace("2000", "2")
+    for line in script.replace("512", "20").splitlines():
+        cli(*shlex.split(line)[1:])
+    assert Path("scores/metrics.json").exists()
 
 
 def test_the_org_chart_example(cli, study):

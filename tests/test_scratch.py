@@ -1,6 +1,7 @@
 """Models from scratch: their tokens, their walks, their fast forward passes and their folders."""
 
 import json
+import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import entailed
+from entailed.study import recipe
+from entailed.study.facts import FactJob
 from finetune.data import Batches
 from finetune.dense import ListedRows, RowLoss
 from finetune.loop import Trainer
@@ -26,6 +29,7 @@ from tests import plain
 from tests.processes import python
 
 ARCHITECTURES = ["transformer", "gru", "lstm", "mamba"]
+NOT_MONOID = ("quickstart", "llm", "neo", "room", "mechanisms")
 SYMBOLIC = Templates.load("symbolic")
 RECIPE = """
 seeds = [0]
@@ -181,3 +185,25 @@ def test_any_graph_trains_from_scratch_and_any_world_in_english(study, tmp_path)
     assert ", whose L is " in (run.folder / "next-state/seed-0/corpus.jsonl").read_text()
     with pytest.raises(entailed.InputError, match="on_the_fly needs"):
         entailed.run(path, out=tmp_path / "c", set={"on_the_fly": True, "loss": "all"})
+
+
+@pytest.mark.parametrize("name", [n for n in recipe.shipped() if not n.startswith(NOT_MONOID)])
+def test_every_monoid_recipe_has_a_world_a_split_and_walks(name, tmp_path):
+    for arm, settings in recipe.load(name).arms[-1:]:
+        if settings.model.architecture:
+            job = FactJob(arm, 0, settings, tmp_path)
+            assert job.on_the_fly and len(job.make_data()[1].held_out) >= 24
+        else:
+            assert settings.train.tie
+
+
+def test_the_report_draws_every_analysis(tmp_path):
+    changes = {"seeds": 0, "graph.entities": 81, "max_depth": 2, "per_depth": 3, "width": 32}
+    changes |= {"steps": 150, "batch_size": 128, "probe_every": 50, "sweep.length": [1, 2]}
+    run = entailed.run(
+        "cascade-small", out=tmp_path, only="compositional", set=changes | {"tie": True}
+    )
+    page = run.report.read_text("utf-8")
+    for title in ("Along the sweep", "by proof depth", "The delay", "Copy errors", "evidence"):
+        assert f"{title}" in "".join(re.findall("<h2>(.*)</h2>", page))
+    assert run.rows[0]["evidence"] > 100 and run.rows[0]["fit_step"] and run.rows[0]["tied"]

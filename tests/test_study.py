@@ -62,7 +62,7 @@ def test_a_study_runs_resumes_and_grows(cli, refused, toml):
     page = Path("o/report.html").read_text("utf-8")
     for part in ("compositional less next-state", "[training fact]", ", whose ", "<td>tied"):
         assert part in page
-    assert re.findall(r'(?:src|href)="(.{5})', page) == ["data:"] * 2
+    assert re.findall(r'(?:src|href)="(.{5})', page) == ["data:"] * page.count("<img")
     Path("o").rename("moved")
     assert entailed.report("moved").read_text("utf-8") == page
 
@@ -129,8 +129,17 @@ def test_sweeps_and_overrides():
 
 
 @pytest.mark.parametrize("name", recipe.shipped())
-def test_every_shipped_recipe_runs(name, study, tmp_path):
-    assert recipe.load(name).description
+def test_every_shipped_recipe_loads_and_matches_its_twin(name):
+    loaded = recipe.load(name)
+    assert loaded.description
+    if name.endswith("-small"):
+        twins = loaded, recipe.load(name.removesuffix("-small"))
+        small, full = ({arm.name.partition(",")[0] for arm in each.arms} for each in twins)
+        assert small <= full
+
+
+@pytest.mark.parametrize("name", [n for n in recipe.shipped() if n.startswith(("quick", "llm"))])
+def test_every_recipe_for_a_pretrained_model_runs(name, study, tmp_path):
     small = {"model": str(study.base), "steps": 1, "lr": 1e-3, "seeds": 0, "graph.entities": 12}
     if name != "quickstart":
         shapes = {"inverse": "succession", "converse": "family", "composition": "grandparents"}

@@ -5,13 +5,14 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from entailed.reporting.drawing import Picture, colours_of, data_url, legend, plot_curve
 from entailed.reporting.scores import Arms, Table, table
 
 _SETS = ("id", "comp", "len")
+_PALETTE = np.vstack([[0.92, 0.92, 0.92, 1], colormaps["Set1"](range(8))])
 
 
 def sections(arms: Arms) -> Iterator[Table | Picture]:
@@ -124,30 +125,25 @@ def _codes(metrics: dict[str, Any]) -> Figure:
 def _examples(metrics: dict[str, Any]) -> Figure:
     shown, drawn = metrics["examples"], metrics["family"] in ("grid", "image")
     width = max(8, *(len(example["views"]) for example in shown)) + 2
-    pitch = 9 / width if drawn else 0.35
-    figure = Figure((9, (pitch + 0.1) * len(shown)))
+    figure = Figure((9, (1.2 * 9 / width if drawn else 0.45) * len(shown)))
+    # One pair of axes for all: a cell is a unit square.
+    axes = figure.add_axes((0, 0, 1, 1))
     for row, example in enumerate(shown):
-        bottom, height = 1 - (row + 1) / len(shown), 1 / len(shown)
-        figure.text(0, bottom + height / 4, f"{example['set']}: {example['program']}", size=8)
+        axes.text(0, row + 0.7, f"{example['set']}: {example['program']}", size=8)
         labels = ["input", *(f"code {code}" for code in example["codes"]), "true"]
         for at, (label, view) in enumerate(zip(labels, example["views"], strict=True), 2):
-            left = at / width
-            figure.text(
-                left, bottom + height * (0.82 if drawn else 0.6), label, size=7, color="gray"
-            )
+            axes.text(at, row + (0.18 if drawn else 0.35), label, size=7, color="gray")
             if drawn:
-                _show(
-                    figure.add_axes((left, bottom + 0.03 * height, 0.9 / width, 0.75 * height)),
-                    view,
-                )
+                place = (at, at + 0.9, row + 0.97, row + 0.22)
+                axes.imshow(_coloured(view), extent=place, aspect="auto", interpolation="none")
             else:
                 text = "".join(metrics["symbols"][symbol] for (symbol,) in view)
-                figure.text(left, bottom + height / 4, text, family="monospace")
+                axes.text(at, row + 0.75, text, family="monospace")
+    axes.set(xlim=(0, width), ylim=(len(shown), 0))
+    axes.set_axis_off()
     return figure
 
 
-def _show(axes: Axes, view: list[Any]) -> None:
+def _coloured(view: list[Any]) -> np.ndarray:
     values = np.array(view, np.uint8)
-    axes.imshow(values, cmap="nipy_spectral", vmin=0, vmax=9, interpolation="none")
-    axes.set_anchor("W")
-    axes.set_axis_off()
+    return values if values.ndim == 3 else _PALETTE[values]

@@ -18,14 +18,13 @@ class _Heads(nn.Module):
         def drawn(fan_in: int, *shape: int) -> nn.Parameter:
             return nn.Parameter(torch.empty(heads, *shape).uniform_(-(fan_in**-0.5), fan_in**-0.5))
 
-        self.weights = nn.ParameterList(drawn(a, a, b) for a, b in sizes)
-        self.biases = nn.ParameterList(drawn(a, 1, b) for a, b in sizes)
+        self.first, self.second, self.last = (drawn(a, a, b) for a, b in sizes)
+        self.first_bias, self.second_bias, self.last_bias = (drawn(a, 1, b) for a, b in sizes)
 
     def forward(self, values: Tensor) -> Tensor:
-        layers = zip(self.weights.parameters(), self.biases.parameters(), strict=True)
-        for at, (weight, bias) in enumerate(layers):
-            values = torch.baddbmm(bias, values.relu() if at else values, weight)
-        return values.squeeze(2)
+        values = torch.baddbmm(self.first_bias, values, self.first).relu_()
+        values = torch.baddbmm(self.second_bias, values, self.second).relu_()
+        return torch.baddbmm(self.last_bias, values, self.last).squeeze(2)
 
 
 class WorldModel(nn.Module):

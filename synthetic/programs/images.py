@@ -10,6 +10,7 @@ from kg.errors import InputError, first_line, log
 from synthetic.programs.family import PARTS, Family, Program, share_of
 
 CIFAR = "uoft-cs/cifar10"
+GENERATED = 20_000
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".webp"}
 _CAPS = {"H": 1, "V": 1, "m": 1, "b-": 2, "r": 3}
 _TRAINED = "b-,h- b-,h+ b-,m b-,r b-,V b+,h- b+,h+ H,r h+,m r,V"
@@ -113,7 +114,7 @@ def read_picture(path: Path, side: int) -> np.ndarray:
         raise InputError(f"{path}: not a readable picture: {first_line(error)}") from None
 
 
-def load_pictures(source: str, side: int, seed: int, count: int = 50_000) -> tuple[np.ndarray, str]:
+def load_pictures(source: str, side: int, seed: int) -> tuple[np.ndarray, str]:
     """The pictures of "cifar10", "generated" or a folder; and which were used in the end."""
     if source == "cifar10":
         import datasets
@@ -125,7 +126,7 @@ def load_pictures(source: str, side: int, seed: int, count: int = 50_000) -> tup
             log.warning(f"CIFAR-10 cannot be had ({first_line(error)}); using generated pictures.")
             source = "generated"
     if source == "generated":
-        return generated(count, side, seed), source
+        return generated(GENERATED, side, seed), source
     if len(paths := picture_files(Path(source))) < 20:
         raise InputError(f"{source}: holds {len(paths)} pictures, and at least 20 are needed")
     pictures = np.stack([read_picture(path, side) for path in paths])
