@@ -56,6 +56,17 @@ def test_pitfall_10_two_processes_train_like_one_through_a_probe_and_a_resume(st
 
 
 @pytest.mark.xdist_group("two")
+@pytest.mark.parametrize("name", scenarios.STUDIES)
+def test_two_processes_train_a_model_with_its_own_loss_like_one(two, name):
+    alone = scenarios.study_of(name, two / f"{name}-alone")
+    shared = two / name / alone.relative_to(two / f"{name}-alone")
+    record = json.loads((shared / "finetune.json").read_text())
+    assert (record["processes"], record["resumed_from"]) == (2, 2)
+    assert losses(shared) == pytest.approx(losses(alone), abs=1e-4)
+    torch.testing.assert_close(weights(shared), weights(alone), atol=1e-3, rtol=0)
+
+
+@pytest.mark.xdist_group("two")
 def test_a_sharded_run_resumes_bit_for_bit(two):
     torch.testing.assert_close(
         weights(two / "fsdp"), weights(two / "fsdp-unbroken"), atol=0, rtol=0

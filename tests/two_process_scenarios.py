@@ -31,6 +31,22 @@ def train(study, out, case):
     )
 
 
+# Models with their own loss: fresh walks, and NEO with a codebook that follows running means.
+_NEO = {"ema": 0.9, "episodes": 50, "tests": 3, "pretrain_steps": 2, "pretrain_batch": 7}
+STUDIES = {
+    "monoid-inverse-small": ("compositional", {"graph.entities": 20}),
+    "neo-monoid": ("neo", _NEO),
+}
+
+
+def study_of(name, out):
+    arm, own = STUDIES[name]
+    changes = {"seeds": 0, "steps": 6, "batch_size": 7, "lr": 1e-3, "save_every": 2, **own}
+    with patch("entailed.reporting.page.write_page"):
+        entailed.run(name, out=out, only=arm, set=changes)
+    return out / arm / "seed-0" / "model"
+
+
 def probe(study, model, out):
     with patch.object(prober, "CHUNK", 5):
         entailed.probe(study / "split", model=model, out=out, facts="train")
@@ -54,6 +70,10 @@ def main(study, root):
             with patch.object(Trainer, "step", stopping), suppress(KeyboardInterrupt):
                 train(study, root / case, case)
             train(study, root / case, case)
+    for name in STUDIES:
+        with patch.object(Trainer, "step", stopping), suppress(KeyboardInterrupt):
+            study_of(name, root / name)
+        study_of(name, root / name)
     train(study, root / "fsdp-unbroken", "fsdp")
     probe(study, root / "base", root / "probe")
     torch.distributed.destroy_process_group()

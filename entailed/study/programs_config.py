@@ -16,7 +16,7 @@ class TaskSettings(Settings):
     tests: int = Field(default=5000, ge=1)
     shapes: int = Field(default=1000, ge=1, le=100_000)
     colours: int = Field(default=8, ge=1, le=8)
-    digits: int = Field(default=6, ge=4, le=7)
+    digits: int = Field(default=6, ge=3, le=7)
     pictures: str = "cifar10"
     side: int = Field(default=32, ge=2)
     world: Literal["inverse", "commutativity", "composition", "periodicity"] = "commutativity"
