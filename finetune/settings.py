@@ -28,7 +28,6 @@ class LoopSettings(settings.Settings):
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     probe_every: int = Field(default=0, ge=0)
     save_every: int | None = Field(default=None, ge=1)
-    compile: bool = False
 
     @property
     def length(self) -> int:
@@ -60,6 +59,7 @@ class TrainSettings(LoopSettings):
     token_budget: int | None = Field(default=None, ge=1)
     gradient_checkpointing: bool = False
     shard: bool = False
+    compile: bool = False
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:

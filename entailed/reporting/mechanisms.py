@@ -38,7 +38,14 @@ def sections(arms: Arms) -> Iterator[Table | Picture]:
     yield Picture("A held-out trajectory", data_url(_trajectory(drawn)), caption)
     caption = "In held-out worlds: the median over seeds, and their quartiles."
     yield Picture("Error by horizon", data_url(_horizon(drawn)), caption)
-    keys = ["slope_error", "noise_floor", "regret", "head_error", "head_difference_error"]
+    keys = [
+        "slope_error",
+        "beyond_training",
+        "noise_floor",
+        "regret",
+        "head_error",
+        "head_difference_error",
+    ]
     yield table("Stability, planning and identifiability", arms, keys, "")
     adapting = {a: t for a, t in arms.items() if any("adapted" in k for k in t[0].metrics["row"])}
     if adapting:

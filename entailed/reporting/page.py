@@ -121,11 +121,12 @@ def _settings_table(study: Study | ScoredStudy) -> list[tuple[str, str]]:
     for key in next(iter(arms.values())):
         users = defaultdict(list)
         for name, settings in arms.items():
-            if key.startswith("model.") and (key in shape) != bool(
-                settings.get("model.architecture")
-            ):
-                continue
-            if settings["train.steps"] != 0 or not key.startswith(("train.", "phrase.")):
+            # A pretrained model has no shape, and one from scratch has no name.
+            if "model.name" in settings and key.startswith("model."):
+                applies = (key in shape) == bool(settings.get("model.architecture"))
+            else:
+                applies = settings["train.steps"] != 0 or not key.startswith(("train.", "phrase."))
+            if applies:
                 users[str(settings.get(key))].append(name)
         if len(users) > 1:
             rows.append((key, "; ".join(f"{v} ({', '.join(n)})" for v, n in users.items())))

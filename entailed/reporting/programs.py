@@ -19,7 +19,8 @@ def sections(arms: Arms) -> Iterator[Table | Picture]:
     first = next(iter(arms.values()))[0].metrics
     unit = "The share of outputs that match exactly."
     if first["pictures"]:
-        unit = f"Mean L1 error from 0 to 1, so lower is better. Pictures: {first['pictures']}."
+        used = sorted({trial.metrics["pictures"] for trials in arms.values() for trial in trials})
+        unit = f"Mean L1 error from 0 to 1, so lower is better. Pictures: {' and '.join(used)}."
     sets = "id is new inputs, comp is short programs held out, and len is longer programs."
     yield table("Transfer to the query", arms, _keys("transfer"), f"{unit} {sets}")
     yield table("Self-explanation", arms, _keys("explain"), "The same, on the support pair.")

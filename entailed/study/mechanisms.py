@@ -141,7 +141,13 @@ class MechanismJob(Job[MechanismSettings]):
         ]
         row: dict[str, Any] = {}
         for prefix, part in (("", slice(len(held))), ("seen_", slice(len(held), None))):
-            for key in ("rollout_mse", "one_step_mse", "noise_floor", "slope_error"):
+            for key in (
+                "rollout_mse",
+                "one_step_mse",
+                "noise_floor",
+                "slope_error",
+                "beyond_training",
+            ):
                 row[prefix + key] = float(means[key][part].mean())
         costs = [errors.control_cost(f, system.step, held, self.seed) for f in (step, system.step)]
         row |= {"regret": costs[0] - costs[1], "control_cost": costs[1]}

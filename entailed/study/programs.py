@@ -128,6 +128,8 @@ class ProgramJob(Job[ProgramSettings]):
                     metrics["headline"].append(key)
         record = files.read_json(self.folder / "model" / "finetune.json")
         metrics["row"] |= {key: record.get(key) for key in ("parameters", "steps", "chosen_step")}
+        if task.pictures:
+            metrics["row"]["pictures"] = task.pictures
         self.save_scores(metrics, found)
 
     def _read_back(self, model: Any, used: list[int]) -> dict[str, Any]:

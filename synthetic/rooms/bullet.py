@@ -16,9 +16,9 @@ from scipy import ndimage
 from kg.errors import InputError
 from synthetic.rooms.room import MOVES, Cell, Room
 
-GRID = 0.25
+GRID = 0.5
 """Metres a step."""
-_EYE, _HEIGHT, _MARGIN = 1.1, 2.4, 0.6
+_EYE, _HEIGHT, _MARGIN = 0.9, 2.4, 0.6
 _CELLS_A_PIECE = 90
 _ORNAMENTS = (("duck_vhacd.urdf", 4), ("teddy_vhacd.urdf", 3), ("objects/mug.urdf", 3))
 
@@ -50,6 +50,7 @@ class _Scene:
         bullet.setAdditionalSearchPath(pybullet_data.getDataPath(), **self._own)
         bullet.loadURDF("plane.urdf", **self._own)
         self._walls()
+        self._rugs()
         for _ in range(side * side // _CELLS_A_PIECE):
             self._furnish()
 
@@ -73,10 +74,19 @@ class _Scene:
                     half = (rng.uniform(0.1, 0.35), 0.03 + 0.001 * number)[::order]
                     self._box((*centre, rng.uniform(0.5, 2)), (*half, rng.uniform(0.1, 0.35)), 0.8)
 
+    def _rugs(self) -> None:
+        """Patches on the floor. Being near the eye, they make neighbouring views differ."""
+        rng, far = self._rng, (self._side - 1) * GRID + _MARGIN
+        for number in range(self._side**2):
+            centre = rng.uniform(-_MARGIN, far), rng.uniform(0, far), 0
+            self._box(
+                centre, (rng.uniform(0.08, 0.2), rng.uniform(0.08, 0.2), 0.01 + 2e-5 * number), 0.7
+            )
+
     def _furnish(self) -> None:
         """A cabinet with an ornament on it. It blocks the cells that it stands on."""
         rng = self._rng
-        wide, deep, high = rng.randint(2, 3), rng.randint(2, 3), rng.uniform(0.5, 0.9)
+        wide, deep, high = rng.randint(2, 3), rng.randint(2, 3), rng.uniform(0.4, 0.7)
         x, z = rng.randrange(self._side - wide + 1), rng.randrange(self._side - deep + 1)
         self.free[x : x + wide, z : z + deep] = False
         centre = (x + (wide - 1) / 2) * GRID, (z + (deep - 1) / 2) * GRID
@@ -88,7 +98,7 @@ class _Scene:
 
     def frame(self, cell: Cell, pixels: int) -> np.ndarray:
         bullet, eye = self._bullet, (cell[0] * GRID, cell[1] * GRID, _EYE)
-        view = bullet.computeViewMatrix(eye, (eye[0], eye[1] + 1, _EYE - 0.25), (0, 0, 1))
+        view = bullet.computeViewMatrix(eye, (eye[0], eye[1] + 1, _EYE - 0.5), (0, 0, 1))
         lens = bullet.computeProjectionMatrixFOV(90, 1, 0.05, 50)
         image = bullet.getCameraImage(
             pixels, pixels, view, lens, renderer=bullet.ER_TINY_RENDERER, **self._own
