@@ -89,10 +89,18 @@ def test_ai2thor_and_a_folder_give_the_same_room(cli, recording, monkeypatch):
         assert thor.frames[position][0, 0].tolist() == [*cell, 0]
 
 
+def test_a_room_needs_no_floor_plan(recording, tmp_path):
+    (recording / "positions.tsv").unlink()
+    entailed.room(recording, out=tmp_path / "r")
+    assert Room.load(tmp_path / "r").cells == {}
+
+
 def test_bad_rooms(refused, recording, monkeypatch):
     monkeypatch.setitem(sys.modules, "ai2thor.controller", None)
     assert "[thor] extra" in refused("room", "ai2thor", "--out", "r")
     assert "not pybullet, ai2thor or a folder" in refused("room", "nowhere", "--out", "r")
+    (recording / "positions.tsv").write_text("Z;ID;X\n0;x0z0;0\n0.25;x0z1;0\n")
+    assert "positions.tsv:3: x and z count cells" in refused("room", recording, "--out", "r")
     (recording / "x0z1.png").unlink()
     assert "no picture named x0z1" in refused("room", recording, "--out", "r")
     with (recording / "transitions.csv").open("a") as file:

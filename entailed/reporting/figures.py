@@ -17,12 +17,11 @@ def draw(arms: Sequence[ArmResult]) -> dict[str, Any]:
     colours = colours_of(arm.name for arm in trained)
     with styled():
         figures: dict[str, Any] = {"accuracy": data_url(_accuracy(arms, colours))}
+        figures["analyses"] = list(rooms.pictures(arms))
         if trained:
             figures["curves"] = data_url(_curves(trained, colours))
-        return {
-            **figures,
-            "analyses": [*rooms.pictures(arms), *analyses.pictures(trained, colours)],
-        }
+            figures["analyses"] += analyses.pictures(trained, colours)
+        return figures
 
 
 def _accuracy(arms: Sequence[ArmResult], colours: dict[str, str]) -> Figure:

@@ -63,6 +63,18 @@ def read_labels(source: Any, options: Options) -> dict[str, str]:
     return columns.read_labels(_table(source, plain, columns.LABEL, 2))
 
 
+def read_columns(path: Path, names: Sequence[str]) -> list[tuple[str, list[str]]]:
+    """The named columns of a table, each row with its place for messages."""
+    roles = [(name,) for name in names]
+    table = _table(path, Options(), roles, len(names))
+    if not (found := columns.find_header(table, columns.has_roles(roles))):
+        raise columns.no_such_column(table, names)
+    header, rows = found
+    columns.check_width(table, rows, len(header[1]))
+    places = [columns.column(table, header, role) for role in roles]
+    return [(f"{table.where}:{r[0]}", [columns.cell(table, r, at) for at in places]) for r in rows]
+
+
 def _table(source: Any, options: Options, roles: columns.Roles, needed: int) -> Table:
     if isinstance(source, Table):
         return source

@@ -66,10 +66,14 @@ def is_room(folder: files.PathLike) -> bool:
 
 
 def read_cells(path: Path) -> dict[str, Cell]:
-    cells = {}
-    for line, (position, x, z) in files.read_table(path, ("id", "x", "z")) if path.exists() else ():
+    from kg.readers.sources import read_columns
+
+    cells: dict[str, Cell] = {}
+    for where, (position, x, z) in read_columns(path, ("id", "x", "z")) if path.exists() else ():
         try:
-            cells[position] = int(x), int(z)
+            cell = int(x), int(z)
         except ValueError:
-            raise InputError(f"{path}:{line}: x and z count cells, so are whole numbers") from None
+            raise InputError(f"{where}: x and z count cells, so are whole numbers") from None
+        if cells.setdefault(position, cell) != cell:
+            raise InputError(f"{where}: {position} is given two places")
     return cells
