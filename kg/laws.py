@@ -15,7 +15,7 @@ LAWS = ("inverse", "commutativity")
 
 
 def laws_of(split: Split) -> dict[Fact, str]:
-    """A held-out move follows by inverse if the way back is trained, and else needs commutativity."""
+    """A move follows by inverse if the way back is trained, and else needs commutativity."""
     if not split.settings.get("by_law"):
         return {}
     joined = {(start, end) for start, _, end in split.train}

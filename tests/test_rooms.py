@@ -79,7 +79,7 @@ def recording(tmp_path):
 
 def test_ai2thor_and_a_folder_give_the_same_room(cli, recording, monkeypatch):
     monkeypatch.setitem(sys.modules, "ai2thor.controller", SimpleNamespace(Controller=Controller))
-    cli(*"room ai2thor --scene FloorPlan1 --pixels 8 --out thor".split())
+    cli(*["room", "ai2thor", "--scene", "FloorPlan1", "--pixels", "8", "--out", "thor"])
     cli("room", recording, "--pixels", 8, "--out", "folder")
     thor, folder = Room.load(Path("thor")), Room.load(Path("folder"))
     assert thor.graph.facts == folder.graph.facts and thor.cells == folder.cells

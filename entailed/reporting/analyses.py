@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
@@ -135,11 +136,14 @@ def _evidence(arms: Arms, colours: Colours) -> Figure | None:
 def _marks(arms: Arms, labels: Mapping[str, str], across: str) -> Figure | None:
     """A row for each arm, with a mark for each seed and figure."""
     figure, axes = panel(1 + 0.3 * len(arms))
-    for (key, label), mark in zip(labels.items(), ("ko", "wD"), strict=False):
+    marks: list[dict[str, Any]] = [{"marker": "o"}, {"marker": "D", "mfc": "none", "ms": 8}]
+    for (key, label), mark in zip(labels.items(), marks, strict=False):
         for at, arm in enumerate(arms):
             values = [v for trial in arm.trials if (v := trial.analyses.get(key)) is not None]
             if values:
-                axes.plot(values, [at] * len(values), mark, mec="k", label=label, clip_on=False)
+                axes.plot(
+                    values, [at] * len(values), "k", ls="", label=label, clip_on=False, **mark
+                )
     axes.set_yticks(range(len(arms)), [arm.name for arm in arms])
     axes.set(xlabel=across, ylim=(len(arms) - 0.5, -0.5))
     axes.set_xlim(left=0)

@@ -81,7 +81,7 @@ def table(title: str, arms: Arms, keys: list[str], caption: str) -> Table:
 
     def cell(trials: list[Scored], key: str) -> str:
         values = [v for trial in trials if (v := trial.metrics["row"].get(key)) is not None]
-        if len(values) < 2:
+        if len(set(values)) < 2:
             return number(values[0] if values else None)
         centre = (median if robust else fmean)(values)
         return f"{number(centre)} ({number(min(values))} to {number(max(values))})"

@@ -70,7 +70,7 @@ def save_new(
 ) -> None:
     """Write an untrained model that can read `texts`, and that probes ask in `templates`.
 
-    A model that sees frames needs `views`, by name. A pixel shift is fitted to the sentences `facts`.
+    To see frames it needs `views`, by name. A pixel shift is fitted to the sentences `facts`.
     """
     tokenizer = word_tokenizer(texts, "\t" in templates.table["fact"])
     about = {"shape": shape.model_dump(), "seed": seed, "templates": [templates.table]}
