@@ -20,7 +20,7 @@ def pictures(arms: Sequence[ArmResult]) -> Iterator[Picture]:
         yield Picture(
             "The floor plan",
             data_url(_plans(shown, rooms)),
-            "Held-out moves of the first seed: right in blue, and wrong in orange with a cross. "
+            "Held-out moves of the first seed: correct in blue, and wrong in orange with a cross. "
             "Grey cells cannot be reached. The view is towards the top.",
         )
     for arm, room in zip(shown, rooms, strict=True):
@@ -65,6 +65,6 @@ def _strips(arm: ArmResult, room: Room) -> Figure:
             axes.set(xticks=[], yticks=[], ylabel="" if column else label)
             if not row:
                 right = query["correct"] == 1
-                title = f"{query['relation']}: {'right' if right else 'wrong'}"
+                title = f"{query['relation']}: {'correct' if right else 'wrong'}"
                 axes.set_title(title, size=9, color=_RIGHT if right else _WRONG)
     return figure
