@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 from entailed import shadowing as _shadowing
 
 if TYPE_CHECKING:
+    from entailed.callback import ProbeCallback
+    from entailed.exporting.formats import export
     from entailed.graphs import explain, phrase, room, split, world
     from entailed.models import ask, finetune, metric, probe, scratch
     from entailed.reporting.page import report
@@ -25,6 +27,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Graph",
     "InputError",
+    "ProbeCallback",
     "ProbeResult",
     "RunResult",
     "Split",
@@ -33,6 +36,7 @@ __all__ = [
     "audit",
     "constraints",
     "explain",
+    "export",
     "extract_sparql",
     "extract_wikidata",
     "finetune",
@@ -49,6 +53,8 @@ __all__ = [
 ]
 
 _HOMES = {
+    "entailed.callback": ("ProbeCallback",),
+    "entailed.exporting.formats": ("export",),
     "entailed.graphs": ("explain", "phrase", "room", "split", "world"),
     "entailed.models": ("ask", "finetune", "metric", "probe", "scratch"),
     "entailed.reporting.page": ("report",),

@@ -1,17 +1,20 @@
 """The public functions from a graph to a corpus. None of them trains or loads a model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
+from typing import Any
 
 from finetune.models.source import Source
 from kg import files
-from kg.errors import log
+from kg.errors import InputError, log
 from kg.graph import Fact, Graph, check_relations, find_entity, in_bulk
 from kg.holdout import make_split
 from kg.proofs import Prover
 from kg.split import Split, load_training_side
+from phrasing.chat import as_chat
 from phrasing.corpus import Style, phrase_rows
+from phrasing.outside import repeated
 from phrasing.paths import MAX_LENGTH, MAX_PATHS
 from phrasing.templates import Templates
 from phrasing.tokens import Encoder
@@ -113,11 +116,14 @@ def explain(split: Split | files.PathLike, subject: str, relation: str, object: 
 
 @in_bulk()
 def phrase(
-    split: Split | files.PathLike,
+    split: Split | Graph | files.PathLike,
     *,
     style: Style,
     out: files.PathLike,
     length: int = 2,
+    remedies: str | Sequence[str] = (),
+    chat: bool = False,
+    repeat: bool = False,
     templates: files.PathLike | None = None,
     no_shortcuts: bool = False,
     max_paths: int = MAX_PATHS,
@@ -125,23 +131,40 @@ def phrase(
     seed: int = 0,
     force: bool = False,
 ) -> Path:
-    """Write the training corpus to `out`.
+    """Write the corpus of a split's training facts, or of a whole graph, to `out`.
 
-    `style` is "next-state", "compositional", or a function from a `Walk` to its sentences.
+    `style` is "next-state", "compositional", "best", or a function from a `Walk` to its sentences.
+    `repeat` turns weights into copies, for trainers that read none; "best" and `chat` imply it.
     """
     out = Path(out)
     files.check_free(out, force, folder=False)
-    if not isinstance(split, Split):
-        split = Split.load(split) if no_shortcuts else load_training_side(Path(split))
-    rows = phrase_rows(
-        split,
+    rows: Iterable[Mapping[str, Any]] = phrase_rows(
+        _to_phrase(split, no_shortcuts),
         style,
         Templates.load(templates),
         length=length,
+        remedies=listed(remedies),
         no_shortcuts=no_shortcuts,
         max_paths=max_paths,
         max_length=max_length,
         seed=seed,
     )
+    if repeat or chat or style == "best":
+        rows = repeated(rows, seed)
+    if chat:
+        rows = map(as_chat, rows)
     log.info(f"Wrote {files.write_jsonl(out, rows):,} sentences to {out}.")
     return out
+
+
+def _to_phrase(given: Split | Graph | files.PathLike, no_shortcuts: bool) -> Split:
+    if isinstance(given, Split):
+        return given
+    if not isinstance(given, Graph):
+        if Path(given, "split.json").exists() or not Path(given, "graph.json").exists():
+            return Split.load(given) if no_shortcuts else load_training_side(Path(given))
+        given = Graph.load(given)
+    if no_shortcuts:
+        raise InputError("--no-shortcuts needs a split: a graph has no held-out facts")
+    log.info("This is a graph and not a split, so every fact is phrased and none is held out.")
+    return Split(given.entities, given.facts, {}, given.constraints)

@@ -15,7 +15,7 @@ from kg.errors import InputError
 from kg.graph import Fact, check_relations, find_entity
 from kg.settings import validate
 from kg.split import Split
-from phrasing.corpus import read_wordings
+from phrasing.corpus import read_wordings, wording_of
 from phrasing.lexicon import sample_texts
 from phrasing.templates import Templates
 from probes.queries import choose_facts
@@ -78,7 +78,7 @@ def finetune(
         raise InputError(f"--seed must be 0 or more, not {seed}")
     files.digest_file(Path(corpus))  # A missing file need not wait for torch to load.
     from finetune.job import train
-    from probes.job import watcher, wording_of
+    from probes.job import watcher
 
     make_probe = None
     if split is not None:
@@ -141,6 +141,7 @@ def ask(
     model: files.PathLike,
     templates: files.PathLike | None = None,
     typed: bool = False,
+    chat: bool = False,
     revision: str | None = None,
     trust_remote_code: bool = False,
 ) -> list[Answer]:
@@ -152,7 +153,7 @@ def ask(
     from probes.job import LoadedModel
 
     source = Source(fspath(model), revision, trust_remote_code)
-    loaded = LoadedModel(source, split, ProbeSettings(typed=typed), wording)
+    loaded = LoadedModel(source, split, ProbeSettings(typed=typed, chat=chat), wording)
     parts = {"train": split.train, "held-out": split.held_out, "other": split.other}
     truth = {fact: label for label, facts in parts.items() for fact in facts}
     answers = [

@@ -13,6 +13,7 @@ from finetune.settings import TrainSettings
 from phrasing.support import InputError, files, settings
 
 _LOGS = ("train.jsonl", "probes.jsonl")
+_TRACKED = ("tensorboard", "wandb")
 
 
 @contextmanager
@@ -68,13 +69,13 @@ class TrainingFolder:
         # Left beside new weights, any of these could be loaded in their place.
         saved += [path.name for path in self.path.glob("*.safetensors*")]
         saved += ["config.json", "adapter_config.json"]
-        for name in (self._finished.name, *saved, *_LOGS, self._started.name):
+        for name in (self._finished.name, *saved, *_LOGS, *_TRACKED, self._started.name):
             files.remove(self.path / Path(name).name)
 
     def abandon(self) -> None:
         """After an error: leave nothing behind, unless there is something to resume from."""
         if not self.checkpoint.exists():
-            for name in (*_LOGS, self._started.name, ".lock", "best.safetensors"):
+            for name in (*_LOGS, *_TRACKED, self._started.name, ".lock", "best.safetensors"):
                 files.remove(self.path / name)
             if not any(self.path.iterdir()):
                 self.path.rmdir()

@@ -3,12 +3,13 @@
 import math
 import time
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 import torch
 
-from finetune import checkpoint
+from finetune import checkpoint, tracking
 from finetune.adapting import peak_rates
 from finetune.data import Batches, Feed
 from finetune.folder import TrainingFolder
@@ -101,11 +102,25 @@ class Trainer:
         self, folder: TrainingFolder, probe: Probe | None, progress: Progress
     ) -> dict[str, Any]:
         """Train to the last step, from the folder's checkpoint if it has one."""
-        processes, settings, model = self.processes, self.settings, self.parallel.model
-        start = checkpoint.restore(folder.checkpoint, model, self.optimizer)
-        processes.on_main(lambda: folder.rewind(start))
+        start = checkpoint.restore(folder.checkpoint, self.parallel.model, self.optimizer)
+        self.processes.on_main(lambda: folder.rewind(start))
         if start:
             log.info(f"Resuming from step {start}.")
+        with closing(tracking.Trackers()) as trackers:
+            self.processes.on_main(
+                lambda: trackers.start(self.settings.trackers, folder.path, start)
+            )
+            return self._run_from(start, folder, probe, progress, trackers)
+
+    def _run_from(
+        self,
+        start: int,
+        folder: TrainingFolder,
+        probe: Probe | None,
+        progress: Progress,
+        trackers: tracking.Trackers,
+    ) -> dict[str, Any]:
+        processes, settings, model = self.processes, self.settings, self.parallel.model
 
         def watch(step: int) -> None:
             every = settings.probe_every
@@ -113,6 +128,7 @@ class Trainer:
                 with self.parallel.unsharded() as plain:
                     line = {"step": step, **probe(plain)}
                 processes.on_main(lambda: folder.append("probes.jsonl", line))
+                trackers.log(line, "probe")
 
         tokens = sum(self.batches.tokens(step) for step in range(1, start + 1))
         saved_at = time.monotonic()
@@ -122,6 +138,8 @@ class Trainer:
             line = {"step": step, **self.step(step), "tokens": tokens}
             if processes.is_main:
                 folder.append("train.jsonl", {**line, "seconds": time.perf_counter() - began})
+            if step % tracking.EVERY == 0 or step == self.steps:
+                trackers.log(line, "train")
             progress(step, self.steps, f"loss {line['loss']:.3f}")
             watch(step)
             if settings.save_every:

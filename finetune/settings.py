@@ -1,15 +1,23 @@
 """Training settings. Importing this does not load torch."""
 
 import math
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from phrasing.support import settings
 
 DEFAULT_STEPS = 1000
-OPERATIONAL = {"save_every", "token_budget", "gradient_checkpointing", "shard", "compile"}
+OPERATIONAL = {
+    "save_every",
+    "token_budget",
+    "gradient_checkpointing",
+    "shard",
+    "compile",
+    "trackers",
+}
 """Keys that change a result by rounding at most, and so may change when a run resumes."""
+_Trackers = Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(settings.as_list)]
 
 
 class LoopSettings(settings.Settings):
@@ -28,6 +36,7 @@ class LoopSettings(settings.Settings):
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     probe_every: int = Field(default=0, ge=0)
     save_every: int | None = Field(default=None, ge=1)
+    trackers: _Trackers = Field(default_factory=list)
 
     @property
     def length(self) -> int:

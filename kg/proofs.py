@@ -24,6 +24,16 @@ class Proof:
     def __str__(self) -> str:
         return "\n".join(self._lines("", set()))
 
+    def training_facts(self) -> list[Fact]:
+        """What the proof rests on, each fact once."""
+        facts, seen, stack = [], set(), [self]
+        while stack:
+            if (proof := stack.pop()).fact not in seen:
+                seen.add(proof.fact)
+                facts += [proof.fact] * (not proof.depth)
+                stack += reversed(proof.premises)
+        return facts
+
     def _lines(self, indent: str, shown: set[Fact]) -> Iterator[str]:
         if not self.depth:
             yield f"{indent}{self.text}  [training fact]"

@@ -2,9 +2,9 @@
 
 import tomllib
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from kg.errors import InputError, unknown
 
@@ -14,6 +14,16 @@ class Settings(BaseModel):
 
 
 S = TypeVar("S", bound=Settings)
+
+
+def as_list(value: object) -> object:
+    """`--set keep=[a,b]` arrives as text, since a shell strips the quotes that TOML needs."""
+    if isinstance(value, str):
+        return [part.strip() for part in value.strip("[]").split(",")]
+    return value
+
+
+Texts = Annotated[list[str], BeforeValidator(as_list)]
 
 
 def keys_of(kind: type[Settings]) -> list[str]:
@@ -64,13 +74,13 @@ def parse_pairs(pairs: Iterable[str], flag: str = "--set") -> dict[str, Any]:
     return values
 
 
-def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(table: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     flat = {}
     for key, value in table.items():
         if isinstance(value, Mapping):
             flat.update(flatten(value, f"{prefix}{key}."))
         else:
-            flat[prefix + key] = value
+            flat[f"{prefix}{key}"] = value
     return flat
 
 

@@ -2,17 +2,18 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from kg import files
 from kg.errors import InputError, first_line, unknown
 from kg.split import Split
+from phrasing.frames import Sentence
 from phrasing.paths import MAX_LENGTH, MAX_PATHS, weighted_paths
-from phrasing.templates import STYLES, Sentence, Templates
+from phrasing.remedies import BEST, Phraser, check_remedies, walkable
+from phrasing.templates import STYLES, Templates
 
 
 @dataclass(frozen=True)
@@ -28,42 +29,63 @@ class Walk:
 Style = str | Callable[[Walk], str | Iterable[str] | None]
 
 
+def resolve_style(style: Style, remedies: Collection[str]) -> tuple[Style, set[str]]:
+    """The style and remedies, checked, and with `best` spelt out."""
+    if style == "best":
+        style, remedies = BEST[0], [*BEST[1], *remedies]
+    elif isinstance(style, str) and style not in STYLES:
+        raise unknown("style", style, (*STYLES, "best"))
+    elif remedies and not isinstance(style, str):
+        raise InputError("a remedy needs a built-in style, not a phrasing function")
+    check_remedies(remedies)
+    return style, set(remedies)
+
+
 def phrase_rows(
     split: Split,
     style: Style,
     templates: Templates,
     *,
     length: int = 2,
+    remedies: Collection[str] = (),
     no_shortcuts: bool = False,
     max_paths: int = MAX_PATHS,
     max_length: int = MAX_LENGTH,
     seed: int = 0,
 ) -> Iterator[dict[str, Any]]:
     """Every row names its `wording` by hash, and the first row holds the `templates` in full."""
-    if isinstance(style, str) and style not in STYLES:
-        raise unknown("style", style, STYLES)
     label = style if isinstance(style, str) else getattr(style, "__name__", "function")
+    style, remedies = resolve_style(style, remedies)
     templates.check_relations(split.relations)
     avoid = shortcuts(split) if no_shortcuts else ()
     wording, header = templates.hash, json.dumps({"format": files.FORMAT, **templates.table})
     paths = weighted_paths(
-        split.train, length, max_paths=max_paths, max_length=max_length, avoid=avoid, seed=seed
+        walkable(split.train, remedies),
+        length,
+        max_paths=max_paths,
+        max_length=max_length,
+        avoid=avoid,
+        round_trips="round-trips" in remedies,
+        zero_hop="zero-hop" in remedies,
+        seed=seed,
     )
-    entities, sentence = split.entities, templates.sentence
+    name_of, trained = split.entities.__getitem__, sorted({fact.relation for fact in split.train})
+    phraser = Phraser(templates, str(style), remedies, trained)
     for path, weight in paths:
-        names, relations = itemgetter(*path[::2])(entities), path[1::2]
+        names, relations = tuple(map(name_of, path[::2])), path[1::2]
         if isinstance(style, str):
-            sentences = [sentence(style, names, relations)]
+            sentences = phraser(names, relations)
         else:
             walk = Walk(names, relations, tuple(map(templates.noun, relations)))
-            sentences = _call(style, label, walk)
-        for text, answers in sentences:
+            said = _call(style, label, walk)
+            sentences = [(sentence, 1 / len(said)) for sentence in said]
+        for (text, answers), share in sentences:
             yield {
                 "text": text,
                 "style": label,
                 "path": path,
                 "answers": answers,
-                "weight": weight / len(sentences),
+                "weight": weight * share,
                 "wording": wording,
                 "templates": header,
             }
@@ -107,6 +129,8 @@ def read_rows(path: Path) -> Iterator[dict[str, Any]]:
     for line, row in files.read_jsonl(path):
         text, answers = row.get("text"), row.get("answers") or []
         weight = 1.0 if row.get("weight") is None else row["weight"]
+        if text is None and "messages" in row:
+            raise InputError(f"{path}:{line}: chat messages are for other trainers; needs `text`")
         if not isinstance(text, str) or not text.strip():
             raise InputError(f"{path}:{line}: needs a `text` string that is not empty")
         if type(weight) not in (int, float) or not 0 <= weight < math.inf:
@@ -143,3 +167,10 @@ def read_wordings(path: Path) -> list[dict[str, Any]]:
                 "keep the first row that `phrase` wrote"
             )
     return [tables[wording] for wording in used]
+
+
+def wording_of(tables: Sequence[dict[str, Any]], where: str) -> Templates:
+    """The templates that a model or corpus came with; the built-in ones if it has none."""
+    if len(tables) > 1:
+        raise InputError(f"{where}: has {len(tables)} wordings; choose one with --templates")
+    return Templates(tables[0], Path(where)) if tables else Templates()

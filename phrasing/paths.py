@@ -21,6 +21,8 @@ def weighted_paths(
     max_paths: int = MAX_PATHS,
     max_length: int = MAX_LENGTH,
     avoid: Collection[tuple[str, str]] = (),
+    round_trips: bool = False,
+    zero_hop: bool = False,
     seed: int = 0,
 ) -> Iterator[tuple[Path, float]]:
     """Paths of 1 to `length` steps, with weights that sum to 1.
@@ -28,6 +30,7 @@ def weighted_paths(
     The walk picks a length, a start and then each outgoing fact uniformly; walks that meet a
     dead end do not count. A length with over `max_paths` paths gets that many draws of the walk.
     No stretch of two or more steps leads from the first to the second of a pair in `avoid`.
+    With `round_trips`, such a path must end where it began. `zero_hop` adds the length 0.
     """
     if length < 1 or max_paths < 1:
         raise InputError("--length and --max-paths must be at least 1")
@@ -39,22 +42,27 @@ def weighted_paths(
         found = walker.every(steps)
         if steps in sampled:
             found = walker.sample(steps, max_paths, random.Random(f"paths {seed} {steps}"))
+        if round_trips and steps > 1:
+            found = (each for each in found if each[0][0] == each[0][-1])
         return (each for each in found if not _spans(each[0], avoid)) if avoid else found
 
-    totals = []
+    totals = {0: float(len(mentioned(facts)))} if zero_hop else {}
     for steps in range(1, length + 1):
         count, total = walker.extend()
         if steps > 1 and count > max_paths:
             log.info(f"Sampling {max_paths:,} walks among the paths of {steps} steps.")
             sampled.add(steps)
             total = max_paths
-        if avoid:
+        if avoid or round_trips:
             total = sum(weight for _, weight in paths(steps))
-        if not total:
-            log.warning(f"The training facts hold no path of {steps} steps.")
+        if total:
+            totals[steps] = total
+            continue
+        kind = "round trip" if round_trips else "path"
+        log.warning(f"The training facts hold no {kind} of {steps} steps.")
+        if not round_trips:
             break
-        totals.append(total)
-    for steps, total in enumerate(totals, 1):
+    for steps, total in totals.items():
         total *= len(totals)
         for path, weight in paths(steps):
             yield path, weight / total
@@ -71,7 +79,7 @@ class _Walker:
         for subject, relation, target in in_order(facts):
             exits[subject].append((relation, target))
         self._exits = dict(exits)
-        everyone = mentioned(facts)
+        everyone = sorted(mentioned(facts))
         self._counts = dict.fromkeys(everyone, 1)
         # _survival[k][entity]: the chance that a walk from there lasts k steps.
         self._survival = [dict.fromkeys(everyone, 1.0)]

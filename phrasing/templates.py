@@ -8,26 +8,28 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
-from jinja2 import StrictUndefined, TemplateSyntaxError, meta
+from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from kg import files
 from kg.errors import InputError, first_line, log, unknown
+from phrasing.frames import Frame, Sentence, Slot
 
 STYLES = ("next-state", "compositional")
+BUILT_IN = ("symbolic", "unseen")
+BACK = "^"
+"""Before the name of a relation that is walked backwards."""
 _VARIABLES = ("subject", "object", "relation", "noun", "steps", "end")
 _ENGLISH = Path(__file__).with_name("english.toml")
 SYMBOLIC = _ENGLISH.with_name("symbolic.toml")
+_REMEDIES = _ENGLISH.with_name("remedies.toml")
+_IN_ENGLISH = "remedies.reversed-english"
+_PLAIN_TEXT = ("end", "noun", "gap", "mask", "backwards")
+_JINJA = ImmutableSandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
 # Mixed case, so that a filter such as `upper` or `lower` spoils the slot and is noticed.
 _SLOT = re.compile("\ue000sLot([0-9]+)\ue001")
-
-
-class Sentence(NamedTuple):
-    text: str
-    answers: list[tuple[int, int]]
-    """Character spans of the names after the subject."""
 
 
 class _Slot:
@@ -41,24 +43,6 @@ class _Slot:
         raise TypeError("a name can be printed but not compared")
 
 
-class _Frame:
-    """Literal text around slots: `texts` has one more item than `slots`."""
-
-    def __init__(self, texts: list[str], slots: list[int]) -> None:
-        self.texts, self.slots = texts, slots
-        self._parts = list(zip(slots, texts[1:], strict=True))
-
-    def fill(self, names: Sequence[str]) -> Sentence:
-        text, answers = self.texts[0], []
-        for slot, after in self._parts:
-            start = len(text)
-            text += names[slot]
-            if slot:
-                answers.append((start, len(text)))
-            text += after
-        return tuple.__new__(Sentence, (text, answers))  # As Sentence(...), but quicker.
-
-
 class Templates:
     """A wording: the built-in English one, less whatever `table` overrides."""
 
@@ -67,40 +51,67 @@ class Templates:
         defaults = {**files.read_toml(_ENGLISH), "relations": {}}
         self.table: dict[str, Any] = {**defaults, **(table or {})}
         for key in self.table:
-            if key not in defaults:
-                raise unknown("key", key, defaults, self._where(key))
-        sources = {key: value for key, value in self.table.items() if key != "relations"}
-        relations = self.table["relations"]
+            if key not in (known := [*defaults, "remedies"]):
+                raise unknown("key", key, known, self._where(key))
+        self._sources = {key: self.table[key] for key in defaults if key != "relations"}
+        self._compiled: dict[str, Template] = {}
+        self._frames: dict[tuple[str, tuple[str, ...], str], Frame] = {}
+        relations, own = self.table["relations"], self.table.get("remedies", {})
         if not isinstance(relations, dict) or not all(type(v) is dict for v in relations.values()):
             raise InputError(f"{path}: each relation needs a table, such as [relations.parent]")
+        if not isinstance(own, dict):
+            raise InputError(f"{self._where('remedies')}: remedies must be a table")
         for relation, entry in relations.items():
-            for key, value in entry.items():
-                if key not in ("noun", "template"):
-                    raise unknown("key", key, ("noun", "template"), self._where(key))
-                sources[f"relations.{relation}.{key}"] = value
-        environment = ImmutableSandboxedEnvironment(
-            undefined=StrictUndefined, keep_trailing_newline=True
-        )
-        self._compiled = {}
-        for key, source in sources.items():
+            self._add(f"relations.{relation}", entry, ("noun", "template", "paraphrases"))
+        built_in = files.read_toml(_REMEDIES)
+        self._add("remedies", own, built_in["english"])
+        for key, source in self._sources.items():
             if not isinstance(source, str):
                 raise InputError(f"{self._where(key)}: {key} must be a string")
-            if key != "end" and not key.endswith(".noun"):
-                try:
-                    used = meta.find_undeclared_variables(environment.parse(source))
-                    self._compiled[key] = environment.from_string(source)
-                except TemplateSyntaxError as error:
-                    raise InputError(f"{self._where(key)}: {key}: {error.message}") from None
-                if strangers := used - {*_VARIABLES, *environment.globals}:
-                    raise unknown("variable", min(strangers), _VARIABLES, self._where(key))
-        self._frames: dict[tuple[str, tuple[str, ...]], _Frame] = {}
+            if key.rpartition(".")[2] not in _PLAIN_TEXT:
+                self._compile(key)
+        self.remedies = built_in["symbolic" if self.is_symbolic else "english"] | own
+        self._add("remedies", self.remedies, self.remedies)
+
+    def _add(self, prefix: str, entry: Mapping[str, Any], known: Collection[str]) -> None:
+        for key, value in entry.items():
+            if key not in known:
+                raise unknown("key", key, known, self._where(key))
+            if key != "paraphrases":
+                self._sources[f"{prefix}.{key}"] = value
+            elif isinstance(value, list):
+                self._sources |= {f"{prefix}.{key}[{at}]": each for at, each in enumerate(value)}
+            else:
+                raise InputError(f"{self._where(key)}: {prefix}.{key} must be a list of templates")
+
+    def _compile(self, key: str) -> Template:
+        if key not in self._compiled:
+            try:
+                used = meta.find_undeclared_variables(_JINJA.parse(self._sources[key]))
+                self._compiled[key] = _JINJA.from_string(self._sources[key])
+            except TemplateSyntaxError as error:
+                raise InputError(f"{self._where(key)}: {key}: {error.message}") from None
+            known = (*_VARIABLES, *["style"] * (key == _IN_ENGLISH))
+            if strangers := used - {*known, *_JINJA.globals}:
+                raise unknown("variable", min(strangers), known, self._where(key))
+        return self._compiled[key]
 
     @classmethod
     def load(cls, path: files.PathLike | None) -> "Templates":
-        """A TOML file, or the built-in wording `symbolic`."""
-        if str(path) == "symbolic" and not Path("symbolic").is_file():
-            path = SYMBOLIC
+        """A TOML file, or one of the wordings `BUILT_IN`."""
+        if str(path) in BUILT_IN and not Path(str(path)).is_file():
+            path = _ENGLISH.with_name(f"{path}.toml")
         return cls() if path is None else cls(files.read_toml(Path(path), prose=True), Path(path))
+
+    def with_nouns(self, nouns: Mapping[str, str]) -> "Templates":
+        """With these nouns for the relations that have none of their own."""
+        entries = self.table["relations"]
+        more = {name: {"noun": noun, **entries.get(name, {})} for name, noun in nouns.items()}
+        return Templates({**self.table, "relations": entries | more}, self._path)
+
+    @property
+    def is_symbolic(self) -> bool:
+        return "\t" in self.table["fact"]
 
     @property
     def hash(self) -> str:
@@ -110,7 +121,7 @@ class Templates:
         """Refuse an entry that looks misspelt. Others may be meant for a larger graph."""
         entries = self.table["relations"]
         for relation in entries:
-            if relation not in relations:
+            if relation not in relations and relation.removeprefix(BACK) not in relations:
                 error = unknown("relation", relation, relations, self._where(relation))
                 bare = [known for known in relations if known not in entries]
                 if get_close_matches(relation, bare, cutoff=0.82):
@@ -120,53 +131,61 @@ class Templates:
     def noun(self, relation: str) -> str:
         return self.table["relations"].get(relation, {}).get("noun", relation.replace("_", " "))
 
+    def paraphrases(self, relation: str) -> list[str]:
+        """The keys of the other ways to state a fact of this relation."""
+        own = "paraphrases" in self.table["relations"].get(relation, {})
+        prefix = f"relations.{relation}.paraphrases[" if own else "remedies.paraphrases["
+        return [key for key in self._sources if key.startswith(prefix)]
+
     def sentence(self, style: str, names: Sequence[str], relations: Sequence[str]) -> Sentence:
         """The sentence for a path. One-step sentences are the same in every style."""
-        key = style, tuple(relations)
-        return (self._frames.get(key) or self._frame(*key)).fill(names)
+        return self.frame(style, tuple(relations)).fill(names)
 
     def question(self, subject: str, relation: str) -> tuple[str, str, str]:
         """The prompt, and the text that a continuation has before and after its name."""
-        frame = self._frame("", (relation,))
-        lead = _Frame(frame.texts[:-1], frame.slots[:-1]).fill([subject]).text
+        frame = self.frame("", (relation,))
+        lead = Frame(frame.texts[:-1], frame.slots[:-1]).fill([subject]).text
         # Tokenizers attach a space to the word after it, so it belongs to the continuation.
         prompt = lead.rstrip(" ")
         return prompt, lead[len(prompt) :], frame.texts[-1]
 
-    def _frame(self, style: str, relations: tuple[str, ...]) -> _Frame:
-        if (style, relations) not in self._frames:
-            self._frames[style, relations] = self._render(style, relations)
-        return self._frames[style, relations]
+    def frame(self, key: str, relations: tuple[str, ...], style: str = "") -> Frame:
+        """`key` is a style, or the key of a remedy's template, which may depend on a `style`."""
+        if (key, relations, style) not in self._frames:
+            self._frames[key, relations, style] = self._render(key, relations, style)
+        return self._frames[key, relations, style]
 
-    def _render(self, key: str, relations: tuple[str, ...]) -> _Frame:
-        if len(relations) == 1:
+    def _render(self, key: str, relations: tuple[str, ...], style: str) -> Frame:
+        if len(relations) == 1 and "." not in key:
             own = f"relations.{relations[0]}.template"
-            key = own if own in self._compiled else "fact"
-        steps = [
-            {"subject": _Slot(at), "relation": r, "noun": self.noun(r), "object": _Slot(at + 1)}
-            for at, r in enumerate(relations)
-        ]
+            key = own if own in self._sources else "fact"
+        steps = []
+        for at, relation in enumerate(relations):
+            name = relation.removeprefix(BACK) if key == _IN_ENGLISH else relation
+            step = {"relation": name, "noun": self.noun(name), "backwards": name != relation}
+            steps.append({"subject": _Slot(at), **step, "object": _Slot(at + 1)})
         variables = {**steps[-1], "subject": _Slot(0), "steps": steps, "end": self.table["end"]}
+        template = self._compile(key)
 
         def bad(cause: str) -> InputError:
             return InputError(f"{self._where(key)}: {key}: {cause}")
 
         try:
-            parts = _SLOT.split(self._compiled[key].render(variables))
+            parts = _SLOT.split(template.render(variables, style=style))
         except Exception as error:  # A template is the user's code, and can raise anything.
             raise bad(f"{type(error).__name__}: {first_line(error)}") from error
-        frame = _Frame(parts[::2], [int(number) for number in parts[1::2]])
-        if any("\ue000" in text or "\ue001" in text for text in frame.texts):
+        texts, numbers = parts[::2], [int(number) for number in parts[1::2]]
+        if any("\ue000" in text or "\ue001" in text for text in texts):
             raise bad("a name can be printed but not changed by a filter")
-        if not {0, len(relations)} <= set(frame.slots):
+        if not {0, len(relations)} <= set(numbers):
             raise bad("must print both {{ subject }} and {{ object }}")
-        if len(relations) == 1 and frame.slots.index(1) != len(frame.slots) - 1:
+        if len(relations) == 1 and numbers.index(1) != len(numbers) - 1:
             raise bad("must print {{ object }} once, after the subject: a probe stops there")
-        return frame
+        return Frame(texts, [Slot(number, number > 0) for number in numbers])
 
     def _where(self, key: str) -> str:
         """The file and, if it can be found, the line that sets a dotted key."""
-        wanted = key.split(".")[-2:]
+        wanted = re.sub(r"\[\d+]$", "", key).split(".")[-2:]
         if self._path.suffix == ".toml":
             for number, line in files.read_lines(self._path):
                 while wanted and re.search(rf"(^|[\[.{{,])\s*\"?{re.escape(wanted[0])}\b", line):

@@ -1,31 +1,26 @@
 """Probing a stored model, and probing one while it trains."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from statistics import fmean
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 from finetune.models import seen
 from finetune.models.devices import Processes
 from finetune.models.loading import is_tied, load_model
 from finetune.models.source import Source
-from kg.errors import InputError, log
+from kg import files
+from kg.errors import log
 from kg.split import Split
+from phrasing.corpus import wording_of
 from phrasing.templates import Templates
 from probes.analyses import numbered
 from probes.baselines import baselines
+from probes.general import bits_per_byte, read_pieces
 from probes.metrics import summarise
-from probes.prober import Prober, Record
+from probes.prober import Prober, mean_correct
 from probes.queries import FACTS, choose_facts
 from probes.result import ProbeResult
 from probes.settings import ProbeSettings
-
-
-def wording_of(tables: Sequence[dict[str, Any]], where: str) -> Templates:
-    """The templates that a model or corpus came with; the built-in ones if it has none."""
-    if len(tables) > 1:
-        raise InputError(f"{where}: has {len(tables)} wordings; choose one with --templates")
-    return Templates(tables[0], Path(where)) if tables else Templates()
 
 
 class LoadedModel:
@@ -45,9 +40,16 @@ class LoadedModel:
             templates.check_relations(split.relations)
             if trained_with:
                 log.warning("These templates are not the ones that the model was trained on.")
-        self.prober = Prober(split, templates, source.tokenizer(), settings)
+        self._tokenizer = source.tokenizer()
+        self._general = read_pieces(settings.general_text) if settings.general_text else []
+        self.prober = Prober(split, templates, self._tokenizer, settings)
         self.processes = Processes()
         self.model = load_model(source).to(self.processes.device).eval()
+
+    @cached_property
+    def _general_loss(self) -> dict[str, Any]:
+        bits = bits_per_byte(self.model, self._tokenizer, self._general, self.prober.settings)
+        return {"bits_per_byte": bits, "hash": files.digest(self._general)}
 
     def probe(
         self,
@@ -55,16 +57,23 @@ class LoadedModel:
         limit: int | None,
         seed: int,
         progress: Callable[[int, int, str], None] = lambda *_: None,
+        may_have_seen: bool = False,
+        reworded: Templates | None = None,
     ) -> ProbeResult:
+        """With `may_have_seen`, held-out sentences in the model's corpus need no warning."""
         prober, split, settings = self.prober, self.prober.split, self.prober.settings
+        if reworded:
+            prober = Prober(split, reworded, self._tokenizer, settings)
         facts = choose_facts(split, which, limit, seed)
         asking = (self.model, facts, self.processes)
         records = prober.records(*asking, top=settings.top, progress=progress)
         wrong = None
         if len(split.relations) > 1:
-            wrong = _accuracy(prober.records(*asking, top=1, wrong_relation=True))
-        trained_on = seen.count(self._source, (r["prompt"] + r["continuation"] for r in records))
-        if trained_on and which == "held-out":
+            wrong = mean_correct(prober.records(*asking, top=1, wrong_relation=True))
+        names, said = split.entities, prober.templates.sentence
+        stated = (said("", (names[s], names[o]), (r,)).text for s, r, o in facts)
+        trained_on = seen.count(self._source, stated)
+        if trained_on and which == "held-out" and not may_have_seen:
             log.warning(
                 f"The model was trained on {trained_on} of these {len(facts)} held-out sentences, "
                 "so this accuracy is not inference. Was its corpus made from another split?"
@@ -87,6 +96,8 @@ class LoadedModel:
                 "seed": seed,
             },
         }
+        if self._general and not reworded:
+            metrics["general_text"] = self._general_loss
         return ProbeResult(metrics, records)
 
 
@@ -106,15 +117,11 @@ def watcher(
         records = prober.records(model, held_out + train, processes, top=1)
         right = {n for n, record in zip(numbers, records, strict=True) if record["correct"] == 1}
         return {
-            "accuracy": _accuracy(records[: len(held_out)]),
-            "train_accuracy": _accuracy(records[len(held_out) :]),
-            "by_depth": {d: _accuracy([r for r in records if r["depth"] == d]) for d in depths},
+            "accuracy": mean_correct(records[: len(held_out)]),
+            "train_accuracy": mean_correct(records[len(held_out) :]),
+            "by_depth": {d: mean_correct([r for r in records if r["depth"] == d]) for d in depths},
             "right": sorted(right),
             "wrong": sorted(set(numbers) - right),
         }
 
     return watch
-
-
-def _accuracy(records: Sequence[Record]) -> float:
-    return fmean(record["correct"] for record in records)

@@ -3,6 +3,8 @@
 import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
 from finetune.models.devices import Processes
@@ -10,7 +12,9 @@ from finetune.models.runner import Runner
 from finetune.models.selfcheck import checked_runner
 from kg.graph import Fact
 from kg.laws import laws_of
+from kg.proofs import Prover
 from kg.split import Split
+from phrasing.chat import chat_question
 from phrasing.templates import Templates
 from phrasing.tokens import Encoder
 from phrasing.trie import NameTrie
@@ -26,6 +30,10 @@ CHUNK = 128
 Record = dict[str, Any]
 
 
+def mean_correct(records: Sequence[Record]) -> float:
+    return fmean(record["correct"] for record in records)
+
+
 class Prober:
     def __init__(
         self, split: Split, templates: Templates, tokenizer: Any, settings: ProbeSettings
@@ -39,7 +47,20 @@ class Prober:
             for relation, pool in self.candidates.pools.items()
         }
         self._longest, self._laws = 0, laws_of(split)
+        self._tokenizer, self._prover = tokenizer, Prover(split) if settings.premises else None
         self.layout: str | None = None
+
+    def question(self, subject: str, relation: str, fact: Fact | None) -> tuple[str, str, str]:
+        """As `Templates.question`, with the premises of `fact` and in chat form if so set."""
+        names, templates = self.split.entities, self.templates
+        prompt, before, after = templates.question(names[subject], relation)
+        if self._prover and fact:
+            premises = self._prover.prove(fact).training_facts()
+            said = [templates.sentence("", (names[s], names[o]), (r,)).text for s, r, o in premises]
+            prompt = templates.remedies["gap"].join([*said, prompt])
+        if self.settings.chat:
+            prompt, before = chat_question(self._tokenizer, prompt)
+        return prompt, before, after
 
     def prepare(
         self, subject: str, relation: str, objects: Sequence[str] = (), wording: str | None = None
@@ -47,7 +68,8 @@ class Prober:
         """A search for `objects`, or for every name. `wording` is the relation in the prompt."""
         names, pool = self.split.entities, self.candidates.pools[relation]
         numbers = self._numbers[relation]
-        prompt, before, after = self.templates.question(names[subject], wording or relation)
+        fact = Fact(subject, relation, objects[0]) if objects else None
+        prompt, before, after = self.question(subject, wording or relation, fact)
         checked = list(objects or pool[:1])
         ids, own = self._encoder.continuations(prompt, [before + names[e] + after for e in checked])
 
@@ -98,9 +120,10 @@ class Prober:
         """The record of each fact, in their order, on every process."""
         groups = defaultdict(list)
         for subject, relation, target in facts:
-            groups[subject, relation].append(target)
+            # With its own premises, each answer has its own prompt.
+            groups[subject, relation, self._prover and target].append(target)
         questions = []
-        for (subject, relation), objects in groups.items():
+        for (subject, relation, _), objects in groups.items():
             wording = relation
             if wrong_relation:
                 others = sorted(self.candidates.pools.keys() - {relation})
@@ -130,7 +153,7 @@ class Prober:
 
     def _record(self, fact: Fact, wording: str, found: Search) -> Record:
         names, pool = self.split.entities, self.candidates.pools[fact.relation]
-        prompt, before, after = self.templates.question(names[fact.subject], wording)
+        prompt, before, after = self.question(fact.subject, wording, fact)
         answer = self._numbers[fact.relation][fact.object]
         score = float(found.scores[answer])
         standing = Standing.of(score, list(found.rivals.values()))
@@ -156,3 +179,23 @@ class Prober:
         search.run(self.runner(model), [found])
         pool = self.candidates.pools[relation]
         return {pool[name]: score for name, score in sorted(found.rivals.items())}
+
+    def likely(
+        self, model: Any, questions: Sequence[tuple[str, str]], processes: Processes, floor: float
+    ) -> list[dict[str, float]]:
+        """For each subject and relation, the names whose log-probability reaches `floor`."""
+        searches = [replace(self.prepare(*question), floor=floor) for question in questions]
+        runner = self.runner(model)
+
+        def work() -> dict[int, dict[int, float]]:
+            starts = range(0, len(searches), CHUNK)[processes.rank :: processes.count]
+            for start in starts:
+                search.run(runner, searches[start : start + CHUNK])
+            return {at: found.rivals for at, found in enumerate(searches) if found.rivals}
+
+        merged = {at: names for part in processes.on_each(work) for at, names in part.items()}
+        pools = (self.candidates.pools[relation] for _, relation in questions)
+        return [
+            {pool[name]: score for name, score in sorted(merged.get(at, {}).items())}
+            for at, pool in enumerate(pools)
+        ]

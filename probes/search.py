@@ -29,6 +29,8 @@ class Search:
     """Names that are not rivals: the answers, and all other true ones."""
     top: int | None = None
     """Stop once this many rivals are proven better than every answer."""
+    floor: float = -math.inf
+    """With no answers: leave out the names that score below this."""
 
     scores: dict[int, float] = field(default_factory=dict, init=False)
     """Of the answers."""
@@ -52,7 +54,7 @@ class Search:
                 reached[node] = reached[parent] + after[parent][edge]
                 parent = node
             self.scores[name] = reached[parent]
-        self._floor = min(self.scores.values(), default=-math.inf)
+        self._floor = min(self.scores.values(), default=self.floor)
         self._ceiling, self._better = max(self.scores.values(), default=math.inf), 0
         through = Counter(node for name in self.filtered for node in trie.nodes(name))
         self._closed = {*reached, *(n for n, count in through.items() if count == trie.sizes[n])}

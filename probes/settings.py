@@ -6,6 +6,9 @@ from pydantic import Field
 
 from kg.settings import Settings
 
+SHIPPED = "shipped"
+"""The `general_text` that comes with the package."""
+
 
 class ProbeSettings(Settings):
     """docs/probing.md describes each key."""
@@ -14,6 +17,9 @@ class ProbeSettings(Settings):
     watch: int = Field(default=256, ge=1)
     typed: bool = False
     top: int | None = Field(default=None, ge=1)
+    chat: bool = False
+    premises: bool = False
+    general_text: str | None = None
     precision: Literal["fp32", "bf16"] = "fp32"
     layout: Literal["trie", "rows"] = "trie"
     token_budget: int | None = Field(default=None, ge=1)

@@ -192,7 +192,7 @@ def test_every_monoid_recipe_has_a_world_a_split_and_walks(name, tmp_path):
     for arm, settings in recipe.load(name).arms[-1:]:
         if settings.model.architecture:
             job = FactJob(arm, 0, settings, tmp_path)
-            assert job.on_the_fly and len(job.make_data()[1].held_out) >= 24
+            assert job.teaching.on_the_fly and len(job.make_data()[1].held_out) >= 24
         else:
             assert settings.train.tie
 

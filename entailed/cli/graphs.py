@@ -4,13 +4,14 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Argument, Option, Typer
 
 import entailed
 from entailed.cli import options
 from entailed.display import say
 from kg.files import check_free
 from phrasing.paths import MAX_LENGTH, MAX_PATHS
+from phrasing.remedies import REMEDIES
 
 app = Typer()
 
@@ -66,10 +67,18 @@ def explain(
 
 @app.command()
 def phrase(
-    split: options.SplitFolder,
-    style: Annotated[str, Option(help="next-state or compositional.")],
+    split: Annotated[Path, Argument(metavar="SPLIT|GRAPH", help="A split, or a whole graph.")],
+    style: Annotated[str, Option(help="next-state, compositional or best.")],
     out: Annotated[Path, Option(metavar="FILE.jsonl", help="The corpus to write.")],
     length: Annotated[int, Option(help="The most steps in a sentence.")] = 2,
+    remedies: Annotated[
+        list[str] | None,
+        Option("--remedy", metavar="NAME", help=f"Repeatable: {', '.join(REMEDIES)}."),
+    ] = None,
+    chat: Annotated[bool, Option("--chat", help="Chat messages, for another trainer.")] = False,
+    repeat: Annotated[
+        bool, Option("--repeat", help="Repeat rows by weight, for another trainer.")
+    ] = False,
     templates: options.TemplateFile = None,
     no_shortcuts: Annotated[
         bool, Option("--no-shortcuts", help="Drop the paths that span a held-out fact.")
@@ -85,6 +94,9 @@ def phrase(
         style=style,
         out=out,
         length=length,
+        remedies=remedies or (),
+        chat=chat,
+        repeat=repeat,
         templates=templates,
         no_shortcuts=no_shortcuts,
         max_paths=max_paths,
@@ -92,3 +104,28 @@ def phrase(
         seed=seed,
         force=force,
     )
+
+
+@app.command()
+def export(
+    split: options.SplitFolder,
+    format: Annotated[str, Option(help="lm-eval for a harness task, or hf for a dataset.")],
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The folder to write: SPLIT-FORMAT unless given.")
+    ] = None,
+    name: Annotated[str, Option(help="The task's or the dataset's name.")] = "entailed",
+    templates: options.TemplateFile = None,
+    model: Annotated[
+        str | None, Option(metavar="DIR", help="Use the wording that this model was trained on.")
+    ] = None,
+    force: options.Force = False,
+) -> None:
+    """Write a split for lm-evaluation-harness, or for the Hugging Face hub."""
+    out = out or Path(f"{split.resolve().name}-{format}")
+    entailed.export(
+        split, format=format, out=out, name=name, templates=templates, model=model, force=force
+    )
+    say(f"Wrote {out}.")
+    if format == "lm-eval":
+        model_args = f"--model hf --model_args pretrained={model or 'MODEL'},dtype=float32"
+        say(f"Run it with: lm_eval {model_args} --include_path {out} --tasks {name}")

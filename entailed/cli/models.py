@@ -120,6 +120,7 @@ def probe(
     ] = None,
     templates: options.TemplateFile = None,
     typed: options.Typed = False,
+    chat: options.Chat = False,
     overrides: options.Overrides = None,
     revision: options.Revision = None,
     trust_remote_code: options.Trust = False,
@@ -127,7 +128,7 @@ def probe(
     force: options.Force = False,
 ) -> None:
     """Rank every name for each fact, in the wording that the model was trained on."""
-    settings = _settings("probe", overrides, limit=limit, top=top, typed=typed)
+    settings = _settings("probe", overrides, limit=limit, top=top, typed=typed, chat=chat)
     options.prepare_libraries()
     metrics = entailed.probe(
         split,
@@ -160,6 +161,8 @@ def probe(
         ),
     )
     baselines = (f"{k.replace('_', ' ')} {percent(v)}" for k, v in metrics["baselines"].items())
+    if general := metrics.get("general_text"):
+        say(f"General text: {general['bits_per_byte']:.3f} bits a byte.")
     say(f"Baselines: {', '.join(baselines)}.\nThe records are in {out}.")
 
 
@@ -172,6 +175,7 @@ def ask(
     top: Annotated[int, Option(min=1, metavar="K", help="How many names to show.")] = 10,
     templates: options.TemplateFile = None,
     typed: options.Typed = False,
+    chat: options.Chat = False,
     revision: options.Revision = None,
     trust_remote_code: options.Trust = False,
 ) -> None:
@@ -184,6 +188,7 @@ def ask(
         model=model,
         templates=templates,
         typed=typed,
+        chat=chat,
         revision=revision,
         trust_remote_code=trust_remote_code,
     )

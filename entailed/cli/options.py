@@ -20,11 +20,12 @@ Entity = Annotated[str, Argument(help="An id or a name.")]
 Model = Annotated[str, Option(metavar="NAME_OR_DIR", help="A Hugging Face name, or a folder.")]
 Revision = Annotated[str | None, Option(help="The hub branch, tag or commit of --model.")]
 Trust = Annotated[bool, Option("--trust-remote-code", help="Run code that comes with the model.")]
-TemplateFile = Annotated[Path | None, Option(metavar="FILE", help="A TOML file, or `symbolic`.")]
+TemplateFile = Annotated[Path | None, Option(metavar="FILE", help="TOML, `symbolic` or `unseen`.")]
 Tokenizer = Annotated[
     str | None, Option(metavar="NAME", help="Prefer names that are one token of this model.")
 ]
 Typed = Annotated[bool, Option("--typed", help="Rank only the relation's known objects.")]
+Chat = Annotated[bool, Option("--chat", help="Ask through the model's chat template.")]
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any other setting. Repeatable.")
 ]

@@ -75,7 +75,7 @@ def run(
         ["arm", "seeds", "held-out", "95% interval", "training", "chance", "best guess"],
         (
             [
-                arm.name,
+                arm.name + arm.caveat,
                 str(len(arm.trials)),
                 percent(arm.mean("accuracy")),
                 span(arm.interval),
@@ -109,7 +109,7 @@ def report(
     out: Annotated[Path | None, Option(metavar="FILE", help="report.html unless given.")] = None,
     force: options.Force = False,
 ) -> None:
-    """Write one self-contained HTML report from stored records."""
+    """Write one self-contained HTML report from stored records. Several folders are compared."""
     say(f"The report is {entailed.report(folders, out=out, force=force)}")
 
 

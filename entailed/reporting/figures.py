@@ -25,11 +25,12 @@ def draw(arms: Sequence[ArmResult]) -> dict[str, Any]:
 
 
 def _accuracy(arms: Sequence[ArmResult], colours: dict[str, str]) -> Figure:
-    figure = Figure((9, 1.1 + 0.5 * len(arms)), layout="constrained")
+    figure = Figure((9, 1.1 + (0.5 if len(arms) < 8 else 0.3) * len(arms)), layout="constrained")
     axes = figure.subplots()
     for at, arm in enumerate(arms):
         seeds = [trial.result.accuracy for trial in arm.trials]
-        axes.barh(at, np.mean(seeds), 0.62, color=colours.get(arm.name, "#999999"), alpha=0.8)
+        colour = "#999999" if arm.is_control else colours.get(arm.name, "#999999")
+        axes.barh(at, np.mean(seeds), 0.62, color=colour, alpha=0.8)
         marks = {
             "95% interval": axes.plot(arm.interval, [at, at], "k-", lw=1.2),
             "one seed": axes.plot(seeds, [at] * len(seeds), "ko", mfc="w", ms=5, clip_on=False),
@@ -38,7 +39,7 @@ def _accuracy(arms: Sequence[ArmResult], colours: dict[str, str]) -> Figure:
         }
         if (train := arm.train_accuracy) is not None:
             marks["training facts"] = axes.plot(train, at, "kD", ms=5, clip_on=False)
-    axes.set_yticks(range(len(arms)), [arm.name for arm in arms])
+    axes.set_yticks(range(len(arms)), [arm.name + arm.caveat for arm in arms])
     axes.set(xlim=(0, 1), ylim=(len(arms) - 0.5, -0.5), xlabel="filtered accuracy")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     lines = [found[0] for found in marks.values()]

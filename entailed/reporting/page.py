@@ -11,12 +11,13 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from entailed.display import percent, span
 from entailed.graphs import listed
+from entailed.reporting.comparison import Comparison, compare
 from entailed.reporting.scores import ScoredStudy
 from entailed.reporting.trials import LEARNED, ArmResult, Study
 from entailed.study.kinds import KINDS, kind_of
 from finetune.models.shape import Shape
 from kg import files
-from kg.errors import InputError
+from kg.errors import InputError, log
 from kg.graph import Fact
 from kg.proofs import Prover
 from kg.settings import flatten
@@ -31,14 +32,24 @@ def report(
     out: files.PathLike | None = None,
     force: bool = False,
 ) -> Path:
-    """Write the report of run or probe folders: into the folder if there is one, else here."""
+    """Write the report of run or probe folders: into the folder if there is one, else here.
+
+    Several folders are also compared, query by query.
+    """
     paths = [Path(folder) for folder in listed(folders)]
     studies = [load_study(path) for path in paths]
     target = Path(out or (paths[0] if len(paths) == 1 else Path()) / "report.html")
     # A report can be made again from its folders, so an older one is nobody's work.
     if not (target.is_file() and _MARK.encode() in target.read_bytes()):
         files.check_free(target, force, folder=False)
-    write_page(studies, target)
+    of_facts = [(str(p), s) for p, s in zip(paths, studies, strict=True) if isinstance(s, Study)]
+    comparisons = list(compare(of_facts)) if len(of_facts) > 1 else None
+    write_page(studies, target, comparisons)
+    for each in comparisons or ():
+        points = f"{100 * each.difference:+.1f} points ({span(each.interval)})"
+        log.info(f"{each.second} less {each.first}: {points} on {len(each.pairs)} queries")
+    if comparisons == []:
+        log.warning("These folders share no query on one split, so nothing is paired.")
     return target
 
 
@@ -47,7 +58,11 @@ def load_study(folder: Path) -> Study | ScoredStudy:
     return (Study if kind_of(about, folder) is KINDS["facts"] else ScoredStudy).load(folder)
 
 
-def write_page(studies: Sequence[Study | ScoredStudy], path: Path) -> None:
+def write_page(
+    studies: Sequence[Study | ScoredStudy],
+    path: Path,
+    comparisons: Sequence[Comparison] | None = None,
+) -> None:
     from entailed.reporting.figures import draw
 
     environment = Environment(
@@ -57,9 +72,10 @@ def write_page(studies: Sequence[Study | ScoredStudy], path: Path) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(percent=percent, span=span)
+    environment.filters.update(percent=percent, span=span, fixed=_fixed)
     page = environment.get_template("report.html.jinja").render(
         studies=studies,
+        comparisons=comparisons,
         learned=LEARNED,
         draw=draw,
         breakdown=_breakdown,
@@ -68,6 +84,10 @@ def write_page(studies: Sequence[Study | ScoredStudy], path: Path) -> None:
         settings_table=_settings_table,
     )
     files.write_text(path, page)
+
+
+def _fixed(value: float | None, places: int) -> str:
+    return "-" if value is None else f"{value:,.{places}f}"
 
 
 def _breakdown(study: Study, field: str) -> dict[Any, dict[str, tuple[float, int]]]:
@@ -125,7 +145,9 @@ def _settings_table(study: Study | ScoredStudy) -> list[tuple[str, str]]:
             if "model.name" in settings and key.startswith("model."):
                 applies = (key in shape) == bool(settings.get("model.architecture"))
             else:
-                applies = settings["train.steps"] != 0 or not key.startswith(("train.", "phrase."))
+                applies = settings["train.steps"] != 0 or not key.startswith(
+                    ("train.", "phrase.", "rounds.")
+                )
             if applies:
                 users[str(settings.get(key))].append(name)
         if len(users) > 1:

@@ -12,13 +12,16 @@ from typing import Any
 
 from entailed.study.folder import stored_jobs
 from entailed.study.job import is_done
+from entailed.study.rounds import model_folders, stored_guesses
 from finetune.models.shape import Shape
 from kg import files
 from kg.errors import InputError
+from kg.settings import flatten
 from kg.split import Split
 from probes.analyses import analyse
 from probes.baselines import GUESSERS
 from probes.metrics import interval, paired
+from probes.queries import FACTS
 from probes.result import ProbeResult
 
 LEARNED = 0.9
@@ -35,13 +38,54 @@ class Trial:
     on_train: ProbeResult | None
 
     def log(self, name: str) -> list[dict[str, Any]]:
-        path = self.folder / "model" / name
-        return [row for _, row in files.read_jsonl(path)] if path.exists() else []
+        """Over all rounds, with the steps counted on from one to the next."""
+        lines, done = [], 0
+        for folder, record in self._rounds.items():
+            rows = files.read_jsonl(folder / name) if (folder / name).exists() else ()
+            lines += [{**row, "step": done + row["step"]} for _, row in rows]
+            done += record["steps"]
+        return lines
+
+    @cached_property
+    def _rounds(self) -> dict[Path, dict[str, Any]]:
+        paths = (folder / "finetune.json" for folder in model_folders(self.folder))
+        return {path.parent: files.read_json(path) for path in paths if path.exists()}
 
     @cached_property
     def training(self) -> dict[str, Any]:
-        path = self.folder / "model" / "finetune.json"
-        return files.read_json(path) if path.exists() else {}
+        """The first round's `finetune.json`, with the steps and tokens of all rounds."""
+        records = list(self._rounds.values())
+        totals = {key: sum(record[key] for record in records) for key in ("steps", "tokens")}
+        return records[0] | totals if records else {}
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """The job's, by dotted key. A lone probe has none."""
+        path = self.folder / "job.json"
+        return flatten(files.read_json(path)["settings"]) if path.exists() else {}
+
+    @property
+    def control(self) -> str:
+        """Why its accuracy is no result, if it is none."""
+        if self.training and self.settings.get("phrase.oracle"):
+            return "oracle"
+        if self.result.metrics["settings"].get("premises"):
+            return "in-context"
+        return "untrained" if self.settings and not self.training else ""
+
+    @cached_property
+    def extras(self) -> dict[str, float]:
+        """The time in training steps, and the figures that only some jobs have."""
+        found = {"seconds": round(sum(line["seconds"] for line in self.log("train.jsonl")), 1)}
+        if general := self.result.metrics.get("general_text"):
+            found["general_bits"] = general["bits_per_byte"]
+        for facts, key in zip(FACTS, ("reworded", "reworded_train"), strict=True):
+            if (path := self.folder / "reworded" / facts / "metrics.json").exists():
+                found[f"{key}_accuracy"] = files.read_json(path)["accuracy"]
+        if self.settings.get("rounds.self_training") and (split := self.split()):
+            guesses = set(stored_guesses(self.folder, split))
+            found |= {"guesses": len(guesses), "false_guesses": len(guesses - set(split.facts))}
+        return found
 
     @property
     def model(self) -> tuple[str, str]:
@@ -91,7 +135,17 @@ class ArmResult:
 
     @property
     def is_control(self) -> bool:
-        return self.name.partition(",")[0] == "untrained"
+        return bool(self.trials[0].control)
+
+    @property
+    def caveat(self) -> str:
+        """What follows its name wherever its accuracy is shown."""
+        marks = {"oracle": " (a ceiling)", "in-context": " (premises shown)"}
+        return marks.get(self.trials[0].control, "")
+
+    def extra(self, key: str) -> float | None:
+        values = [trial.extras[key] for trial in self.trials if key in trial.extras]
+        return fmean(values) if len(values) == len(self.trials) else None
 
     @property
     def undertrained(self) -> bool:
@@ -125,12 +179,42 @@ class Study:
         return cls(about["recipe"], [ArmResult(*arm) for arm in arms.items()], about)
 
     def rows(self) -> list[dict[str, Any]]:
-        return [_row(arm.name, trial) for arm in self.arms for trial in arm.trials]
+        return [
+            _row(arm.name, trial) | self._price(trial) for arm in self.arms for trial in arm.trials
+        ]
+
+    def _price(self, trial: Trial) -> dict[str, float]:
+        """Its loss on general text, less that of the same model before training."""
+
+        def measured(each: Trial) -> object:
+            return each.model, each.result.metrics.get("general_text", {}).get("hash")
+
+        for before in (each for arm in self.arms for each in arm.trials if not each.training):
+            if "general_bits" in trial.extras and measured(before) == measured(trial):
+                return {
+                    "general_rise": trial.extras["general_bits"] - before.extras["general_bits"]
+                }
+        return {}
+
+    def has(self, extra: str) -> bool:
+        return any(arm.extra(extra) is not None for arm in self.arms)
+
+    def general_rise(self, arm: ArmResult) -> float | None:
+        found = [price for trial in arm.trials for price in self._price(trial).values()]
+        return fmean(found) if found else None
 
     def differences(self) -> Iterator[tuple[str, str, float, list[float]]]:
-        """Between trained arms that have the same swept values, and were asked the same queries."""
+        """Between trained arms that have the same swept values, and were asked the same queries.
+
+        Where that would be a long list, each is set against `compositional` or else the first.
+        """
         trained = [arm for arm in self.arms if not arm.is_control]
-        for first, second in combinations(trained, 2):
+        couples = list(combinations(trained, 2))
+        if len(names := [*{arm.name.partition(",")[0]: 0 for arm in trained}]) > 4:
+            base = "compositional" if "compositional" in names else names[0]
+            bases = [arm for arm in trained if arm.name.partition(",")[0] == base]
+            couples = [(first, arm) for first in bases for arm in trained if arm is not first]
+        for first, second in couples:
             swept = {arm.name.partition(",")[2] for arm in (first, second)}
             if len(swept) == 1 and _asked(first) == _asked(second):
                 trials = zip(second.trials, first.trials, strict=True)
@@ -184,4 +268,6 @@ def _row(arm: str, trial: Trial) -> dict[str, Any]:
         **{f"accuracy_{law}": each["accuracy"] for law, each in metrics.get("by_law", {}).items()},
         **trial.analyses,
         **{f"depth_{depth}": each["accuracy"] for depth, each in metrics["by_depth"].items()},
+        "control": trial.control,
+        **trial.extras,
     }

@@ -2,24 +2,15 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from finetune.models.shape import Shape
 from finetune.models.source import Source
 from finetune.settings import TrainSettings
-from kg.settings import Settings
+from kg.settings import Settings, Texts
 from phrasing.paths import MAX_LENGTH, MAX_PATHS
+from phrasing.remedies import check_remedies
 from probes.settings import ProbeSettings
-
-
-def _as_list(value: object) -> object:
-    """`--set keep=[a,b]` arrives as text, since a shell strips the quotes that TOML needs."""
-    if isinstance(value, str):
-        return [part.strip() for part in value.strip("[]").split(",")]
-    return value
-
-
-Texts = Annotated[list[str], BeforeValidator(_as_list)]
 
 
 class GraphSettings(Settings):
@@ -59,7 +50,7 @@ class SplitSettings(Settings):
 
 
 class PhraseSettings(Settings):
-    style: Literal["next-state", "compositional"] | None = None
+    style: Literal["next-state", "compositional", "best"] | None = None
     function: str | None = None
     corpus: str | None = None
     templates: str | None = None
@@ -68,6 +59,31 @@ class PhraseSettings(Settings):
     max_paths: int = Field(default=MAX_PATHS, ge=1)
     max_length: int = Field(default=MAX_LENGTH, ge=1)
     on_the_fly: bool | None = None
+    remedies: Texts = Field(default_factory=list)
+    oracle: bool = False
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        check_remedies(self.remedies)
+        if self.remedies and (self.function or self.corpus):
+            raise ValueError("phrase.remedies needs a built-in phrase.style")
+        if self.oracle and self.corpus:
+            raise ValueError("phrase.oracle cannot add to a ready phrase.corpus")
+        return self
+
+
+class RoundSettings(Settings):
+    count: int = Field(default=1, ge=1)
+    curriculum: bool = False
+    self_training: bool = False
+    confidence: float = Field(default=0.9, gt=0, le=1)
+    keep_shape: bool = True
+
+    @model_validator(mode="after")
+    def _several(self) -> Self:
+        if self.count == 1 and (self.curriculum or self.self_training):
+            raise ValueError("a curriculum and self-training need rounds.count of 2 or more")
+        return self
 
 
 class ModelSettings(Shape):
@@ -84,6 +100,7 @@ class ModelSettings(Shape):
 
 class StudyProbeSettings(ProbeSettings):
     train_limit: int | None = Field(default=512, ge=1)
+    reworded: str | None = None
 
 
 class ArmSettings(Settings):
@@ -92,6 +109,7 @@ class ArmSettings(Settings):
     phrase: PhraseSettings = PhraseSettings()
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
+    rounds: RoundSettings = RoundSettings()
     probe: StudyProbeSettings = StudyProbeSettings()
 
     @model_validator(mode="after")
@@ -100,6 +118,14 @@ class ArmSettings(Settings):
             raise ValueError("a pixel shift is fitted, not trained: it needs train.steps = 0")
         if self.model.sees == "frames" and self.trains and self.train.loss != "answers":
             raise ValueError('a model that sees frames needs train.loss = "answers"')
+        if self.trains and self.rounds.count > (self.train.tokens or self.train.length):
+            raise ValueError("there are more rounds than steps")
+        if self.trains and self.rounds.count > 1 and self.phrase.corpus:
+            raise ValueError("each round writes its own corpus, so rounds cannot use phrase.corpus")
+        if self.trains and self.probe.chat:
+            raise ValueError("an arm is trained on plain text, so probe.chat needs train.steps = 0")
+        if self.model.architecture and (self.probe.general_text or self.probe.reworded):
+            raise ValueError("probe.general_text and probe.reworded need a pretrained model")
         return self
 
     @property

@@ -30,7 +30,7 @@ def estimate(job: FactJob, devices: int) -> dict[str, Any]:
                 source.config(), trust_remote_code=source.trust_remote_code
             )
         if job.settings.trains:
-            walks = job.walks(Split.load(job.folder / "split"))
+            walks = job.teaching.walks(Split.load(job.folder / "split"))
             corpus = job.ready_corpus or job.folder / "corpus.jsonl"
             material = Material(corpus, source, train, job.seed, walks)
             if material.old_ids:

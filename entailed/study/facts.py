@@ -1,34 +1,29 @@
 """A job of a study of facts: its inputs, and its stages from graph to probe."""
 
-import runpy
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
 from entailed.display import percent
+from entailed.study import rounds
 from entailed.study.config import ArmSettings
 from entailed.study.data import fingerprints, make_data, without_network
 from entailed.study.job import Job, MakeBar, is_done, unprobed
+from entailed.study.teaching import Teaching
 from finetune.models.source import Source
 from finetune.settings import OPERATIONAL
 from kg import files
-from kg.errors import InputError, first_line, log, quiet, unknown
-from kg.graph import Graph
+from kg.errors import log
+from kg.graph import Fact, Graph
 from kg.split import Split
-from phrasing.corpus import Style, phrase_rows, read_rows, read_wordings, shortcuts
+from phrasing.corpus import read_rows, read_wordings, wording_of
 from phrasing.leaks import check_no_leak
 from phrasing.lexicon import sample_texts
 from phrasing.templates import SYMBOLIC, Templates
-from phrasing.tokens import Encoder
-from phrasing.walks import Walks
 from probes.queries import FACTS
 from synthetic.rooms.room import Room
-
-_SHOWN_PATHS = 500
-"""How many paths of each length the corpus lists when training draws its own."""
 
 
 class FactJob(Job[ArmSettings]):
@@ -71,11 +66,13 @@ class FactJob(Job[ArmSettings]):
             key += job.settings.model.sees
             if key not in splits:
                 splits[key] = job.make_data()[1]
-            style = job.style() if job.settings.trains and not job.ready_corpus else None
+            style = job.teaching.style() if job.settings.trains and not job.ready_corpus else None
             if job.settings.trains:
-                job.walks(splits[key])
+                job.teaching.walks(splits[key])
             for relation in splits[key].relations:
                 job.templates.question("a", relation)
+                if job.reworded:
+                    job.reworded.question("a", relation)
                 if isinstance(style, str) and job.settings.phrase.length > 1:
                     job.templates.sentence(style, "abc", (relation, relation))
         return {(job.arm, job.seed): job.identity(revisions.get(job.source)) for job in planned}
@@ -102,19 +99,23 @@ class FactJob(Job[ArmSettings]):
             tables["model"] = {"name": self.source.name, **tables["model"]}
         tables["graph"] |= fingerprints(self.settings.graph)
         if not self.settings.trains:
-            tables.update(train={"steps": 0}, phrase={})
+            tables.update(train={"steps": 0}, phrase={}, rounds={})
         elif self.ready_corpus:
             tables["phrase"]["corpus"] = files.digest_file(self.ready_corpus)
         elif self.settings.phrase.function:
             path, _, name = self.settings.phrase.function.rpartition(":")
             tables["phrase"]["function"] = f"{files.digest_file(Path(path))}:{name}"
         tables["phrase"]["templates"] = self.templates.hash
+        if self.reworded:
+            tables["probe"]["reworded"] = self.reworded.hash
+        if text := self.settings.probe.general_text:
+            from probes.general import read_pieces
+
+            tables["probe"]["general_text"] = files.digest(read_pieces(text))
         return tables
 
     @cached_property
     def templates(self) -> Templates:
-        from probes.job import wording_of
-
         if self.settings.phrase.templates:
             return Templates.load(self.settings.phrase.templates)
         if self.ready_corpus:
@@ -123,65 +124,30 @@ class FactJob(Job[ArmSettings]):
             return Templates.load(SYMBOLIC)
         return wording_of(self.source.training_record().get("templates", []), self.source.name)
 
-    def style(self) -> Style:
-        phrase = self.settings.phrase
-        if phrase.style:
-            return phrase.style
-        path, _, name = (phrase.function or "").rpartition(":")
-        if not path.endswith(".py"):
-            raise InputError(f"phrase.function = {phrase.function!r}: expected FILE.py:NAME")
-        try:
-            defined = runpy.run_path(path)
-        except Exception as error:  # The user's code.
-            raise InputError(f"{path}: {type(error).__name__}: {first_line(error)}") from error
-        functions = {key: value for key, value in defined.items() if callable(value)}
-        if name not in functions:
-            raise unknown("function", name, functions, path)
-        return functions[name]
+    @cached_property
+    def reworded(self) -> Templates | None:
+        """The wording of a second probe. It keeps the nouns that the model was trained on."""
+        if not (name := self.settings.probe.reworded):
+            return None
+        entries = self.templates.table["relations"]
+        return Templates.load(name).with_nouns({r: self.templates.noun(r) for r in entries})
+
+    @cached_property
+    def teaching(self) -> Teaching:
+        return Teaching(self.settings, self.templates, self.seed, self.settings.phrase.length)
 
     def make_data(self) -> tuple[Graph | Room, Split]:
         return make_data(self.settings, self.seed, self.pretrained)
 
-    @property
-    def on_the_fly(self) -> bool:
-        """Whether each step draws fresh walks, as it does wherever it can unless told not to."""
-        settings, wanted = self.settings, self.settings.phrase.on_the_fly
-        possible = (
-            not self.pretrained
-            and settings.phrase.style is not None
-            and (settings.train.loss, settings.train.group) == ("answers", 1)
-            and self.templates.table == Templates.load(SYMBOLIC).table
-        )
-        if wanted and not possible:
-            raise InputError(
-                "phrase.on_the_fly needs model.architecture, a built-in style, the symbolic "
-                'templates, train.loss = "answers" and train.group = 1'
-            )
-        return possible and wanted is not False
-
-    def walks(self, split: Split) -> Callable[[Encoder], Walks] | None:
-        if not self.on_the_fly:
-            return None
-        phrase = self.settings.phrase
-        facts, style = split.train, str(phrase.style)
-        avoid = shortcuts(split) if phrase.no_shortcuts else ()
-        return lambda encoder: Walks(facts, split.entities, style, phrase.length, encoder, avoid)
-
-    def write_corpus(self, split: Split, path: Path) -> None:
+    def _write_corpus(self, teaching: Teaching, split: Split, path: Path) -> None:
+        if path.exists():
+            return
+        if not self.ready_corpus:
+            teaching.write_corpus(split, path, f"the corpus of arm {self.arm}")
+            return
+        check_no_leak(self.ready_corpus, split, self.templates)
         with files.staged_file(path) as stage:
-            if self.ready_corpus:
-                check_no_leak(self.ready_corpus, split, self.templates)
-                stage.write_bytes(self.ready_corpus.read_bytes())
-                return
-            options = self.settings.phrase.model_dump(
-                exclude={"style", "function", "corpus", "templates", "on_the_fly"}
-            )
-            if self.on_the_fly:
-                options["max_paths"] = min(options["max_paths"], _SHOWN_PATHS)
-            rows = phrase_rows(split, self.style(), self.templates, seed=self.seed, **options)
-            with quiet() if self.on_the_fly else nullcontext():
-                files.write_jsonl(stage, rows)
-            check_no_leak(stage, split, self.templates, f"the corpus of arm {self.arm}")
+            stage.write_bytes(self.ready_corpus.read_bytes())
 
     def prepare(self) -> None:
         """Write the graph, the split, the corpus and the untrained model, as far as they lack."""
@@ -190,10 +156,11 @@ class FactJob(Job[ArmSettings]):
             graph, split = self.make_data()
             graph.save(folder / "graph", force=True)
             split.save(folder / "split", force=True)
-        if self.settings.trains and not corpus.exists():
-            self.write_corpus(Split.load(folder / "split"), corpus)
+        split = Split.load(folder / "split")
+        if self.settings.trains:
+            self._write_corpus(self.teaching, split, corpus)
         if not self.pretrained and not (folder / "initial" / "config.json").exists():
-            self._save_untrained(Split.load(folder / "split"), corpus)
+            self._save_untrained(split, corpus)
 
     def _save_untrained(self, split: Split, corpus: Path) -> None:
         from finetune.models.scratch import save_new
@@ -210,29 +177,53 @@ class FactJob(Job[ArmSettings]):
             ]
         save_new(self.folder / "initial", shape, texts, templates, self.seed, views, facts)
 
-    def stages(self, make_bar: MakeBar) -> None:
+    def _train(self, split: Split, make_bar: MakeBar) -> Source:
         from finetune.job import train
         from finetune.models.devices import Processes
-        from probes.job import LoadedModel, watcher
+        from probes.job import watcher
+
+        settings, source = self.settings, self.source
+        guesses: list[Fact] = []
+        for at, each in enumerate(planned := rounds.plan(settings, self.folder, self.seed)):
+            if at and settings.rounds.self_training:
+                guesses += rounds.new_guesses(
+                    source, each, split, guesses, settings, self.templates
+                )
+            teaching = replace(self.teaching, length=each.length, guesses=frozenset(guesses))
+            Processes().on_main(partial(self._write_corpus, teaching, split, each.corpus))
+            train(
+                each.corpus,
+                source,
+                each.model,
+                each.train,
+                seed=each.seed,
+                make_probe=partial(watcher, split, self.templates, settings.probe, self.seed),
+                make_walks=teaching.walks(split),
+                progress=make_bar(f"{self}: training" + f", round {at + 1}" * (len(planned) > 1)),
+            )
+            source = Source(str(each.model), None, self.trust_remote_code)
+        return source
+
+    def stages(self, make_bar: MakeBar) -> None:
+        from finetune.models.devices import Processes
+        from probes.job import LoadedModel
 
         settings, folder, processes = self.settings, self.folder, Processes()
         processes.on_main(self.prepare)
-        split, source = Split.load(folder / "split"), self.source
-        if settings.trains:
-            train(
-                folder / "corpus.jsonl",
-                source,
-                folder / "model",
-                settings.train,
-                seed=self.seed,
-                make_probe=partial(watcher, split, self.templates, settings.probe, self.seed),
-                make_walks=self.walks(split),
-                progress=make_bar(f"{self}: training"),
-            )
-            source = Source(str(folder / "model"), None, self.trust_remote_code)
+        split = Split.load(folder / "split")
+        source = self._train(split, make_bar) if settings.trains else self.source
         loaded = LoadedModel(source, split, settings.probe, self.templates)
         limits = {"held-out": settings.probe.limit, "train": settings.probe.train_limit}
+        may_have_seen = settings.phrase.oracle or settings.rounds.self_training
+
+        def probe(facts: str, out: Path, templates: Templates | None = None) -> None:
+            bar = make_bar(f"{self}: {facts} facts" + ", reworded" * bool(templates))
+            result = loaded.probe(facts, limits[facts], self.seed, bar, may_have_seen, templates)
+            processes.on_main(partial(result.save, out / facts, force=True))
+
+        # These come first, since the job counts as done once the others are there.
+        if self.reworded:
+            for facts in processes.on_main(partial(unprobed, folder / "reworded")):
+                probe(facts, folder / "reworded", self.reworded)
         for facts in processes.on_main(partial(unprobed, folder)):
-            bar = make_bar(f"{self}: {facts} facts")
-            result = loaded.probe(facts, limits[facts], self.seed, bar)
-            processes.on_main(partial(result.save, folder / facts, force=True))
+            probe(facts, folder)

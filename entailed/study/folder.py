@@ -77,8 +77,8 @@ def tidy_after_error(run: Path, jobs: Sequence[Job]) -> None:
     for job in jobs:
         trained = any(
             path
-            for stage in ("model", "codec")
-            for path in (job.folder / stage).glob("*.safetensors")
+            for stage in ("model", "codec", "rounds/*/model")
+            for path in job.folder.glob(f"{stage}/*.safetensors")
         )
         if job.folder.exists() and not trained and not is_done(job.folder):
             try:

@@ -12,10 +12,12 @@ from entailed.study.kinds import Kind, kind_of
 from kg import files
 from kg.errors import InputError, unknown
 from kg.settings import Settings, flatten, keys_of, validate
-from phrasing.templates import STYLES
+from phrasing.templates import BUILT_IN, STYLES
+from probes.settings import SHIPPED
 
 _FOLDER = Path(__file__).with_name("recipes")
-_PATHS = ("graph.path", "phrase.templates", "phrase.corpus", "phrase.function")
+_WORDINGS = ("phrase.templates", "probe.reworded")
+_PATHS = ("graph.path", "phrase.corpus", "phrase.function", "probe.general_text", *_WORDINGS)
 # Setting one key of a group unsets the others.
 _ALTERNATIVES = (
     ("train.steps", "train.tokens"),
@@ -149,7 +151,7 @@ class _Study:
 
 def _probed(key: str) -> bool:
     """Whether a key matters to a model that is not trained."""
-    return key == "phrase.templates" or not key.startswith(("train.", "phrase."))
+    return key == "phrase.templates" or not key.startswith(("train.", "phrase.", "rounds."))
 
 
 def _full_key(kind: Kind, key: str, where: object) -> str:
@@ -165,7 +167,9 @@ def _full_key(kind: Kind, key: str, where: object) -> str:
 
 
 def _anchored(key: str, value: Any, folder: Path) -> Any:
-    if key == "phrase.templates" and value == "symbolic" and not (folder / value).is_file():
+    if key in _WORDINGS and value in BUILT_IN and not (folder / value).is_file():
+        return value
+    if key == "probe.general_text" and value == SHIPPED and not (folder / value).is_file():
         return value
     if isinstance(value, str) and (
         key in _PATHS

@@ -72,7 +72,7 @@ def save_new(
 
     To see frames it needs `views`, by name. A pixel shift is fitted to the sentences `facts`.
     """
-    tokenizer = word_tokenizer(texts, "\t" in templates.table["fact"])
+    tokenizer = word_tokenizer(texts, templates.is_symbolic)
     about = {"shape": shape.model_dump(), "seed": seed, "templates": [templates.table]}
     model, encoder = build(shape, len(tokenizer), seed), Encoder(tokenizer)
     if shape.sees != "names":

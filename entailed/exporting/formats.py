@@ -1,0 +1,100 @@
+"""A split as a task of lm-evaluation-harness, or as a Hugging Face dataset."""
+
+import re
+import shutil
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from os import fspath
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+
+import entailed
+from entailed.graphs import as_split
+from finetune.models.source import Source
+from kg import files
+from kg.errors import InputError, unknown
+from kg.graph import Fact
+from kg.split import Split
+from phrasing.corpus import wording_of
+from phrasing.templates import Templates
+from probes.queries import choose_facts
+
+_HERE = Path(__file__).parent
+_MARKER = "export.json"
+
+
+def export(
+    split: Split | files.PathLike,
+    *,
+    format: str,
+    out: files.PathLike,
+    name: str = "entailed",
+    templates: files.PathLike | None = None,
+    model: files.PathLike | None = None,
+    force: bool = False,
+) -> Path:
+    """Write a split as "lm-eval" or "hf", in the wording of `templates` or of a trained `model`."""
+    writers = {"lm-eval": _write_task, "hf": _write_dataset}
+    if format not in writers:
+        raise unknown("format", format, writers)
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name):
+        raise InputError(f"--name {name!r} must be a letter, then letters, digits, - and _")
+    split, wording = as_split(split), Templates.load(templates)
+    if templates is None and model is not None:
+        (source := Source(fspath(model))).resolve()
+        wording = wording_of(source.training_record().get("templates", []), source.name)
+    wording.check_relations(split.relations)
+    asked = choose_facts(split, "held-out", None, 0)
+    files.check_free(Path(out), force)
+    with files.staged_folder(Path(out), _MARKER) as stage:
+        writers[format](stage, split, asked, wording, name)
+        about = {"kind": format, "name": name, "split_hash": split.hash, "templates": wording.table}
+        files.write_json(stage / _MARKER, about)
+    return Path(out)
+
+
+def _questions(
+    split: Split, facts: Sequence[Fact], known: Sequence[Fact], wording: Templates
+) -> Iterator[dict[str, Any]]:
+    true = defaultdict(list)
+    for subject, relation, target in sorted(known):
+        true[subject, relation].append(target)
+    for fact in facts:
+        prompt, before, after = wording.question(split.entities[fact.subject], fact.relation)
+        words = {"prompt": prompt, "before": before, "after": after, "true": true[fact[:2]]}
+        yield {**fact._asdict(), "depth": split.held_out.get(fact, 0), **words}
+
+
+def _fill(template: str, path: Path, **variables: object) -> None:
+    jinja = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+    files.write_text(path, jinja.from_string(files.read_text(_HERE / template)).render(variables))
+
+
+def _write_task(
+    folder: Path, split: Split, asked: Sequence[Fact], wording: Templates, name: str
+) -> None:
+    files.write_jsonl(folder / "queries.jsonl", _questions(split, asked, split.facts, wording))
+    files.write_json(folder / "names.json", {"names": dict(split.entities)})
+    shutil.copyfile(_HERE / "harness_task.py", folder / "task.py")
+    _fill("task.yaml.jinja", folder / "task.yaml", name=name, split=split)
+
+
+def _write_dataset(
+    folder: Path, split: Split, asked: Sequence[Fact], wording: Templates, name: str
+) -> None:
+    def with_text(row: dict[str, Any]) -> dict[str, Any]:
+        continuation = row.pop("before") + split.entities[row["object"]] + row.pop("after")
+        return {**row, "continuation": continuation, "text": row["prompt"] + continuation}
+
+    # A training row must not give a held-out answer away.
+    for part, facts, known in (("train", split.train, split.train), ("test", asked, split.facts)):
+        rows = _questions(split, facts, known, wording)
+        files.write_jsonl(folder / f"{part}.jsonl", map(with_text, rows))
+    entities = ({"id": entity, "name": text} for entity, text in split.entities.items())
+    files.write_jsonl(folder / "entities.jsonl", entities)
+    split.save(folder / "split")
+    depths = sorted(Counter(split.held_out[fact] for fact in asked).items())
+    about = {"name": name, "split": split, "depths": depths, "version": entailed.__version__}
+    _fill("card.md.jinja", folder / "README.md", **about)

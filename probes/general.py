@@ -1,0 +1,38 @@
+"""The price of finetuning: a model's loss on text that has nothing to do with the graph."""
+
+import math
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from finetune.models.selfcheck import checked_runner
+from kg import files
+from kg.errors import InputError
+from phrasing.tokens import Encoder
+from probes.settings import SHIPPED, ProbeSettings
+
+_PROMPT = "Text:"
+_WIDTH = 200
+
+
+def read_pieces(name: str) -> list[str]:
+    """Cut by characters and not by tokens, so that every tokenizer is given the same pieces."""
+    shipped = name == SHIPPED and not Path(name).is_file()
+    path = Path(__file__).with_name("general.txt") if shipped else Path(name)
+    lines = (line for _, line in files.read_lines(path))
+    if pieces := [" " + piece for line in lines for piece in textwrap.wrap(line.strip(), _WIDTH)]:
+        return pieces
+    raise InputError(f"{path}: holds no text")
+
+
+def bits_per_byte(model: Any, tokenizer: Any, pieces: list[str], settings: ProbeSettings) -> float:
+    prompt, continuations = Encoder(tokenizer).continuations(_PROMPT, pieces)
+    longest = len(prompt) + max(map(len, continuations)) - 1
+    runner = checked_runner(model, settings.layout, longest, settings.precision)
+    total = 0.0
+    for ids in continuations:
+        contexts = [prompt + ids[:at] for at in range(len(ids))]
+        total -= float(np.sum(runner.next_log_probs(contexts, list(np.array(ids)[:, None]))))
+    return total / math.log(2) / len("".join(pieces).encode())
