@@ -51,7 +51,7 @@ def guess(
     """Ask about every entity and relation of the known facts. Nothing else of a split is seen."""
     entities = {entity: names[entity] for entity in sorted(mentioned(known))}
     prober = Prober(Split(entities, tuple(known), {}, ()), templates, tokenizer, ProbeSettings())
-    found = {}
+    found: dict[Fact, float] = {}
     for relation in prober.split.relations:
         questions = [(subject, relation) for subject in entities]
         scores = prober.likely(model, questions, Processes(), _NEGLIGIBLE)
