@@ -12,7 +12,7 @@ from common import describe
 
 import entailed
 from entailed.cli.options import prepare_libraries
-from entailed.reporting.trials import Study
+from entailed.reporting.arms import Study
 
 
 def main() -> None:

@@ -52,9 +52,10 @@ def guess(
     entities = {entity: names[entity] for entity in sorted(mentioned(known))}
     prober = Prober(Split(entities, tuple(known), {}, ()), templates, tokenizer, ProbeSettings())
     found: dict[Fact, float] = {}
+    floor = _NEGLIGIBLE if keep_shape else math.log(confidence)
     for relation in prober.split.relations:
         questions = [(subject, relation) for subject in entities]
-        scores = prober.likely(model, questions, Processes(), _NEGLIGIBLE)
+        scores = prober.likely(model, questions, Processes(), floor)
         facts = [fact for fact in known if fact.relation == relation]
         by_subject = dict(zip(entities, scores, strict=True))
         found |= dict(choose(by_subject, facts, confidence, keep_shape))

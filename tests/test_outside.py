@@ -14,10 +14,6 @@ import entailed
 from kg.split import Split
 from tests import plain, tiny
 
-CHAT = (
-    "{% for m in messages %}<bos>{{ m.role }}\n{{ m.content }}<eos>\n{% endfor %}"
-    "{% if add_generation_prompt %}<bos>assistant\n{% endif %}"
-)
 QUIET = {"use_cpu": True, "save_strategy": "no", "disable_tqdm": True, "logging_steps": 2}
 
 
@@ -34,7 +30,7 @@ def test_trl_learns_the_best_corpus_unchanged_and_a_probe_sees_it(cli, study, ch
 
     cli("phrase", study.split, "--style=best", "--length=1", "--out=c.jsonl", *["--chat"] * chat)
     data = datasets.load_dataset("json", data_files="c.jsonl", cache_dir="cache")["train"]
-    (tokenizer := tiny.tokenizer()).chat_template = CHAT
+    (tokenizer := tiny.tokenizer()).chat_template = tiny.CHAT
     options = {"max_steps": 150, "learning_rate": 1e-2, "per_device_train_batch_size": 32}
     options |= {"bf16": False, "gradient_checkpointing": False, "report_to": "none"}
     trainer = trl.SFTTrainer(

@@ -13,6 +13,7 @@ from finetune.models.loading import load_model
 from finetune.models.source import Source
 from kg.graph import Fact
 from kg.split import Split
+from phrasing.remedies import REMEDIES
 from phrasing.templates import Templates
 from probes.general import read_pieces
 from probes.guessing import choose, guess
@@ -152,3 +153,26 @@ def test_the_price_and_the_second_wording(cli, study):
     (query, *_) = plain.read_jsonl(run.folder / "next-state/seed-0/reworded/train/queries.jsonl")
     assert query["prompt"].startswith(" If you look up") and len(read_pieces("shipped")) > 20
     assert "bits a byte" in run.report.read_text("utf-8")
+
+
+@pytest.mark.parametrize("name", ["converse", "llm"])
+def test_every_remedy_trains_on_the_same_budget(name, study, tmp_path):
+    small = {"seeds": 0, "graph.entities": 15, "tokens": 600, "batch_size": 8, "train_limit": 2}
+    if name == "llm":
+        small |= {"world": "family", "model": str(study.base), "general_text": None}
+    rows = entailed.run(f"remedies-{name}-small", out=tmp_path, set=small | {"reworded": None}).rows
+    assert {row["arm"] for row in rows} >= set(REMEDIES) - {"reversed"}
+    assert all(600 <= row["tokens"] < 600 + 8 * 60 for row in rows if row["steps"])
+    assert sorted(row["control"] for row in rows if row["control"]) == [
+        "in-context",
+        "oracle",
+        "untrained",
+    ]
+
+
+@pytest.mark.parametrize("name", ["periodicity", "depth"])
+def test_the_recipes_of_periodicity_and_depth_have_splits_and_a_best_arm(name):
+    short = {"seeds": 0, "tokens": 5000}
+    rows = entailed.run(f"remedies-{name}-small", only="best", dry_run=True, set=short).rows
+    assert len(rows) == {"periodicity": 3, "depth": 1}[name]
+    assert all(row["tokens"] >= 5000 for row in rows)

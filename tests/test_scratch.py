@@ -29,7 +29,7 @@ from tests import plain
 from tests.processes import python
 
 ARCHITECTURES = ["transformer", "gru", "lstm", "mamba"]
-NOT_MONOID = ("quickstart", "llm", "neo", "room", "mechanisms")
+NOT_MONOID = ("quickstart", "llm", "neo", "room", "mechanisms", "remedies")
 SYMBOLIC = Templates.load("symbolic")
 RECIPE = """
 seeds = [0]

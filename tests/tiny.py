@@ -31,6 +31,10 @@ FAMILIES = {
     "lfm2": {**_HEADS, "layer_types": ["conv", "full_attention"], "block_multiple_of": 8},
 }
 ROWS_ONLY = {"bloom", "mamba", "lfm2"}
+CHAT = (
+    "{% for m in messages %}<bos>{{ m.role }}\n{{ m.content }}<eos>\n{% endfor %}"
+    "{% if add_generation_prompt %}<bos>assistant\n{% endif %}"
+)
 
 
 def model(family, attention=None, **changes):

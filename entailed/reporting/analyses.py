@@ -8,8 +8,8 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from entailed.reporting.arms import ArmResult
 from entailed.reporting.drawing import Picture, as_share, data_url, legend, panel
-from entailed.reporting.trials import ArmResult
 from probes.analyses import FITTED, GENERALISED, half_steps
 
 Arms = Sequence[ArmResult]

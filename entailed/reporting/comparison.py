@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
-from entailed.reporting.trials import ArmResult, Study, Trial
+from entailed.reporting.arms import ArmResult, Study
+from entailed.reporting.trial import Trial
 from probes.metrics import paired
 
 Query = dict[str, Any]

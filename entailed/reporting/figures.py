@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from entailed.reporting import analyses, rooms
+from entailed.reporting.arms import ArmResult
 from entailed.reporting.drawing import as_share, colours_of, data_url, legend, plot_curve, styled
-from entailed.reporting.trials import ArmResult
 
 
 def draw(arms: Sequence[ArmResult]) -> dict[str, Any]:

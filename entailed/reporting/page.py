@@ -11,9 +11,9 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from entailed.display import percent, span
 from entailed.graphs import listed
+from entailed.reporting.arms import LEARNED, ArmResult, Study
 from entailed.reporting.comparison import Comparison, compare
 from entailed.reporting.scores import ScoredStudy
-from entailed.reporting.trials import LEARNED, ArmResult, Study
 from entailed.study.kinds import KINDS, kind_of
 from finetune.models.shape import Shape
 from kg import files

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
+from entailed.reporting.arms import ArmResult
 from entailed.reporting.drawing import Picture, data_url
-from entailed.reporting.trials import ArmResult
 from synthetic.rooms.room import Room, is_room
 
 _RIGHT, _WRONG = "#0072B2", "#D55E00"

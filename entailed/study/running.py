@@ -9,7 +9,7 @@ from typing import Any
 
 from entailed.display import progress_bars
 from entailed.graphs import listed
-from entailed.reporting.trials import write_results
+from entailed.reporting.arms import write_results
 from entailed.study import folder as run_folder
 from entailed.study import launch, recipe
 from entailed.study.job import Job, is_done, job_folder

@@ -10,101 +10,17 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from entailed.reporting.trial import Trial, row_of
 from entailed.study.folder import stored_jobs
 from entailed.study.job import is_done
-from entailed.study.rounds import model_folders, stored_guesses
-from finetune.models.shape import Shape
 from kg import files
 from kg.errors import InputError
-from kg.settings import flatten
-from kg.split import Split
-from probes.analyses import analyse
 from probes.baselines import GUESSERS
 from probes.metrics import interval, paired
-from probes.queries import FACTS
 from probes.result import ProbeResult
 
 LEARNED = 0.9
 """Below this accuracy on training facts, a failure to infer says little."""
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One arm with one seed."""
-
-    seed: int
-    folder: Path
-    result: ProbeResult
-    on_train: ProbeResult | None
-
-    def log(self, name: str) -> list[dict[str, Any]]:
-        """Over all rounds, with the steps counted on from one to the next."""
-        lines, done = [], 0
-        for folder, record in self._rounds.items():
-            rows = files.read_jsonl(folder / name) if (folder / name).exists() else ()
-            lines += [{**row, "step": done + row["step"]} for _, row in rows]
-            done += record["steps"]
-        return lines
-
-    @cached_property
-    def _rounds(self) -> dict[Path, dict[str, Any]]:
-        paths = (folder / "finetune.json" for folder in model_folders(self.folder))
-        return {path.parent: files.read_json(path) for path in paths if path.exists()}
-
-    @cached_property
-    def training(self) -> dict[str, Any]:
-        """The first round's `finetune.json`, with the steps and tokens of all rounds."""
-        records = list(self._rounds.values())
-        totals = {key: sum(record[key] for record in records) for key in ("steps", "tokens")}
-        return records[0] | totals if records else {}
-
-    @cached_property
-    def settings(self) -> dict[str, Any]:
-        """The job's, by dotted key. A lone probe has none."""
-        path = self.folder / "job.json"
-        return flatten(files.read_json(path)["settings"]) if path.exists() else {}
-
-    @property
-    def control(self) -> str:
-        """Why its accuracy is no result, if it is none."""
-        if self.training and self.settings.get("phrase.oracle"):
-            return "oracle"
-        if self.result.metrics["settings"].get("premises"):
-            return "in-context"
-        return "untrained" if self.settings and not self.training else ""
-
-    @cached_property
-    def extras(self) -> dict[str, float]:
-        """The time in training steps, and the figures that only some jobs have."""
-        found = {"seconds": round(sum(line["seconds"] for line in self.log("train.jsonl")), 1)}
-        if general := self.result.metrics.get("general_text"):
-            found["general_bits"] = general["bits_per_byte"]
-        for facts, key in zip(FACTS, ("reworded", "reworded_train"), strict=True):
-            if (path := self.folder / "reworded" / facts / "metrics.json").exists():
-                found[f"{key}_accuracy"] = files.read_json(path)["accuracy"]
-        if self.settings.get("rounds.self_training") and (split := self.split()):
-            guesses = set(stored_guesses(self.folder, split))
-            found |= {"guesses": len(guesses), "false_guesses": len(guesses - set(split.facts))}
-        return found
-
-    @property
-    def model(self) -> tuple[str, str]:
-        """The name and revision of the model before any training here."""
-        about = self.training or self.result.metrics
-        if (path := self.folder / "initial" / "scratch.json").exists():
-            return str(Shape(**files.read_json(path)["shape"])), about["revision"]
-        return about["model"], about["revision"]
-
-    @cached_property
-    def analyses(self) -> dict[str, Any]:
-        split = self.split() if self.result.metrics["facts"] == "held-out" else None
-        return analyse(split, self.result.queries, self.log("probes.jsonl")) if split else {}
-
-    def split(self) -> Split | None:
-        """The split that was probed, if it can still be found."""
-        path = Path(self.result.metrics.get("split") or self.folder / "split")
-        split = Split.load(path) if (path / "split.json").exists() else None
-        return split if split and split.hash == self.result.metrics["split_hash"] else None
 
 
 @dataclass(frozen=True)
@@ -163,8 +79,8 @@ class Study:
     def load(cls, folder: Path) -> "Study":
         if (folder / "metrics.json").exists():
             result = ProbeResult.load(folder)
-            trial = Trial(result.metrics["settings"]["seed"], folder, result, None)
             name = folder.resolve().name
+            trial = Trial(name, result.metrics["settings"]["seed"], folder, result, None)
             return cls(name, [ArmResult(name, [trial])])
         if not (folder / "run.json").exists():
             raise InputError(f"{folder}: not a folder that `run` or `probe` wrote")
@@ -172,16 +88,14 @@ class Study:
         for arm, seed, job in stored_jobs(folder):
             if is_done(job):
                 results = (ProbeResult.load(job / facts) for facts in ("held-out", "train"))
-                arms.setdefault(arm, []).append(Trial(seed, job, *results))
+                arms.setdefault(arm, []).append(Trial(arm, seed, job, *results))
         if not arms:
             raise InputError(f"{folder}: no job has finished; repeat its `run` command to resume")
         about = files.read_json(folder / "run.json")
         return cls(about["recipe"], [ArmResult(*arm) for arm in arms.items()], about)
 
     def rows(self) -> list[dict[str, Any]]:
-        return [
-            _row(arm.name, trial) | self._price(trial) for arm in self.arms for trial in arm.trials
-        ]
+        return [row_of(trial) | self._price(trial) for arm in self.arms for trial in arm.trials]
 
     def _price(self, trial: Trial) -> dict[str, float]:
         """Its loss on general text, less that of the same model before training."""
@@ -243,31 +157,3 @@ def write_results(rows: Sequence[dict[str, Any]], path: Path) -> None:
 def _inert(value: object) -> object:
     """Keep a spreadsheet from running a text as a formula."""
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
-
-
-def _row(arm: str, trial: Trial) -> dict[str, Any]:
-    metrics = trial.result.metrics
-    return {
-        "arm": arm,
-        "seed": trial.seed,
-        "accuracy": metrics["accuracy"],
-        "train_accuracy": trial.on_train and trial.on_train.accuracy,
-        "chance": metrics["chance"],
-        "low": metrics["interval"][0],
-        "high": metrics["interval"][1],
-        "mrr": metrics["mrr"],
-        "hits_at_10": metrics["hits"].get("10"),
-        **metrics["baselines"],
-        "queries": metrics["queries"],
-        "steps": trial.training.get("steps", 0),
-        "tokens": trial.training.get("tokens", 0),
-        "model": trial.model[0],
-        "revision": trial.model[1],
-        "split_hash": metrics["split_hash"],
-        "tied": metrics["tied"],
-        **{f"accuracy_{law}": each["accuracy"] for law, each in metrics.get("by_law", {}).items()},
-        **trial.analyses,
-        **{f"depth_{depth}": each["accuracy"] for depth, each in metrics["by_depth"].items()},
-        "control": trial.control,
-        **trial.extras,
-    }
