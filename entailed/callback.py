@@ -12,6 +12,7 @@ from kg.errors import InputError
 from kg.settings import validate
 from kg.split import Split
 from phrasing.templates import Templates
+from probes.general import bits_per_byte, read_pieces
 from probes.prober import Prober, mean_correct
 from probes.queries import FACTS, choose_facts
 from probes.settings import ProbeSettings
@@ -39,6 +40,8 @@ class ProbeCallback(TrainerCallback):
         self._settings = validate(ProbeSettings, settings, "ProbeCallback")
         self._split, self._templates = as_split(split), Templates.load(templates)
         self._every, self._tokenizer = every, tokenizer
+        text = self._settings.general_text
+        self._general = read_pieces(text) if text else []
         limit = self._settings.limit or self._settings.watch
         self._facts = [choose_facts(self._split, which, limit, seed) for which in FACTS]
 
@@ -61,17 +64,24 @@ class ProbeCallback(TrainerCallback):
         modes = [(module, module.training) for module in model.modules()]
         model.eval()
         try:
-            held_out, train = (
-                mean_correct(self._prober.records(model, facts, Processes(), top=1))
-                for facts in self._facts
-            )
+            line = self._measure(model)
         finally:
             for module, was_training in modes:
                 module.training = was_training
         # Logging clears this flag, which would cost the trainer its own line for the step.
         should_log = control.should_log
-        Trainer.log(self._trainer, {"probe/accuracy": held_out, "probe/train_accuracy": train})
+        Trainer.log(self._trainer, line)
         control.should_log = should_log
+
+    def _measure(self, model: Any) -> dict[str, float]:
+        line = {}
+        for key, facts in zip(("accuracy", "train_accuracy"), self._facts, strict=True):
+            records = self._prober.records(model, facts, Processes(), top=1)
+            line[f"probe/{key}"] = mean_correct(records)
+        if self._general:
+            bits = bits_per_byte(model, self._prober.tokenizer, self._general, self._settings)
+            line["probe/general_bits"] = bits
+        return line
 
 
 def _calling_trainer() -> Any:

@@ -40,15 +40,14 @@ class LoadedModel:
             templates.check_relations(split.relations)
             if trained_with:
                 log.warning("These templates are not the ones that the model was trained on.")
-        self._tokenizer = source.tokenizer()
         self._general = read_pieces(settings.general_text) if settings.general_text else []
-        self.prober = Prober(split, templates, self._tokenizer, settings)
+        self.prober = Prober(split, templates, source.tokenizer(), settings)
         self.processes = Processes()
         self.model = load_model(source).to(self.processes.device).eval()
 
     @cached_property
     def _general_loss(self) -> dict[str, Any]:
-        bits = bits_per_byte(self.model, self._tokenizer, self._general, self.prober.settings)
+        bits = bits_per_byte(self.model, self.prober.tokenizer, self._general, self.prober.settings)
         return {"bits_per_byte": bits, "hash": files.digest(self._general)}
 
     def probe(
@@ -63,7 +62,7 @@ class LoadedModel:
         """With `may_have_seen`, held-out sentences in the model's corpus need no warning."""
         prober, split, settings = self.prober, self.prober.split, self.prober.settings
         if reworded:
-            prober = Prober(split, reworded, self._tokenizer, settings)
+            prober = Prober(split, reworded, self.prober.tokenizer, settings)
         facts = choose_facts(split, which, limit, seed)
         asking = (self.model, facts, self.processes)
         records = prober.records(*asking, top=settings.top, progress=progress)

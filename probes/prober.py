@@ -47,7 +47,7 @@ class Prober:
             for relation, pool in self.candidates.pools.items()
         }
         self._longest, self._laws = 0, laws_of(split)
-        self._tokenizer, self._prover = tokenizer, Prover(split) if settings.premises else None
+        self.tokenizer, self._prover = tokenizer, Prover(split) if settings.premises else None
         self.layout: str | None = None
 
     def question(self, subject: str, relation: str, fact: Fact | None) -> tuple[str, str, str]:
@@ -59,7 +59,7 @@ class Prober:
             said = [templates.sentence("", (names[s], names[o]), (r,)).text for s, r, o in premises]
             prompt = templates.remedies["gap"].join([*said, prompt])
         if self.settings.chat:
-            prompt, before = chat_question(self._tokenizer, prompt)
+            prompt, before = chat_question(self.tokenizer, prompt)
         return prompt, before, after
 
     def prepare(

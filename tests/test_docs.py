@@ -17,6 +17,7 @@ from kg.settings import keys_of, parse_pairs
 from tests import tiny
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
@@ -56,7 +57,7 @@ def test_the_guides_commands(cli, study):
     shutil.copytree(ROOT / "examples", "examples")
     for script in blocks("docs/guide.md", "sh"):
         run_script(cli, script, study)
-    assert "after less before" in Path("report.html").read_text("utf-8")
+    assert "after<br>less before" in Path("report.html").read_text("utf-8")
 
 
 def test_the_examples_for_other_tools(cli, study):
@@ -77,13 +78,11 @@ def test_the_commands_that_import_wikidatas_facts(cli, study, shared_data):
     assert Path("families/graph.json").exists() and Path("successions/graph.json").exists()
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.stem
-)
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.stem)
 def test_every_command_shown_has_real_flags_and_every_link_leads_somewhere(page):
     """This covers the commands that need a GPU, a cluster or Wikidata too."""
     text = page.read_text("utf-8").replace("\\\n", "")
-    for line in re.findall(r"(?:^|[`/]|-m |=1 )entailed ([a-z][^`#>\n]*)", text, re.MULTILINE):
+    for line in re.findall(r"(?:^|[`/]|-m |=1 )entailed ([a-z][^`#\n]*)", text, re.MULTILINE):
         command, words = get_command(app), shlex.split(line)
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
@@ -93,7 +92,8 @@ def test_every_command_shown_has_real_flags_and_every_link_leads_somewhere(page)
             pairs = [value for flag, value in pairwise(words) if flag == "--set"]
             recipe.load(words[0], None, parse_pairs(pairs))
     for path, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", text):
-        assert (target := page.parent / path if path else page).exists()
+        target = page.parent / path if path else page
+        assert target.exists()
         if anchor:
             titles = re.findall("^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t).replace(" ", "-") for t in titles]

@@ -82,13 +82,18 @@ def test_the_callback_logs_to_tensorboard_and_leaves_training_as_it_was(cli, stu
         trainer.save_model()
         return trainer.model.state_dict(), scalars(out)
 
-    weights, logged = train("a", entailed.ProbeCallback(study.split, every=4))
+    Path("text.txt").write_text("It rained.")
+    weights, logged = train(
+        "a", entailed.ProbeCallback(study.split, every=4, general_text="text.txt")
+    )
     bare_weights, bare = train("b")
     torch.testing.assert_close(weights, bare_weights, rtol=0, atol=0)
     assert logged["train/loss"] == bare["train/loss"]
     watched = logged["train/probe/train_accuracy"]
-    after = entailed.probe(study.split, model="a", facts="train").accuracy
-    assert list(watched) == [4, 6] and watched[6] == pytest.approx(after)
+    after = entailed.probe(study.split, model="a", facts="train", general_text="text.txt")
+    assert list(watched) == [4, 6] and watched[6] == pytest.approx(after.accuracy)
+    bits = after.metrics["general_text"]["bits_per_byte"]
+    assert logged["train/probe/general_bits"][6] == pytest.approx(bits)
 
 
 def test_our_own_loop_logs_to_a_tracker(cli, refused, study, monkeypatch):

@@ -67,7 +67,7 @@ class PhraseSettings(Settings):
         check_remedies(self.remedies)
         if self.remedies and (self.function or self.corpus):
             raise ValueError("phrase.remedies needs a built-in phrase.style")
-        if self.oracle and self.corpus:
+        if self.corpus and self.oracle:
             raise ValueError("phrase.oracle cannot add to a ready phrase.corpus")
         return self
 

@@ -66,15 +66,11 @@ class FactJob(Job[ArmSettings]):
             key += job.settings.model.sees
             if key not in splits:
                 splits[key] = job.make_data()[1]
-            style = job.teaching.style() if job.settings.trains and not job.ready_corpus else None
             if job.settings.trains:
-                job.teaching.walks(splits[key])
-            for relation in splits[key].relations:
-                job.templates.question("a", relation)
-                if job.reworded:
-                    job.reworded.question("a", relation)
-                if isinstance(style, str) and job.settings.phrase.length > 1:
-                    job.templates.sentence(style, "abc", (relation, relation))
+                job.teaching.check(splits[key])
+            for wording in filter(None, (job.templates, job.reworded)):
+                for relation in splits[key].relations:
+                    wording.question("a", relation)
         return {(job.arm, job.seed): job.identity(revisions.get(job.source)) for job in planned}
 
     def offline(self, scratch: Path) -> Self:

@@ -27,8 +27,10 @@ class ProgramJob(Job[ProgramSettings]):
         from entailed.study.episodes import fingerprint
 
         identities = super().preflight(planned, chosen, usual_size)
+        tasks = {job.settings.task.pictures: job.settings.task for job in planned}
+        hashes = {pictures: fingerprint(task) for pictures, task in tasks.items()}
         for job in planned:
-            identities[job.arm, job.seed]["task"]["pictures"] = fingerprint(job.settings.task)
+            identities[job.arm, job.seed]["task"]["pictures"] = hashes[job.settings.task.pictures]
         return identities
 
     @cached_property
@@ -96,6 +98,7 @@ class ProgramJob(Job[ProgramSettings]):
             progress=make_bar(f"{self}: training"),
         )
         self._score(model)
+        del vars(self)["task"]  # A run keeps its finished jobs, but need not keep their episodes.
 
     def _score(self, model: Any) -> None:
         from finetune.models.neo.model import Neo

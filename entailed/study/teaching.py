@@ -14,7 +14,7 @@ from kg.graph import Fact, in_order
 from kg.split import Split
 from phrasing.corpus import Style, phrase_rows, resolve_style, shortcuts
 from phrasing.leaks import check_no_leak
-from phrasing.remedies import walkable
+from phrasing.remedies import Phraser, walkable
 from phrasing.templates import SYMBOLIC, Templates
 from phrasing.tokens import Encoder
 from phrasing.walks import Walks
@@ -70,6 +70,15 @@ class Teaching:
                 'reversed, the symbolic templates, train.loss = "answers" and train.group = 1'
             )
         return possible and wanted is not False
+
+    def check(self, split: Split) -> None:
+        """Raise now what phrasing would raise later."""
+        listed = not self.on_the_fly and not self.settings.phrase.corpus
+        if listed and isinstance(style := self.style(), str):
+            phraser = Phraser(self.templates, style, self.remedies, split.relations)
+            for relation in {fact.relation for fact in walkable(split.train, self.remedies)}:
+                for steps in range("zero-hop" not in self.remedies, min(self.length, 2) + 1):
+                    phraser("abc"[: steps + 1], (relation,) * steps)
 
     def _facts(self, split: Split) -> tuple[Fact, ...]:
         given = split.held_out if self.settings.phrase.oracle else ()
