@@ -54,7 +54,11 @@ def interval(seeds: Sequence[Records]) -> list[float]:
 
 
 def paired(pairs: Sequence[tuple[Records, Records]]) -> tuple[float, list[float]]:
-    """First arm less second, query by query, and its 95% interval. One pair per seed."""
+    """First arm less second, query by query, and its 95% interval. One pair per seed.
+
+    Where the queries all agree, resampling finds no spread. So the bootstrap's interval is widened
+    to that of Agresti and Min, which adds half a query to each of the four outcomes.
+    """
     seeds = [
         [
             {"subject": a["subject"], "correct": a["correct"] - b["correct"]}
@@ -62,7 +66,12 @@ def paired(pairs: Sequence[tuple[Records, Records]]) -> tuple[float, list[float]
         ]
         for first, second in pairs
     ]
-    return fmean(fmean(r["correct"] for r in records) for records in seeds), _bootstrap(seeds)
+    mean = fmean(fmean(r["correct"] for r in records) for records in seeds)
+    square = fmean(fmean(r["correct"] ** 2 for r in records) for records in seeds)
+    count, (low, high) = sum(map(len, seeds)), _bootstrap(seeds)
+    centre = mean * count / (count + 2)
+    half = _Z * math.sqrt(((square * count + 1) / (count + 2) - centre**2) / (count + 2))
+    return mean, [max(-1.0, min(low, centre - half)), min(1.0, max(high, centre + half))]
 
 
 def _bootstrap(seeds: Sequence[Records]) -> list[float]:

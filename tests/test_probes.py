@@ -200,7 +200,12 @@ def test_intervals():
     independent, clustered = (interval([outcomes([0, 1] * 100, n)]) for n in (None, 10))
     assert independent == pytest.approx([0.43, 0.57], abs=0.01) and clustered[0] < 0.3
     assert interval([outcomes([0] * 99), outcomes([1] * 99)]) == [0, 1]
-    assert paired([(outcomes([0.5, 1] * 9), outcomes([0, 0.5] * 9))]) == (0.5, [0.5, 0.5])
+    assert paired([(outcomes([0.5, 1] * 9), outcomes([0, 0.5] * 9))])[0] == 0.5
+    # Agresti and Min: 15.5 and 0.5 discordant of 17.
+    gain, ends = paired([(outcomes([1] * 15), outcomes([0] * 15))])
+    assert gain == 1 and ends == pytest.approx(
+        [15 / 17 - 1.96 * (16 - 225 / 17) ** 0.5 / 17, 1], 1e-3
+    )
 
 
 def test_the_interval_covers_the_truth_about_95_times_in_100():

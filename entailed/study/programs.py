@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, Self
@@ -27,10 +27,9 @@ class ProgramJob(Job[ProgramSettings]):
         from entailed.study.episodes import fingerprint
 
         identities = super().preflight(planned, chosen, usual_size)
-        tasks = {job.settings.task.pictures: job.settings.task for job in planned}
-        hashes = {pictures: fingerprint(task) for pictures, task in tasks.items()}
+        once = cache(fingerprint)
         for job in planned:
-            identities[job.arm, job.seed]["task"]["pictures"] = hashes[job.settings.task.pictures]
+            identities[job.arm, job.seed]["task"]["pictures"] = once(job.settings.task)
         return identities
 
     @cached_property
