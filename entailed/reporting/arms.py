@@ -65,7 +65,8 @@ class ArmResult:
 
     @property
     def undertrained(self) -> bool:
-        return bool(self.trials[0].training) and (self.train_accuracy or 0) < LEARNED
+        asked_plainly = self.trials[0].training and self.trials[0].control != "in-context"
+        return bool(asked_plainly) and (self.train_accuracy or 0) < LEARNED
 
 
 @dataclass(frozen=True)
