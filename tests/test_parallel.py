@@ -122,8 +122,13 @@ def test_jobs_side_by_side(cli, study):
 def test_a_job_on_two_devices_and_its_failure(cli, refused, study):
     arguments = [*command(study, "o")[:-1], "seeds=0", "--devices-per-job", 2]
     assert "compositional, seed 0: non-finite" in refused(*arguments, "--set", "lr=1e30")
-    cli(*arguments)
+    rounds = ["--set=count=2", "--set=self_training=true", "--set=confidence=0.01"]
+    cli(*arguments, *rounds)
     assert json.loads((model("o", 0) / "finetune.json").read_text())["processes"] == 2
+    cli(*command(study, "alone")[:-1], "seeds=0", *rounds)
+    paths = (Path(out, "compositional/seed-0/rounds/2/guesses.tsv") for out in ("o", "alone"))
+    two, one = ([line.split()[:3] for line in path.read_text().splitlines()] for path in paths)
+    assert two == one and len(one) > 1
 
 
 def test_slurm_through_submitit(cli, study, tmp_path, monkeypatch):

@@ -96,7 +96,13 @@ class Study:
         return cls(about["recipe"], [ArmResult(*arm) for arm in arms.items()], about)
 
     def rows(self) -> list[dict[str, Any]]:
-        return [row_of(trial) | self._price(trial) for arm in self.arms for trial in arm.trials]
+        trials = [trial for arm in self.arms for trial in arm.trials]
+        rows = [row_of(trial) | self._price(trial) for trial in trials]
+        # Time is a remedy's price. Elsewhere it would only make a repeated run's file differ.
+        if not any(trial.tries_a_remedy for trial in trials):
+            for row in rows:
+                del row["seconds"]
+        return rows
 
     def _price(self, trial: Trial) -> dict[str, float]:
         """Its loss on general text, less that of the same model before training."""

@@ -62,6 +62,12 @@ class Trial:
         # Another arm of no steps may be a model that was trained elsewhere.
         return "untrained" if self.arm.partition(",")[0] == "untrained" else ""
 
+    @property
+    def tries_a_remedy(self) -> bool:
+        given = self.settings.get
+        phrased = given("phrase.remedies") or given("phrase.style") == "best"
+        return bool(phrased or given("rounds.count", 1) > 1)
+
     @cached_property
     def extras(self) -> dict[str, float]:
         """The time in training steps, and the figures that only some jobs have."""
