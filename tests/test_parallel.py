@@ -122,7 +122,8 @@ def test_jobs_side_by_side(cli, study):
 def test_a_job_on_two_devices_and_its_failure(cli, refused, study):
     arguments = [*command(study, "o")[:-1], "seeds=0", "--devices-per-job", 2]
     assert "compositional, seed 0: non-finite" in refused(*arguments, "--set", "lr=1e30")
-    rounds = ["--set=count=2", "--set=self_training=true", "--set=confidence=0.01"]
+    rounds = ["--set=count=2", "--set=self_training=true", "--set=confidence=1e-30"]
+    rounds.append("--set=keep_shape=false")
     cli(*arguments, *rounds)
     assert json.loads((model("o", 0) / "finetune.json").read_text())["processes"] == 2
     cli(*command(study, "alone")[:-1], "seeds=0", *rounds)
