@@ -78,14 +78,14 @@ def phrase_rows(
         else:
             walk = Walk(names, relations, tuple(map(templates.noun, relations)))
             said = _call(style, label, walk)
-            sentences = [(sentence, 1 / len(said)) for sentence in said]
-        for (text, answers), share in sentences:
+            sentences = [(sentence, len(said)) for sentence in said]
+        for (text, answers), among in sentences:
             yield {
                 "text": text,
                 "style": label,
                 "path": path,
                 "answers": answers,
-                "weight": weight * share,
+                "weight": weight / among,
                 "wording": wording,
                 "templates": header,
             }

@@ -49,7 +49,7 @@ def made_up_nouns(relations: Collection[str], templates: Templates) -> dict[str,
 
 
 class Phraser:
-    """The sentences of a path, each with its share of the path's weight."""
+    """The sentences of a path, each with what the path's weight is divided by for it."""
 
     def __init__(
         self, templates: Templates, style: str, remedies: Collection[str], relations: Sequence[str]
@@ -58,16 +58,16 @@ class Phraser:
         self._templates = templates
         if "reversed" in remedies:
             self._templates = templates.with_nouns(made_up_nouns(relations, templates))
-        self._frames: dict[tuple[str, ...], list[tuple[Frame, float]]] = {}
+        self._frames: dict[tuple[str, ...], list[tuple[Frame, int]]] = {}
 
     def __call__(
         self, names: Sequence[str], relations: tuple[str, ...]
-    ) -> list[tuple[Sentence, float]]:
+    ) -> list[tuple[Sentence, int]]:
         if relations not in self._frames:
             ways = [frames for frames in self._ways(relations) if frames]
-            self._frames[relations] = [(f, 1 / len(ways) / len(way)) for way in ways for f in way]
+            self._frames[relations] = [(f, len(ways) * len(way)) for way in ways for f in way]
         names = names if relations else [*names, *names]
-        return [(frame.fill(names), share) for frame, share in self._frames[relations]]
+        return [(frame.fill(names), among) for frame, among in self._frames[relations]]
 
     def _ways(self, relations: tuple[str, ...]) -> Iterator[list[Frame]]:
         templates, remedies, words = self._templates, self._remedies, self._templates.remedies

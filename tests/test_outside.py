@@ -31,7 +31,7 @@ def test_trl_learns_the_best_corpus_unchanged_and_a_probe_sees_it(cli, study, ch
     cli("phrase", study.split, "--style=best", "--length=1", "--out=c.jsonl", *["--chat"] * chat)
     data = datasets.load_dataset("json", data_files="c.jsonl", cache_dir="cache")["train"]
     (tokenizer := tiny.tokenizer()).chat_template = tiny.CHAT
-    options = {"max_steps": 150, "learning_rate": 1e-2, "per_device_train_batch_size": 32}
+    options = {"max_steps": 300, "learning_rate": 1e-2, "per_device_train_batch_size": 32}
     options |= {"bf16": False, "gradient_checkpointing": False, "report_to": "none"}
     trainer = trl.SFTTrainer(
         tiny.model("llama", initializer_range=0.05),
