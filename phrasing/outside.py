@@ -7,7 +7,7 @@ from typing import Any
 
 
 def repeated(rows: Iterable[Mapping[str, Any]], seed: int) -> list[Mapping[str, Any]]:
-    """Each row about as often as its weight asks, and at least once, shuffled after the first.
+    """Each row about as often as its weight asks, and at least once, in shuffled order.
 
     The copies share the row's weight, so `finetune` still meets each sentence as often as before.
     """

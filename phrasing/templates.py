@@ -15,6 +15,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from kg import files
 from kg.errors import InputError, first_line, log, unknown
+from kg.graph import Fact
 from phrasing.frames import Frame, Sentence, Slot
 
 STYLES = ("next-state", "compositional")
@@ -140,6 +141,10 @@ class Templates:
     def sentence(self, style: str, names: Sequence[str], relations: Sequence[str]) -> Sentence:
         """The sentence for a path. One-step sentences are the same in every style."""
         return self.frame(style, tuple(relations)).fill(names)
+
+    def statement(self, fact: Fact, names: Mapping[str, str]) -> str:
+        """A fact as its one-step sentence."""
+        return self.sentence("", (names[fact.subject], names[fact.object]), (fact.relation,)).text
 
     def question(self, subject: str, relation: str) -> tuple[str, str, str]:
         """The prompt, and the text that a continuation has before and after its name."""

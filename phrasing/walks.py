@@ -42,7 +42,7 @@ class Walks:
         symbolic = Templates.load(SYMBOLIC)
 
         def tokens(some: Collection[Fact]) -> np.ndarray:
-            texts = [symbolic.sentence(style, (names[s], names[o]), (r,)).text for s, r, o in some]
+            texts = [symbolic.statement(fact, names) for fact in some]
             return np.array(encoder.encode(texts))
 
         table = tokens(facts := in_order(facts))

@@ -69,8 +69,7 @@ class LoadedModel:
         wrong = None
         if len(split.relations) > 1:
             wrong = mean_correct(prober.records(*asking, top=1, wrong_relation=True))
-        names, said = split.entities, prober.templates.sentence
-        stated = (said("", (names[s], names[o]), (r,)).text for s, r, o in facts)
+        stated = (prober.templates.statement(fact, split.entities) for fact in facts)
         trained_on = seen.count(self._source, stated)
         if trained_on and which == "held-out" and not may_have_seen:
             log.warning(

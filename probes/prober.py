@@ -56,7 +56,7 @@ class Prober:
         prompt, before, after = templates.question(names[subject], relation)
         if self._prover and fact:
             premises = self._prover.prove(fact).training_facts()
-            said = [templates.sentence("", (names[s], names[o]), (r,)).text for s, r, o in premises]
+            said = [templates.statement(premise, names) for premise in premises]
             prompt = templates.remedies["gap"].join([*said, prompt])
         if self.settings.chat:
             prompt, before = chat_question(self.tokenizer, prompt)

@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
 
 import entailed
 from entailed.study import recipe, rounds
@@ -125,15 +124,8 @@ def test_in_context_shows_the_premises_and_never_the_answer(study):
         (middle,) = (o for s, r, o in split.train if (s, r) == (query["subject"], "parent"))
         a, b, c = (split.entities[e] for e in (query["subject"], middle, query["object"]))
         assert query["prompt"] == f" {a}'s parent is {b}. {b}'s parent is {c}. {a}'s grandparent is"
-        expected = log_prob(model, tokenizer, query["prompt"], query["continuation"])
+        expected = plain.score(model, tokenizer, query["prompt"], query["continuation"])
         assert query["log_prob"] == pytest.approx(expected, abs=1e-3)
-
-
-def log_prob(model, tokenizer, prompt, text):
-    ids = torch.tensor([tokenizer(prompt + text)["input_ids"]])
-    with torch.no_grad():
-        scores = model(ids).logits[0, :-1].log_softmax(-1).gather(1, ids[0, 1:, None])
-    return float(scores[len(tokenizer(prompt)["input_ids"]) - 1 :].sum())
 
 
 def test_the_price_and_the_second_wording(cli, study):
@@ -146,7 +138,7 @@ def test_the_price_and_the_second_wording(cli, study):
     before, _, after = run.rows
     model, tokenizer = load_model(source := Source(str(study.base))).eval(), source.tokenizer()
     pieces = [" It rained all day, even in Zürich.", " The end."]
-    nats = -sum(log_prob(model, tokenizer, "Text:", piece) for piece in pieces)
+    nats = -sum(plain.score(model, tokenizer, "Text:", piece) for piece in pieces)
     assert before["general_bits"] == pytest.approx(nats / math.log(2) / 45, abs=1e-4)
     assert after["general_rise"] == after["general_bits"] - before["general_bits"] != 0
     assert after["seconds"] >= before["seconds"] == 0 and "reworded_accuracy" in after

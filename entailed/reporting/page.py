@@ -14,6 +14,7 @@ from entailed.graphs import listed
 from entailed.reporting.arms import LEARNED, ArmResult, Study
 from entailed.reporting.comparison import Comparison, compare
 from entailed.reporting.scores import ScoredStudy
+from entailed.study.config import TRAINING_TABLES
 from entailed.study.kinds import KINDS, kind_of
 from finetune.models.shape import Shape
 from kg import files
@@ -145,9 +146,7 @@ def _settings_table(study: Study | ScoredStudy) -> list[tuple[str, str]]:
             if "model.name" in settings and key.startswith("model."):
                 applies = (key in shape) == bool(settings.get("model.architecture"))
             else:
-                applies = settings["train.steps"] != 0 or not key.startswith(
-                    ("train.", "phrase.", "rounds.")
-                )
+                applies = settings["train.steps"] != 0 or not key.startswith(TRAINING_TABLES)
             if applies:
                 users[str(settings.get(key))].append(name)
         if len(users) > 1:

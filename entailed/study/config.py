@@ -12,6 +12,9 @@ from phrasing.paths import MAX_LENGTH, MAX_PATHS
 from phrasing.remedies import check_remedies
 from probes.settings import ProbeSettings
 
+TRAINING_TABLES = ("train.", "phrase.", "rounds.")
+"""The prefixes of the keys that say how a model is trained."""
+
 
 class GraphSettings(Settings):
     path: str | None = None

@@ -168,9 +168,7 @@ class FactJob(Job[ArmSettings]):
         if shape.sees != "names":
             frames = Room.load(self.folder / "graph").frames
             views = {name: frames[entity] for entity, name in names.items()}
-            facts = [
-                templates.sentence("", (names[s], names[o]), (r,)).text for s, r, o in split.train
-            ]
+            facts = [templates.statement(fact, names) for fact in split.train]
         save_new(self.folder / "initial", shape, texts, templates, self.seed, views, facts)
 
     def _train(self, split: Split, make_bar: MakeBar) -> Source:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from entailed.study.config import ArmSettings, StudySettings
+from entailed.study.config import TRAINING_TABLES, ArmSettings, StudySettings
 from entailed.study.kinds import Kind, kind_of
 from kg import files
 from kg.errors import InputError, unknown
@@ -16,8 +16,13 @@ from phrasing.templates import BUILT_IN, STYLES
 from probes.settings import SHIPPED
 
 _FOLDER = Path(__file__).with_name("recipes")
-_WORDINGS = ("phrase.templates", "probe.reworded")
-_PATHS = ("graph.path", "phrase.corpus", "phrase.function", "probe.general_text", *_WORDINGS)
+# Keys that name a file, or else one of these.
+_BUILT_IN = {
+    "phrase.templates": BUILT_IN,
+    "probe.reworded": BUILT_IN,
+    "probe.general_text": (SHIPPED,),
+}
+_PATHS = ("graph.path", "phrase.corpus", "phrase.function", *_BUILT_IN)
 # Setting one key of a group unsets the others.
 _ALTERNATIVES = (
     ("train.steps", "train.tokens"),
@@ -151,7 +156,7 @@ class _Study:
 
 def _probed(key: str) -> bool:
     """Whether a key matters to a model that is not trained."""
-    return key == "phrase.templates" or not key.startswith(("train.", "phrase.", "rounds."))
+    return key == "phrase.templates" or not key.startswith(TRAINING_TABLES)
 
 
 def _full_key(kind: Kind, key: str, where: object) -> str:
@@ -167,9 +172,7 @@ def _full_key(kind: Kind, key: str, where: object) -> str:
 
 
 def _anchored(key: str, value: Any, folder: Path) -> Any:
-    if key in _WORDINGS and value in BUILT_IN and not (folder / value).is_file():
-        return value
-    if key == "probe.general_text" and value == SHIPPED and not (folder / value).is_file():
+    if value in _BUILT_IN.get(key, ()) and not (folder / value).is_file():
         return value
     if isinstance(value, str) and (
         key in _PATHS

@@ -38,8 +38,8 @@ def plan(settings: ArmSettings, job: Path, seed: int) -> list[Round]:
         folder, left = job / "rounds" / str(at + 1), count - at - 1
         share = train.model_copy(update={key: budget * (at + 1) // count - budget * at // count})
         length = shortest + (longest - shortest) * at // (count - 1)
-        # Seeds differ, or every round would meet the same batches.
         model = (folder if left else job) / "model"
+        # Seeds differ, or every round would meet the same batches.
         rounds.append(Round(folder, model, share, length, seed + 1_000_003 * left))
     return rounds
 
