@@ -31,7 +31,7 @@ from finetune.objective import NextToken
 from finetune.parallel import Parallel
 from finetune.settings import TrainSettings
 from kg import files
-from phrasing.corpus import phrase_rows
+from phrasing.styles import phrase_rows
 from phrasing.templates import Templates
 from phrasing.tokens import Encoder
 from probes.prober import Prober

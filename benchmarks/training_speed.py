@@ -21,7 +21,7 @@ from finetune.models.devices import Processes
 from finetune.models.loading import load_model
 from finetune.models.source import Source
 from finetune.settings import TrainSettings
-from phrasing.corpus import read_rows
+from phrasing.corpus import Corpus
 from phrasing.tokens import Encoder, Example
 
 BATCH = 128
@@ -89,7 +89,7 @@ def main() -> None:
     split = entailed.split(entailed.world("family", entities=512), relations="child")
     with tempfile.TemporaryDirectory() as scratch:
         corpus = entailed.phrase(split, style=options.style, out=Path(scratch, "corpus.jsonl"))
-        texts = [row["text"] for row in read_rows(corpus)]
+        texts = Corpus.load(corpus).texts
     examples = Encoder(Source(options.model).tokenizer()).examples(texts)
     mean = sum(len(example.ids) for example in examples) / len(examples)
     print(f"{len(examples):,} {options.style} sentences of {mean:.1f} tokens", flush=True)

@@ -13,14 +13,15 @@ if TYPE_CHECKING:
     from entailed.callback import ProbeCallback
     from entailed.exporting.formats import export
     from entailed.graphs import explain, phrase, room, split, world
-    from entailed.models import ask, finetune, metric, probe, scratch
+    from entailed.models import ask, chat, finetune, metric, probe, scratch
     from entailed.reporting.page import report
     from entailed.sources import audit, constraints, extract_sparql, extract_wikidata, import_graph
     from entailed.study.running import RunResult, run
+    from entailed.teaching import teach
     from kg.errors import InputError
     from kg.graph import Graph
     from kg.split import Split
-    from phrasing.corpus import Walk
+    from phrasing.styles import Walk
     from probes.result import ProbeResult
 
 __version__ = "0.1.0"
@@ -34,6 +35,7 @@ __all__ = [
     "Walk",
     "ask",
     "audit",
+    "chat",
     "constraints",
     "explain",
     "export",
@@ -49,6 +51,7 @@ __all__ = [
     "run",
     "scratch",
     "split",
+    "teach",
     "world",
 ]
 
@@ -56,7 +59,7 @@ _HOMES = {
     "entailed.callback": ("ProbeCallback",),
     "entailed.exporting.formats": ("export",),
     "entailed.graphs": ("explain", "phrase", "room", "split", "world"),
-    "entailed.models": ("ask", "finetune", "metric", "probe", "scratch"),
+    "entailed.models": ("ask", "chat", "finetune", "metric", "probe", "scratch"),
     "entailed.reporting.page": ("report",),
     "entailed.sources": (
         "audit",
@@ -66,10 +69,11 @@ _HOMES = {
         "import_graph",
     ),
     "entailed.study.running": ("RunResult", "run"),
+    "entailed.teaching": ("teach",),
     "kg.errors": ("InputError",),
     "kg.graph": ("Graph",),
     "kg.split": ("Split",),
-    "phrasing.corpus": ("Walk",),
+    "phrasing.styles": ("Walk",),
     "probes.result": ("ProbeResult",),
 }
 

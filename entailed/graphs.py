@@ -12,10 +12,9 @@ from kg.graph import Fact, Graph, check_relations, find_entity, in_bulk
 from kg.holdout import make_split
 from kg.proofs import Prover
 from kg.split import Split, load_training_side
-from phrasing.chat import as_chat
-from phrasing.corpus import Style, phrase_rows
 from phrasing.outside import repeated
 from phrasing.paths import MAX_LENGTH, MAX_PATHS
+from phrasing.styles import Style, chat_rows, phrase_rows
 from phrasing.templates import Templates
 from phrasing.tokens import Encoder
 from synthetic.worlds import generate
@@ -32,6 +31,22 @@ def as_graph(graph: Graph | files.PathLike) -> Graph:
 
 def as_split(split: Split | files.PathLike) -> Split:
     return split if isinstance(split, Split) else Split.load(split)
+
+
+def _is_graph_folder(folder: files.PathLike) -> bool:
+    return Path(folder, "graph.json").exists() and not Path(folder, "split.json").exists()
+
+
+def as_facts(given: Graph | Split | files.PathLike) -> Graph | Split:
+    if isinstance(given, Graph | Split):
+        return given
+    if Path(given).is_file():
+        raise InputError(f"{given}: is a file; make a graph of it first, with `entailed import`")
+    if Path(given).is_dir() and not (_is_graph_folder(given) or Path(given, "split.json").exists()):
+        raise InputError(
+            f"{given}: not a graph or split folder: it has no graph.json or split.json"
+        )
+    return Graph.load(given) if _is_graph_folder(given) else Split.load(given)
 
 
 def renamed(graph: Graph, seed: int, tokenizer: Source | None) -> Graph:
@@ -133,8 +148,9 @@ def phrase(
 ) -> Path:
     """Write the corpus of a split's training facts, or of a whole graph, to `out`.
 
-    `style` is "next-state", "compositional", "best", or a function from a `Walk` to its sentences.
-    `repeat` turns weights into copies, for trainers that read none; "best" and `chat` imply it.
+    `style` is "next-state", "compositional", "best", "varied", or a function from a `Walk` to its
+    sentences. `repeat` turns weights into copies, for trainers that read none; "best" and
+    `chat` imply it.
     """
     out = Path(out)
     files.check_free(out, force, folder=False)
@@ -147,12 +163,13 @@ def phrase(
         no_shortcuts=no_shortcuts,
         max_paths=max_paths,
         max_length=max_length,
+        chat=chat,
         seed=seed,
     )
     if repeat or chat or style == "best":
         rows = repeated(rows, seed)
     if chat:
-        rows = map(as_chat, rows)
+        rows = chat_rows(rows, weighted=False)
     log.info(f"Wrote {files.write_jsonl(out, rows):,} sentences to {out}.")
     return out
 
@@ -161,10 +178,10 @@ def _to_phrase(given: Split | Graph | files.PathLike, no_shortcuts: bool) -> Spl
     if isinstance(given, Split):
         return given
     if not isinstance(given, Graph):
-        if Path(given, "split.json").exists() or not Path(given, "graph.json").exists():
+        if not _is_graph_folder(given):
             return Split.load(given) if no_shortcuts else load_training_side(Path(given))
         given = Graph.load(given)
     if no_shortcuts:
         raise InputError("--no-shortcuts needs a split: a graph has no held-out facts")
     log.info("This is a graph and not a split, so every fact is phrased and none is held out.")
-    return Split(given.entities, given.facts, {}, given.constraints)
+    return Split.whole(given)

@@ -1,24 +1,26 @@
 """The public functions that train or question a model. Each loads torch only when called."""
 
+from collections.abc import Iterable, Iterator
 from functools import partial
 from os import fspath
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from entailed.display import progress_bar
-from entailed.graphs import as_split
+from entailed.graphs import as_facts, as_split
 from finetune.models.shape import Shape
 from finetune.models.source import Source
 from finetune.settings import TrainSettings
 from kg import files
+from kg.constraints import parse_path
 from kg.errors import InputError
-from kg.graph import Fact, check_relations, find_entity
+from kg.graph import Graph, find_entity
 from kg.settings import validate
 from kg.split import Split
-from phrasing.corpus import read_wordings, wording_of
+from phrasing.corpus import Corpus, wording_of
 from phrasing.lexicon import sample_texts
 from phrasing.templates import Templates
-from probes.queries import choose_facts
+from probes.queries import along, choose_facts
 from probes.result import ProbeResult
 from probes.settings import ProbeSettings
 
@@ -28,7 +30,7 @@ class Answer(NamedTuple):
     id: str
     log_prob: float
     truth: str | None
-    """"train", "held-out" or "other" if the split holds this answer."""
+    """"train", "held-out" or "other" if a split holds this answer, and "graph" if a graph does."""
 
 
 def scratch(
@@ -76,18 +78,19 @@ def finetune(
         raise InputError("a probe during training needs both --split and --probe-every")
     if seed < 0:
         raise InputError(f"--seed must be 0 or more, not {seed}")
-    files.digest_file(Path(corpus))  # A missing file need not wait for torch to load.
+    rows = Corpus.load(Path(corpus))
     from finetune.job import train
     from probes.job import watcher
 
     make_probe = None
     if split is not None:
-        templates = wording_of(read_wordings(Path(corpus)), fspath(corpus))
-        make_probe = partial(watcher, as_split(split), templates, ProbeSettings(), seed)
+        templates = wording_of(rows.wordings, rows.label)
+        asking = ProbeSettings(chat=rows.forms == ["chat"])
+        make_probe = partial(watcher, as_split(split), templates, asking, seed)
     source = Source(fspath(model), revision, trust_remote_code)
     with progress_bar("training") as progress:
         train(
-            Path(corpus),
+            rows,
             source,
             Path(out),
             checked,
@@ -100,11 +103,11 @@ def finetune(
 
 
 def probe(
-    split: Split | files.PathLike,
+    split: Split | Graph | files.PathLike,
     *,
     model: files.PathLike,
     out: files.PathLike | None = None,
-    facts: str = "held-out",
+    facts: str | None = None,
     templates: files.PathLike | None = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
@@ -112,10 +115,18 @@ def probe(
     force: bool = False,
     **settings: Any,
 ) -> ProbeResult:
-    """Rank every name for each "held-out" or "train" fact. `settings`: see docs/probing.md."""
+    """Rank every name for a split's "held-out" (by default) or "train" facts, or for a graph's.
+
+    `settings`: see docs/probing.md.
+    """
     checked = validate(ProbeSettings, settings, "probe")
-    folder = None if isinstance(split, Split) else str(Path(split).resolve())
-    split = as_split(split)
+    folder = None if isinstance(split, Split | Graph) else str(Path(split).resolve())
+    split = as_facts(split)
+    if isinstance(split, Graph):
+        if facts not in (None, "train"):
+            raise InputError(f"--facts {facts} needs a split; a graph is probed whole")
+        split, facts = Split.whole(split), "all"
+    facts = facts or "held-out"
     choose_facts(split, facts, None, seed)
     wording = None if templates is None else Templates.load(templates)
     if out is not None:
@@ -134,7 +145,7 @@ def probe(
 
 
 def ask(
-    split: Split | files.PathLike,
+    split: Split | Graph | files.PathLike,
     subject: str,
     relation: str,
     *,
@@ -145,22 +156,49 @@ def ask(
     revision: str | None = None,
     trust_remote_code: bool = False,
 ) -> list[Answer]:
-    """Every name as an answer to one question, likeliest first."""
-    split = as_split(split)
-    check_relations([relation], split.relations)
+    """Every name as an answer, likeliest first. `relation` may be a path: "manager/^manager"."""
+    facts = as_facts(split)
+    split = Split.whole(facts) if isinstance(facts, Graph) else facts
+    steps = parse_path(relation, split.relations)
     subject = find_entity(split.entities, subject)
     wording = None if templates is None else Templates.load(templates)
     from probes.job import LoadedModel
 
     source = Source(fspath(model), revision, trust_remote_code)
     loaded = LoadedModel(source, split, ProbeSettings(typed=typed, chat=chat), wording)
-    parts = {"train": split.train, "held-out": split.held_out, "other": split.other}
-    truth = {fact: label for label, facts in parts.items() for fact in facts}
+    reached = along(split, {(subject, relation): steps})
+    parts = {"train": reached.train, "held-out": reached.held_out, "other": reached.other}
+    truth = {fact.object: label for label, found in parts.items() for fact in found}
+    if isinstance(facts, Graph):
+        truth = dict.fromkeys(truth, "graph")
     answers = [
-        Answer(split.entities[entity], entity, score, truth.get(Fact(subject, relation, entity)))
-        for entity, score in loaded.prober.scores(loaded.model, subject, relation).items()
+        Answer(split.entities[entity], entity, score, truth.get(entity))
+        for entity, score in loaded.scores(subject, steps).items()
     ]
     return sorted(answers, key=lambda answer: -answer.log_prob)
+
+
+def chat(
+    model: files.PathLike,
+    questions: str | Iterable[str],
+    *,
+    max_tokens: int = 128,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+) -> str | Iterator[str]:
+    """The greedy reply to a question or, as they are read, to each of many."""
+    if max_tokens < 1:
+        raise InputError(f"--max-tokens must be at least 1, not {max_tokens}")
+    from probes.job import load_replier
+
+    replier = load_replier(Source(fspath(model), revision, trust_remote_code))
+
+    def reply(question: str) -> str:
+        if not question.strip():
+            raise InputError("the question is empty")
+        return replier.replies([question], max_tokens)[0]
+
+    return reply(questions) if isinstance(questions, str) else map(reply, questions)
 
 
 def metric() -> Any:

@@ -1,5 +1,6 @@
 """Making a loaded model ready to train, and saving it so that it loads as it was."""
 
+import statistics
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,12 @@ def adapt(model: Any, settings: TrainSettings, seed: int) -> Any:
         model.requires_grad_(False)
         model.get_decoder().requires_grad_(True)
         model.get_output_embeddings().requires_grad_(True)
+    if settings.train_layers is not None:
+        model.requires_grad_(False)
+        layers = _layers(model)
+        for number in settings.layers_of(len(layers)):
+            for parameter in layers[number].parameters():
+                parameter.requires_grad_(parameter.ndim > 1)
     if settings.gradient_checkpointing and not getattr(model.config, "from_scratch", False):
         model.gradient_checkpointing_enable({"use_reentrant": False})
     if settings.lora:
@@ -43,6 +50,30 @@ def adapt(model: Any, settings: TrainSettings, seed: int) -> Any:
     if not settings.dropout:
         _switch_off_dropout(model)
     return model.train()
+
+
+def _layers(model: Any) -> torch.nn.ModuleList:
+    count = model.config.get_text_config().num_hidden_layers
+    for module in model.get_decoder().modules():
+        if isinstance(module, torch.nn.ModuleList) and len(module) == count:
+            return module
+    raise InputError("train_layers and relative_lr need a model that keeps a list of its layers")
+
+
+def with_absolute_rate(model: Any, settings: TrainSettings) -> TrainSettings:
+    """Turn `relative_lr` into `lr`. Pretrained models differ tenfold in the size of their weights,
+    and a step of Adam moves a wide matrix's output further than a narrow one's.
+    """
+    if settings.relative_lr is None:
+        return settings
+    layers = _layers(model)
+    chosen = (p for n in settings.layers_of(len(layers)) for p in layers[n].parameters())
+    size = statistics.median(float(p.detach().square().mean().sqrt()) for p in chosen if p.ndim > 1)
+    width = model.get_input_embeddings().weight.shape[1]
+    # Rounded, so that every machine finds the same rate.
+    return settings.model_copy(
+        update={"lr": float(f"{settings.relative_lr * size / width**0.5:.2g}")}
+    )
 
 
 def embeddings(model: Any) -> list[torch.nn.Parameter]:

@@ -1,17 +1,13 @@
-"""A corpus as token ids, and the order in which training meets its sentences."""
+"""The order in which training meets a corpus's sentences."""
 
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
 from finetune.settings import TrainSettings
-from phrasing.corpus import read_rows
-from phrasing.support import InputError
-from phrasing.tokens import Encoder, Example, UnknownWord
+from phrasing.tokens import Example
 
 
 class Feed(Protocol):
@@ -22,44 +18,6 @@ class Feed(Protocol):
     def tokens(self, step: int) -> int: ...
 
     def count_steps(self) -> int: ...
-
-
-def load_corpus(path: Path) -> Any:
-    """A `datasets.Dataset` of the rows that can be drawn: `line`, `text`, `answers`, `weight`."""
-    import datasets
-
-    spans = datasets.List(datasets.List(datasets.Value("int64")))
-    kinds = {"line": "int64", "text": "string", "weight": "float64"}
-    features = datasets.Features({k: datasets.Value(v) for k, v in kinds.items()}, answers=spans)
-    if not any(row["weight"] for row in read_rows(path)):
-        raise InputError(f"{path}: holds no sentence with a weight above 0")
-    # A private cache: a shared one could serve an older file of the same name.
-    with tempfile.TemporaryDirectory() as cache:
-        try:
-            return datasets.Dataset.from_generator(
-                lambda: (row for row in read_rows(path) if row["weight"]),
-                features,
-                cache_dir=cache,
-                keep_in_memory=True,
-                fingerprint="corpus",
-            )
-        except datasets.exceptions.DatasetGenerationError as error:
-            raise error.__cause__ or error from None
-
-
-def encode(corpus: Any, tokenizer: Any, loss: str, path: Path) -> list[Example]:
-    encoder, examples = Encoder(tokenizer), []
-    for rows in corpus.iter(batch_size=4096):
-        try:
-            found = encoder.examples(rows["text"], rows["answers"] if loss == "answers" else None)
-        except UnknownWord as error:
-            raise InputError(f"{path}:{rows['line'][error.row]}: {error}") from None
-        for line, example in zip(rows["line"], found, strict=True):
-            if not any(example.targets):
-                need = "`answers` spans" if loss == "answers" else "a text of two tokens or more"
-                raise InputError(f"{path}:{line}: nothing to predict; loss={loss} needs {need}")
-        examples += found
-    return examples
 
 
 class Batches:
@@ -107,6 +65,15 @@ class Batches:
 
     def tokens(self, step: int) -> int:
         return int(self._lengths[self.rows(step)].sum())
+
+    def typical(self) -> tuple[float, float]:
+        """The tokens that a step computes and the tokens that it predicts, on average."""
+        drawn = [self._examples[row] for step in range(1, 21) for row in self.rows(step)]
+        size = self._settings.batch_size
+        nodes = {
+            (at // size, e.ids[:n]) for at, e in enumerate(drawn) for n in range(1, len(e.ids))
+        }
+        return len(nodes) / 20, sum(sum(example.targets) for example in drawn) / 20
 
     def count_steps(self) -> int:
         return count_steps(self._settings, self.tokens)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from finetune import adapting
-from finetune.data import Batches, Feed, encode, load_corpus
+from finetune.data import Batches, Feed
 from finetune.dense import ListedRows, RowLoss, WalkedRows
 from finetune.folder import TrainingFolder, locked
 from finetune.loop import Probe, Progress, Trainer
@@ -14,40 +14,48 @@ from finetune.models import seen
 from finetune.models.devices import Processes
 from finetune.models.loading import is_tied, load_model
 from finetune.models.source import Source
+from finetune.replay import Replay
 from finetune.settings import OPERATIONAL, TrainSettings
 from finetune.vocabulary import trim_model, trim_tokenizer
-from phrasing.corpus import read_wordings
-from phrasing.support import InputError, files, log
+from phrasing.corpus import Corpus
+from phrasing.examples import encode, rendered
+from phrasing.support import InputError, log
 from phrasing.tokens import Encoder
 from phrasing.walks import Walks
 
 MakeWalks = Callable[[Encoder], Walks]
 
 
-class Material:
+class TokenizedCorpus:
     """A corpus made ready for one model: its tokenizer, and the batch of each step."""
 
     def __init__(
         self,
-        path: Path,
+        corpus: Corpus,
         source: Source,
         settings: TrainSettings,
         seed: int,
         make_walks: MakeWalks | None = None,
     ) -> None:
-        corpus, config = load_corpus(path), source.config()
-        self.texts, self.tokenizer = corpus["text"][:], source.tokenizer()
+        config, self.tokenizer = source.config(), source.tokenizer()
         self.dense = getattr(config, "from_scratch", False)
+        if settings.kl and self.dense:
+            raise InputError("kl keeps what a pretrained model knows; this one is from scratch")
+        if settings.train_layers is not None:
+            settings.layers_of(config.get_text_config().num_hidden_layers)
         self.old_ids: list[int] = []
         """After trimming, the id that each token had."""
         if settings.trim_vocabulary and not self.dense:
-            self.tokenizer, self.old_ids = trim_tokenizer(self.tokenizer, self.texts, config)
+            if "chat" in corpus.forms:
+                raise InputError("--trim-vocabulary drops the chat template that `messages` need")
+            texts = [text for text, _ in rendered(corpus, Encoder(self.tokenizer))]
+            self.tokenizer, self.old_ids = trim_tokenizer(self.tokenizer, texts, config)
         self.feed: Feed
         if make_walks:
             self.feed = WalkedRows(make_walks(Encoder(self.tokenizer)), settings, seed)
         else:
-            examples = encode(corpus, self.tokenizer, settings.loss, path)
-            batches = Batches(examples, corpus["weight"][:], settings, seed)
+            examples = encode(corpus, Encoder(self.tokenizer), settings.loss)
+            batches = Batches(examples, [row.weight for row in corpus.rows], settings, seed)
             self.feed = ListedRows(examples, batches) if self.dense else batches
         if isinstance(self.feed, WalkedRows | ListedRows):
             limit = getattr(config, "max_position_embeddings", None)
@@ -58,7 +66,7 @@ class Material:
 
 
 def train(
-    corpus_path: Path,
+    corpus: Corpus,
     source: Source,
     out: Path,
     settings: TrainSettings,
@@ -67,12 +75,15 @@ def train(
     force: bool = False,
     make_probe: Callable[[Any], Probe] | None = None,
     make_walks: MakeWalks | None = None,
+    ready: Callable[[Any, TokenizedCorpus], None] = lambda *_: None,
+    also_save: Callable[[Path], object] = lambda _: None,
     progress: Progress = lambda *_: None,
 ) -> dict[str, Any]:
     """Train, resume, or find the work done. Returns what `finetune.json` holds.
 
     `make_probe` is given the tokenizer, which trimming may have changed. With `make_walks`, each
-    step draws fresh walks, and the corpus is only a sample of them.
+    step draws fresh walks, and the corpus is only a sample of them. `ready` is given the base
+    model and the data, before any work is done with them. `also_save` adds files to the result.
     """
     if settings.steps == 0:
         raise InputError("--steps must be at least 1")
@@ -81,7 +92,7 @@ def train(
         raise InputError(f"{out}: --out cannot be the folder of the model that is trained")
     processes, folder = Processes(), TrainingFolder(out)
     identity = {
-        "corpus": files.digest_file(corpus_path),
+        "corpus": corpus.hash,
         "revision": (revision := source.resolve()),
         "seed": seed,
         **({"on_the_fly": True} if make_walks else {}),
@@ -91,31 +102,36 @@ def train(
         log.info(f"{out} is already finished.")
         return finished
 
-    wordings = read_wordings(corpus_path)
-    material = Material(corpus_path, source, settings, seed, make_walks)
-    texts, tokenizer = material.texts, material.tokenizer
-    probe = make_probe(tokenizer) if make_probe and settings.probe_every else None
+    data = TokenizedCorpus(corpus, source, settings, seed, make_walks)
+    probe = make_probe(data.tokenizer) if make_probe and settings.probe_every else None
     model = load_model(source)
-    if material.old_ids:
-        trim_model(model, material.old_ids)
+    if data.old_ids:
+        trim_model(model, data.old_ids)
+    ready(model, data)
+    replay = None
+    if settings.kl:
+        replay = Replay(model, data.tokenizer, settings, data.feed.count_steps(), processes, seed)
+    settings = adapting.with_absolute_rate(model, settings)
     model = adapting.adapt(model, settings, seed)
     record = {
         "model": source.location,
         "revision": revision,
-        "corpus": {"path": str(corpus_path), "hash": identity["corpus"], "sentences": len(texts)},
+        "corpus": {"path": corpus.label, "hash": corpus.hash, "sentences": len(corpus.rows)},
         "on_the_fly": make_walks is not None,
         "seed": seed,
         "settings": settings.model_dump(),
         "tied": is_tied(model),
-        "templates": wordings,
+        "templates": corpus.wordings,
+        "forms": corpus.forms,
     }
-    loss = RowLoss(model, settings.layout) if material.dense else None
-    trainer = Trainer(model, material.feed, settings, processes, seed, loss)
+    loss = RowLoss(model, settings.layout) if data.dense else None
+    trainer = Trainer(model, data.feed, settings, processes, seed, loss, replay)
 
     def save(plain: Any, stage: Path) -> None:
         adapting.save(plain, settings, source, revision, stage)
-        tokenizer.save_pretrained(stage)
-        seen.save(stage, texts)
+        data.tokenizer.save_pretrained(stage)
+        seen.save(stage, corpus.texts)
+        also_save(stage)
 
     return carry_out(trainer, folder, identity, record, save, force, probe, progress)
 

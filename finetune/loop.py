@@ -19,6 +19,7 @@ from finetune.models.selfcheck import checked_runner
 from finetune.objective import NextToken
 from finetune.own_loss import OwnLoss
 from finetune.parallel import Parallel, whole
+from finetune.replay import Replay
 from finetune.settings import TrainSettings
 from phrasing.support import InputError, log
 
@@ -38,10 +39,11 @@ class Trainer:
         processes: Processes,
         seed: int,
         loss: torch.nn.Module | None = None,
+        replay: Replay | None = None,
     ) -> None:
         """`loss` is the model, or holds it, and takes `Arrays`. Without it, batches are tries."""
         self.batches, self.settings, self.processes, self.seed = batches, settings, processes, seed
-        self.steps, self.done = batches.count_steps(), 0
+        self.steps, self.done, self._replay = batches.count_steps(), 0, replay
         self.precision = settings.precision
         if self.precision == "auto":
             fast = processes.device.type == "cuda" and torch.cuda.is_bf16_supported(False)
@@ -52,11 +54,9 @@ class Trainer:
             assert isinstance(batches, Batches)
             # Sentences that shared a node would share its dropout as well.
             layout: Layout = "rows" if settings.dropout else settings.layout
-            self.objective = NextToken(
-                checked_runner(
-                    model, layout, batches.longest - 1, self.precision, settings.token_budget
-                )
-            )
+            longest = max(batches.longest, replay.longest if replay else 0) - 1
+            runner = checked_runner(model, layout, longest, self.precision, settings.token_budget)
+            self.objective = NextToken(runner, logs_kl=replay is not None)
         else:
             self.objective = OwnLoss(model, loss, self.precision, settings.compile)
         shard = settings.shard or processes.asked_to_shard
@@ -81,7 +81,10 @@ class Trainer:
         if self.settings.dropout:
             entropy = np.random.SeedSequence([self.seed, step, self.processes.rank])
             torch.manual_seed(int(entropy.generate_state(1)[0]))
-        mine, figures = self.parallel.backward(self.batches[step]), self.objective.figures
+        batch = self.batches[step]
+        if self._replay and isinstance(self.objective, NextToken):
+            batch = self.objective.with_replay(batch, self._replay[step], self.settings.kl)
+        mine, figures = self.parallel.backward(batch), self.objective.figures
         loss, *others = self.processes.total([mine, *map(float, figures.values())])
         gradients = [each.grad for each in self._parameters if each.grad is not None]
         norm = float(whole(total := torch.nn.utils.get_total_norm(gradients)))

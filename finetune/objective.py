@@ -1,14 +1,19 @@
 """Next-token loss on a trie: each edge counts once for every sentence that passes through it."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from finetune.models.runner import Runner
+from finetune.replay import Sample
 from phrasing.layout import Row, passes
 from phrasing.tokens import Example
+
+Batch = Mapping[Example | Sample, float]
+"""How often each sentence is in a step, and the weight of each of a replayed sample's tokens."""
 
 
 class Pass(NamedTuple):
@@ -17,15 +22,18 @@ class Pass(NamedTuple):
     rows: Sequence[Row]
     edges: Mapping[tuple[int, int, int], int]
     """How many sentences predict each (row, column, next token)."""
+    replayed: Sequence[tuple[Sample, float, list[tuple[int, int]]]] = ()
+    """Each sample with its weight, and the (row, column) before each of its own tokens."""
 
 
 class NextToken:
     shardable = True
 
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: Runner, logs_kl: bool = False) -> None:
         self.runner, self.model, self.layout = runner, runner.model, runner.layout
         self.shrink = runner.shrink
         self.figures: dict[str, torch.Tensor] = {}
+        self._logs_kl, self._replayed_tokens = logs_kl, 0
 
     @property
     def forward(self) -> Any:
@@ -40,33 +48,45 @@ class NextToken:
         return self.runner.budget
 
     @staticmethod
-    def share(batch: Mapping[Example, int], rank: int, count: int) -> dict[Example, int]:
-        examples = sorted(batch)
+    def share(batch: Batch, rank: int, count: int) -> Batch:
+        examples = sorted(batch, key=lambda example: (example.ids, example.targets))
         mine = examples[len(examples) * rank // count : len(examples) * (rank + 1) // count]
         return {example: batch[example] for example in mine}
 
     @staticmethod
-    def size(batch: Mapping[Example, int]) -> int:
+    def size(batch: Batch) -> float:
         """What the summed loss of a whole batch is divided by, however the batch is shared out."""
-        return sum(sum(example.targets) * count for example, count in batch.items())
+        return sum(sum(e.targets) * count for e, count in batch.items() if isinstance(e, Example))
 
-    def plan(self, batch: Mapping[Example, int]) -> list[Pass]:
+    def with_replay(self, batch: Batch, samples: Sequence[Sample], kl: float) -> Batch:
+        """The batch whose loss has `kl` times the samples' mean divergence added to it."""
+        self._replayed_tokens = sum(sum(sample.targets) for sample in samples)
+        weight = kl * self.size(batch) / self._replayed_tokens
+        return {**batch, **dict.fromkeys(samples, weight)}
+
+    def plan(self, batch: Batch) -> list[Pass]:
+        if self._logs_kl:
+            self.figures = {"kl": torch.zeros((), device=self.runner.device)}
         if not batch:
             return []
         examples = list(batch)
         # Nothing from a sentence's last target onwards needs to be computed.
-        contexts = [ids[: len(ids) - 1 - targets[::-1].index(True)] for ids, targets in examples]
+        contexts = [e.ids[: len(e.ids) - 1 - e.targets[::-1].index(True)] for e in examples]
         plan = []
         for rows in passes(self.runner.lay_out(contexts), self.runner.budget):
-            edges: Counter[tuple[int, int, int]] = Counter()
+            edges: dict[tuple[int, int, int], int] = defaultdict(int)
+            replayed = []
             for at, row in enumerate(rows):
                 for number, columns in row.sequences:
-                    ids, targets = example = examples[number]
-                    count = batch[example]
-                    for position, column in enumerate(columns, 1):
-                        if targets[position]:
-                            edges[at, column, ids[position]] += count
-            plan.append(Pass(rows, edges))
+                    example = examples[number]
+                    ids, targets, count = example.ids, example.targets, batch[example]
+                    wanted = [(c, ids[n]) for n, c in enumerate(columns, 1) if targets[n]]
+                    if isinstance(example, Sample):
+                        replayed.append((example, count, [(at, column) for column, _ in wanted]))
+                    else:
+                        for column, token in wanted:
+                            edges[at, column, token] += int(count)
+            plan.append(Pass(rows, edges, replayed))
         return plan
 
     def idle(self) -> Pass:
@@ -79,9 +99,30 @@ class NextToken:
             (places.setdefault((row, column), len(places)), token, count)
             for (row, column, token), count in work.edges.items()
         ]
-        logits = self.runner.logits(work.rows, list(places))
-        where, tokens, counts = torch.tensor(edges, device=logits.device).unbind(1)
-        return _EdgeLoss.apply(logits, where, tokens, counts.float())
+        further = [place for _, _, own in work.replayed for place in own]
+        logits = self.runner.logits(work.rows, [*places, *further])
+        taught, kept = logits.split([len(places), len(further)]) if further else (logits, logits)
+        losses = [self._divergence(kept, work)] if further else []
+        if edges:
+            where, tokens, counts = torch.tensor(edges, device=logits.device).unbind(1)
+            losses.append(_EdgeLoss.apply(taught, where, tokens, counts.float()))
+        return torch.stack(losses).sum()
+
+    def _divergence(self, logits: torch.Tensor, work: Pass) -> torch.Tensor:
+        """The weighted sum of KL(base, model) over the samples' tokens."""
+        samples = [sample for sample, _, _ in work.replayed]
+        sizes = np.concatenate([sample.sizes for sample in samples])
+        where, tokens, shares = (
+            torch.from_numpy(array).to(logits.device)
+            for array in (
+                np.repeat(np.arange(len(sizes)), sizes),
+                np.concatenate([sample.tokens for sample in samples]).astype(np.int64),
+                np.concatenate([sample.shares for sample in samples]),
+            )
+        )
+        total = _EdgeLoss.apply(logits, where, tokens, shares) - sum(s.entropy for s in samples)
+        self.figures["kl"] += total.detach() / self._replayed_tokens
+        return total * work.replayed[0][1]
 
 
 class _EdgeLoss(torch.autograd.Function):
@@ -103,7 +144,7 @@ class _EdgeLoss(torch.autograd.Function):
     def backward(ctx: Any, *upstream: Any) -> tuple[torch.Tensor, None, None, None]:
         where, tokens, counts = ctx.saved_tensors
         gradient, ctx.log_probs = ctx.log_probs.exp_(), None
-        # Whole numbers add exactly, so the order of this sum cannot change a result.
+        # Counts and shares add exactly, so the order of this sum cannot change a result.
         totals = counts.new_zeros(len(gradient)).index_add_(0, where, counts)
         gradient *= (totals * upstream[0])[:, None]
         gradient[where, tokens] -= counts * upstream[0]

@@ -1,11 +1,12 @@
 """Training settings. Importing this does not load torch."""
 
 import math
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from phrasing.support import settings
+from phrasing.support import InputError, settings
 
 DEFAULT_STEPS = 1000
 OPERATIONAL = {
@@ -17,6 +18,7 @@ OPERATIONAL = {
     "trackers",
 }
 """Keys that change a result by rounding at most, and so may change when a run resumes."""
+_SLICE = re.compile(r"(-?\d{1,6}|\d{1,3}%)?:(-?\d{1,6}|\d{1,3}%)?")
 _Trackers = Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(settings.as_list)]
 
 
@@ -57,8 +59,14 @@ class TrainSettings(LoopSettings):
 
     tokens: int | None = Field(default=None, ge=1)
     group: int = Field(default=1, ge=1)
+    relative_lr: float | None = Field(default=None, gt=0)
     embedding_lr: float | None = Field(default=None, ge=0)
     loss: Literal["all", "answers"] = "all"
+    kl: float = Field(default=0.0, ge=0)
+    kl_batch: int = Field(default=3, ge=1)
+    kl_samples: int = Field(default=768, ge=1, le=1_000_000)
+    kl_length: int = Field(default=24, ge=1, le=4096)
+    train_layers: str | None = None
     lora: int = Field(default=0, ge=0)
     untie: bool = False
     tie: bool = False
@@ -76,4 +84,28 @@ class TrainSettings(LoopSettings):
             raise ValueError("give steps or tokens, not both")
         if self.tie and self.untie:
             raise ValueError("give tie or untie, not both")
+        if self.kl and self.trim_vocabulary:
+            raise ValueError("kl keeps a model whole, so it cannot go with trim_vocabulary")
+        if self.train_layers is not None and not _SLICE.fullmatch(self.train_layers):
+            raise ValueError(
+                f"train_layers = {self.train_layers!r}: expected START:STOP, as in 18:30, -12: "
+                "or 60%:"
+            )
         return self
+
+    def layers_of(self, count: int) -> range:
+        """The layers that `train_layers` names in a model with `count` of them."""
+
+        def bound(text: str) -> int | None:
+            if text.endswith("%"):
+                return int(text[:-1]) * count // 100
+            return int(text) if text else None
+
+        start, stop = map(bound, (self.train_layers or ":").split(":"))
+        chosen = range(count)[start:stop]
+        if not chosen or max(abs(start or 0), abs(stop or 0)) > count:
+            raise InputError(
+                f"train_layers = {self.train_layers!r} does not fit the model's {count} layers, "
+                "which are numbered from 0"
+            )
+        return chosen

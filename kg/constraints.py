@@ -1,10 +1,11 @@
 """The constraint language, and the rules that a constraint means."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from kg.errors import InputError
+from kg.graph import check_relations
 from kg.index import Index, Step, Steps, reverse
 
 _TOKEN = re.compile(r'\s*(->|[=/^]|"(?:[^"]|"")+"|(?:(?!->)[^=/^"])+|")')
@@ -47,33 +48,50 @@ def parse(text: str) -> Constraint:
     def bad(cause: str) -> InputError:
         return InputError(f"constraint {text!r}: {cause}")
 
-    def path(tokens: list[str]) -> Steps:
-        groups: list[list[str]] = [[]]
-        for token in tokens:
-            if token == "/":
-                groups.append([])
-            else:
-                groups[-1].append(token)
-        steps = []
-        for group in groups:
-            if not group or group[-1] in ("^", '"') or group[:-1] not in ([], ["^"]):
-                raise bad("each step must be a relation, ^relation or 1, with / between steps")
-            if group[-1] != "1":
-                steps.append(Step(_unquoted(group[-1]), len(group) == 2))
-        return tuple(steps)
-
     text = text.strip()
-    tokens = [token.strip() for token in _TOKEN.findall(text)]
+    tokens = _tokens(text)
     signs = [at for at, token in enumerate(tokens) if token in ("=", "->")]
     if len(signs) != 1:
         raise bad("needs exactly one `=` or `->`, as in `parent/parent -> grandparent`")
-    at = signs[0]
-    constraint = Constraint(text, path(tokens[:at]), path(tokens[at + 1 :]), tokens[at] == "=")
+    at, where = signs[0], f"constraint {text!r}"
+    left, right = _path(tokens[:at], where), _path(tokens[at + 1 :], where)
+    constraint = Constraint(text, left, right, tokens[at] == "=")
     if not constraint.equality and len(constraint.right) != 1:
         raise bad("the right of `->` must be one step; use `=` to equate two paths")
     if constraint.left == constraint.right:
         raise bad("its two sides are the same, so nothing follows from it")
     return constraint
+
+
+def parse_path(text: str, relations: Collection[str]) -> Steps:
+    """A relation's own name, whatever signs it holds, or a path such as `manager/^manager`."""
+    if text in relations:
+        return (Step(text),)
+    steps = _path(_tokens(text.strip()), f"path {text!r}")
+    check_relations([step.relation for step in steps] or [text], relations)
+    return steps
+
+
+def _tokens(text: str) -> list[str]:
+    return [token.strip() for token in _TOKEN.findall(text)]
+
+
+def _path(tokens: list[str], where: str) -> Steps:
+    groups: list[list[str]] = [[]]
+    for token in tokens:
+        if token == "/":
+            groups.append([])
+        else:
+            groups[-1].append(token)
+    steps = []
+    for group in groups:
+        if not group or group[-1] in ("^", '"') or group[:-1] not in ([], ["^"]):
+            raise InputError(
+                f"{where}: each step must be a relation, ^relation or 1, with / between steps"
+            )
+        if group[-1] != "1":
+            steps.append(Step(_unquoted(group[-1]), len(group) == 2))
+    return tuple(steps)
 
 
 def _unquoted(token: str) -> str:

@@ -12,6 +12,7 @@ from kg.errors import InputError
 from kg.graph import (
     COLUMNS,
     Fact,
+    Graph,
     in_bulk,
     in_order,
     read_about,
@@ -36,6 +37,11 @@ class Split:
 
     def __repr__(self) -> str:
         return f"<Split of {len(self.train)} training and {len(self.held_out)} held-out facts>"
+
+    @classmethod
+    def whole(cls, graph: Graph) -> "Split":
+        """Every fact of a graph as a training fact."""
+        return cls(graph.entities, graph.facts, {}, graph.constraints)
 
     @property
     def facts(self) -> tuple[Fact, ...]:

@@ -1,10 +1,12 @@
-"""The chat form: a user begins a sentence, and the assistant finishes it from the first answer."""
+"""The chat form: a user asks, or begins a sentence, and the assistant gives the answer."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from kg.errors import InputError, first_line
 
+Messages = tuple[tuple[str, str], ...]
+"""The role and content of each turn."""
 _MARK = "\ue000answer\ue001"
 
 
@@ -19,20 +21,68 @@ def as_chat(row: Mapping[str, Any]) -> dict[str, Any]:
     return {"messages": messages, "instruction": asked, "input": "", "output": answer}
 
 
+def read_messages(given: Any, where: str) -> Messages:
+    turns: list[Any] = given if isinstance(given, list) else [None]
+    if not all(
+        isinstance(turn, dict) and type(turn.get("role")) is type(turn.get("content")) is str
+        for turn in turns
+    ):
+        raise InputError(f"{where}: `messages` must list turns, each with a `role` and a `content`")
+    messages = tuple((turn["role"], turn["content"]) for turn in turns)
+    if not any(role == "assistant" and content.strip() for role, content in messages[1:]):
+        raise InputError(f"{where}: `messages` has no assistant's turn after the first turn")
+    return messages
+
+
+def has_template(tokenizer: Any) -> bool:
+    return bool(getattr(tokenizer, "chat_template", None))
+
+
+def _render(tokenizer: Any, messages: Messages) -> str:
+    if not has_template(tokenizer):
+        raise InputError(f"the tokenizer of {tokenizer.name_or_path} has no chat template")
+    turns = [{"role": role, "content": content} for role, content in messages]
+    try:
+        return tokenizer.apply_chat_template(turns, tokenize=False)
+    except Exception as error:  # The template is the model's code.
+        raise InputError(f"the chat template fails: {first_line(error)}") from error
+
+
+def _around(tokenizer: Any, messages: Messages, turn: int) -> tuple[str, str]:
+    """The text before and after one of the assistant's answers."""
+    marked = (*messages[:turn], ("assistant", _MARK), *messages[turn + 1 :])
+    before, found, after = _render(tokenizer, marked).partition(_MARK)
+    if not found:
+        raise InputError("the chat template does not print the assistant's answer")
+    return before, after
+
+
+def conversation(tokenizer: Any, messages: Messages) -> tuple[str, list[tuple[int, int]]]:
+    """The text in a model's own chat format, and the span of each of the assistant's answers.
+
+    A span takes in the blanks after it, so that the next token is the one that ends the turn.
+    """
+    text, spans = _render(tokenizer, messages), []
+    for turn, (role, content) in enumerate(messages):
+        if role == "assistant" and turn and content.strip():
+            before, after = _around(tokenizer, messages, turn)
+            end, blanks = len(text) - len(after), len(after) - len(after.lstrip())
+            # A template may move part of an answer, such as its reasoning, into the text before.
+            start = next((at for at, c in enumerate(before) if text[at : at + 1] != c), len(before))
+            spans.append((start, end + (blanks if after.strip() else 0)))
+    return text, spans
+
+
 def chat_question(tokenizer: Any, prompt: str) -> tuple[str, str]:
     """The prompt of a question in a model's own chat format, and the text before the name.
 
     They are cut from a whole conversation, since that is what a trainer saw. A template's
     generation prompt can differ from it.
     """
-    messages = [{"role": "user", "content": prompt.strip()}]
-    messages.append({"role": "assistant", "content": _MARK})
-    if not getattr(tokenizer, "chat_template", None):
-        raise InputError(f"--chat: the tokenizer of {tokenizer.name_or_path} has no chat template")
-    try:
-        lead, found, _ = tokenizer.apply_chat_template(messages, tokenize=False).partition(_MARK)
-    except Exception as error:  # The template is the model's code.
-        raise InputError(f"--chat: the chat template fails: {first_line(error)}") from error
-    if not found:
-        raise InputError("--chat: the chat template does not print the assistant's answer")
+    lead, _ = _around(tokenizer, (("user", prompt.strip()),), 1)
     return lead.rstrip(" "), lead[len(lead.rstrip(" ")) :]
+
+
+def end_of_turn(tokenizer: Any) -> str:
+    """What the template puts after the assistant's last answer."""
+    return _around(tokenizer, (("user", "Hello"),), 1)[1].strip()

@@ -42,6 +42,10 @@ class Frame:
     def asking(self, name: int) -> "Frame":
         return Frame(self.texts, [Slot(n, n == name) for n, _ in self.slots])
 
+    def ending(self) -> "Frame":
+        """A path's sentence as a one-step one: its last name is name 1."""
+        return Frame(self.texts, [Slot(min(n, 1), answer) for n, answer in self.slots])
+
     def hiding(self, name: int, mask: str) -> "Frame":
         """With `mask` in place of one name, and no answers."""
         texts, slots = self.texts[:1], []

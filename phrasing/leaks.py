@@ -1,17 +1,16 @@
 """Finding held-out facts in the text of a corpus, whoever wrote it."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 from kg.errors import InputError
 from kg.split import Split
-from phrasing.corpus import read_rows
+from phrasing.corpus import Corpus
 from phrasing.templates import Templates
 
 
-def check_no_leak(corpus: Path, split: Split, templates: Templates, label: str = "") -> None:
+def check_no_leak(corpus: Corpus, split: Split, templates: Templates) -> None:
     """Refuse a corpus in which any text states a held-out fact as the probe will ask it."""
-    rows = [(row["line"], row["text"].replace("\0", " ")) for row in read_rows(corpus)]
+    rows = [(row.line, row.text.replace("\0", " ")) for row in corpus.rows]
     whole = "\0".join(text for _, text in rows)
     for fact in split.held_out:
         subject, target = split.entities[fact.subject], split.entities[fact.object]
@@ -24,7 +23,7 @@ def check_no_leak(corpus: Path, split: Split, templates: Templates, label: str =
             names = split.entities.values()
             if all(_stands_alone(whole, start + at, name, names) for name, at in places):
                 line = rows[whole.count("\0", 0, start)][0]
-                raise InputError(f"{label or corpus}:{line}: states the held-out fact {stated!r}")
+                raise InputError(f"{corpus.label}:{line}: states the held-out fact {stated!r}")
 
 
 def _stands_alone(text: str, start: int, name: str, names: Iterable[str]) -> bool:

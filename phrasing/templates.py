@@ -4,6 +4,7 @@ A template runs once per sequence of relations, with slots where the names go. N
 the result as plain text, so Jinja never sees one, and each answer's place is known exactly.
 """
 
+import copy
 import re
 from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
@@ -19,15 +20,25 @@ from kg.graph import Fact
 from phrasing.frames import Frame, Sentence, Slot
 
 STYLES = ("next-state", "compositional")
-BUILT_IN = ("symbolic", "unseen")
+BUILT_IN = ("symbolic", "unseen", "unseen-all")
 BACK = "^"
 """Before the name of a relation that is walked backwards."""
-_VARIABLES = ("subject", "object", "relation", "noun", "steps", "end")
-_ENGLISH = Path(__file__).with_name("english.toml")
-SYMBOLIC = _ENGLISH.with_name("symbolic.toml")
-_REMEDIES = _ENGLISH.with_name("remedies.toml")
-_IN_ENGLISH = "remedies.reversed-english"
-_PLAIN_TEXT = ("end", "noun", "gap", "mask", "backwards")
+WORDINGS = Path(__file__).with_name("wordings")
+SYMBOLIC = WORDINGS / "symbolic.toml"
+IN_ENGLISH = "remedies.reversed-english"
+_ENGLISH = WORDINGS / "english.toml"
+_REMEDIES = WORDINGS / "remedies.toml"
+_GRAMMAR = ("noun", "plural", "article", "who", "subject_who")
+_VARIABLES = ("subject", "object", "relation", "steps", "end", "their", *_GRAMMAR)
+_PLAIN_TEXT = ("end", "gap", "mask", "backwards", *_GRAMMAR)
+_TAUGHT = [
+    direction + number + form
+    for direction in ("", "backward-")
+    for number in ("", "list-")
+    for form in ("statements", "questions")
+]
+_BANK = (*_TAUGHT, "phrases")
+_ASKED = ("statements", "questions", "list-questions")
 _JINJA = ImmutableSandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
 # Mixed case, so that a filter such as `upper` or `lower` spoils the slot and is noticed.
 _SLOT = re.compile("\ue000sLot([0-9]+)\ue001")
@@ -52,7 +63,7 @@ class Templates:
         defaults = {**files.read_toml(_ENGLISH), "relations": {}}
         self.table: dict[str, Any] = {**defaults, **(table or {})}
         for key in self.table:
-            if key not in (known := [*defaults, "remedies"]):
+            if key not in (known := [*defaults, "remedies", "bank", "ask"]):
                 raise unknown("key", key, known, self._where(key))
         self._sources = {key: self.table[key] for key in defaults if key != "relations"}
         self._compiled: dict[str, Template] = {}
@@ -60,10 +71,14 @@ class Templates:
         relations, own = self.table["relations"], self.table.get("remedies", {})
         if not isinstance(relations, dict) or not all(type(v) is dict for v in relations.values()):
             raise InputError(f"{path}: each relation needs a table, such as [relations.parent]")
-        if not isinstance(own, dict):
-            raise InputError(f"{self._where('remedies')}: remedies must be a table")
+        for key in ("remedies", "bank", "ask"):
+            if not isinstance(self.table.get(key, {}), dict):
+                raise InputError(f"{self._where(key)}: {key} must be a table")
         for relation, entry in relations.items():
-            self._add(f"relations.{relation}", entry, ("noun", "template", "paraphrases"))
+            keys = (*_GRAMMAR, "template", "paraphrases", *_TAUGHT)
+            self._add(f"relations.{relation}", entry, keys)
+        self._add("bank", self.table.get("bank", {}), _BANK)
+        self._add("ask", self.table.get("ask", {}), _ASKED)
         built_in = files.read_toml(_REMEDIES)
         self._add("remedies", own, built_in["english"])
         for key, source in self._sources.items():
@@ -78,7 +93,7 @@ class Templates:
         for key, value in entry.items():
             if key not in known:
                 raise unknown("key", key, known, self._where(key))
-            if key != "paraphrases":
+            if key not in ("paraphrases", *_BANK):
                 self._sources[f"{prefix}.{key}"] = value
             elif isinstance(value, list):
                 self._sources |= {f"{prefix}.{key}[{at}]": each for at, each in enumerate(value)}
@@ -92,7 +107,7 @@ class Templates:
                 self._compiled[key] = _JINJA.from_string(self._sources[key])
             except TemplateSyntaxError as error:
                 raise InputError(f"{self._where(key)}: {key}: {error.message}") from None
-            known = (*_VARIABLES, *["style"] * (key == _IN_ENGLISH))
+            known = (*_VARIABLES, *["style"] * (key == IN_ENGLISH))
             if strangers := used - {*known, *_JINJA.globals}:
                 raise unknown("variable", min(strangers), known, self._where(key))
         return self._compiled[key]
@@ -101,14 +116,32 @@ class Templates:
     def load(cls, path: files.PathLike | None) -> "Templates":
         """A TOML file, or one of the wordings `BUILT_IN`."""
         if str(path) in BUILT_IN and not Path(str(path)).is_file():
-            path = _ENGLISH.with_name(f"{path}.toml")
+            path = WORDINGS / f"{path}.toml"
         return cls() if path is None else cls(files.read_toml(Path(path), prose=True), Path(path))
 
     def with_nouns(self, nouns: Mapping[str, str]) -> "Templates":
         """With these nouns for the relations that have none of their own."""
         entries = self.table["relations"]
         more = {name: {"noun": noun, **entries.get(name, {})} for name, noun in nouns.items()}
-        return Templates({**self.table, "relations": entries | more}, self._path)
+        return self.changed(relations=entries | more)
+
+    def changed(self, **keys: Any) -> "Templates":
+        """With these keys, and without those that are None."""
+        table = {key: value for key, value in (self.table | keys).items() if value is not None}
+        return Templates(table, self._path)
+
+    def asked_as(self, other: "Templates") -> "Templates":
+        """With the `[ask]` of `other`, and its entries for relations where it has any."""
+        entries = self.table["relations"] | other.table["relations"]
+        return Templates(
+            self.table | {"ask": other.table["ask"], "relations": entries}, other._path
+        )
+
+    def asking(self, frames: Mapping[str, Frame]) -> "Templates":
+        """With these one-step sentences, by relation. Any path's text can stand for a relation."""
+        other = copy.copy(self)
+        other._frames = {("", (relation,), ""): frame for relation, frame in frames.items()}
+        return other
 
     @property
     def is_symbolic(self) -> bool:
@@ -135,8 +168,11 @@ class Templates:
     def paraphrases(self, relation: str) -> list[str]:
         """The keys of the other ways to state a fact of this relation."""
         own = "paraphrases" in self.table["relations"].get(relation, {})
-        prefix = f"relations.{relation}.paraphrases[" if own else "remedies.paraphrases["
-        return [key for key in self._sources if key.startswith(prefix)]
+        return self.keys(f"relations.{relation}.paraphrases" if own else "remedies.paraphrases")
+
+    def keys(self, name: str) -> list[str]:
+        """The key of each template in a list."""
+        return [key for key in self._sources if key.startswith(name + "[")]
 
     def sentence(self, style: str, names: Sequence[str], relations: Sequence[str]) -> Sentence:
         """The sentence for a path. One-step sentences are the same in every style."""
@@ -160,33 +196,51 @@ class Templates:
             self._frames[key, relations, style] = self._render(key, relations, style)
         return self._frames[key, relations, style]
 
+    def prompt(self, key: str, relation: str) -> Frame:
+        """A wording of the bank: the words around the one name that it is given."""
+        given = "object" if key.rpartition(".")[2].startswith("backward-") else "subject"
+        texts, numbers = self._cut(key, (relation,))
+        if numbers != [("subject", "object").index(given)]:
+            raise self._bad(key, f"must print {{{{ {given} }}}} once, and stop before the answer")
+        return Frame([texts[0], texts[1].rstrip(" ")], [Slot(0, False)])
+
     def _render(self, key: str, relations: tuple[str, ...], style: str) -> Frame:
         if len(relations) == 1 and "." not in key:
             own = f"relations.{relations[0]}.template"
             key = own if own in self._sources else "fact"
+        texts, numbers = self._cut(key, relations, style)
+        if not {0, len(relations)} <= set(numbers):
+            raise self._bad(key, "must print both {{ subject }} and {{ object }}")
+        if len(relations) == 1 and numbers.index(1) != len(numbers) - 1:
+            cause = "must print {{ object }} once, after the subject: a probe stops there"
+            raise self._bad(key, cause)
+        return Frame(texts, [Slot(number, number > 0) for number in numbers])
+
+    def _cut(
+        self, key: str, relations: tuple[str, ...], style: str = ""
+    ) -> tuple[list[str], list[int]]:
+        """Run a template. Returns its literal texts, and which name stands between each two."""
         steps = []
         for at, relation in enumerate(relations):
-            name = relation.removeprefix(BACK) if key == _IN_ENGLISH else relation
-            step = {"relation": name, "noun": self.noun(name), "backwards": name != relation}
+            name = relation.removeprefix(BACK) if key == IN_ENGLISH else relation
+            entry = self.table["relations"].get(name, {})
+            step = {word: entry[word] for word in _GRAMMAR if word in entry}
+            if "subject_who" in step:
+                step["their"] = "their" if step["subject_who"] == "who" else "its"
+            step |= {"relation": name, "noun": self.noun(name), "backwards": name != relation}
             steps.append({"subject": _Slot(at), **step, "object": _Slot(at + 1)})
         variables = {**steps[-1], "subject": _Slot(0), "steps": steps, "end": self.table["end"]}
         template = self._compile(key)
-
-        def bad(cause: str) -> InputError:
-            return InputError(f"{self._where(key)}: {key}: {cause}")
-
         try:
             parts = _SLOT.split(template.render(variables, style=style))
         except Exception as error:  # A template is the user's code, and can raise anything.
-            raise bad(f"{type(error).__name__}: {first_line(error)}") from error
-        texts, numbers = parts[::2], [int(number) for number in parts[1::2]]
-        if any("\ue000" in text or "\ue001" in text for text in texts):
-            raise bad("a name can be printed but not changed by a filter")
-        if not {0, len(relations)} <= set(numbers):
-            raise bad("must print both {{ subject }} and {{ object }}")
-        if len(relations) == 1 and numbers.index(1) != len(numbers) - 1:
-            raise bad("must print {{ object }} once, after the subject: a probe stops there")
-        return Frame(texts, [Slot(number, number > 0) for number in numbers])
+            raise self._bad(key, f"{type(error).__name__}: {first_line(error)}") from error
+        if any("\ue000" in text or "\ue001" in text for text in parts[::2]):
+            raise self._bad(key, "a name can be printed but not changed by a filter")
+        return parts[::2], [int(number) for number in parts[1::2]]
+
+    def _bad(self, key: str, cause: str) -> InputError:
+        return InputError(f"{self._where(key)}: {key}: {cause}")
 
     def _where(self, key: str) -> str:
         """The file and, if it can be found, the line that sets a dotted key."""

@@ -50,6 +50,25 @@ class NameTrie:
             self._edges[node] = np.array(list(children)), np.array(list(children.values()))
         return self._edges[node]
 
+    def _walk(self, ids: Ids) -> list[int]:
+        """The nodes below the root that these tokens pass, for as long as they keep to the trie."""
+        nodes = [0]
+        for token in ids:
+            if token not in self._children[nodes[-1]]:
+                break
+            nodes.append(self._children[nodes[-1]][token])
+        return nodes[1:]
+
+    def goes_on(self, ids: Ids) -> bool:
+        """Whether a longer continuation begins with these tokens."""
+        nodes = self._walk(ids)
+        return len(nodes) == len(ids) and bool(self._children[nodes[-1]])
+
+    def spelt(self, ids: Ids) -> int | None:
+        """The longest continuation that these tokens begin with."""
+        found = [int(self.names[node]) for node in self._walk(ids) if self.names[node] >= 0]
+        return found[-1] if found else None
+
     def nodes(self, name: int) -> Iterator[int]:
         """The nodes of one continuation, from below the root to its leaf."""
         node = 0

@@ -1,6 +1,6 @@
 """Probing a stored model, and probing one while it trains."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
@@ -9,16 +9,24 @@ from finetune.models.devices import Processes
 from finetune.models.loading import is_tied, load_model
 from finetune.models.source import Source
 from kg import files
-from kg.errors import log
+from kg.errors import InputError, log
+from kg.graph import Fact
+from kg.index import Step, Steps
 from kg.split import Split
+from phrasing import bank
+from phrasing.chat import has_template
 from phrasing.corpus import wording_of
-from phrasing.templates import Templates
+from phrasing.frames import Frame
+from phrasing.remedies import made_up_nouns
+from phrasing.templates import BACK, Templates
+from phrasing.tokens import Encoder
 from probes.analyses import numbered
 from probes.baselines import baselines
 from probes.general import bits_per_byte, read_pieces
+from probes.generation import Replier
 from probes.metrics import summarise
 from probes.prober import Prober, mean_correct
-from probes.queries import FACTS, choose_facts
+from probes.queries import choose_facts
 from probes.result import ProbeResult
 from probes.settings import ProbeSettings
 
@@ -30,24 +38,48 @@ class LoadedModel:
         self, source: Source, split: Split, settings: ProbeSettings, templates: Templates | None
     ) -> None:
         self._source, self._revision = source, source.resolve()
-        self._training = source.training_record()
-        trained_with = self._training.get("templates", [])
-        if templates is None:
-            templates = wording_of(trained_with, source.name)
-            if self._training and not trained_with:
-                log.warning("The model's corpus named no templates; asking in built-in English.")
-        elif templates.table not in trained_with:
-            templates.check_relations(split.relations)
-            if trained_with:
-                log.warning("These templates are not the ones that the model was trained on.")
+        self._split, self._settings = split, settings
+        self._training, self._tokenizer = source.training_record(), source.tokenizer()
+        if settings.chat and not has_template(self._tokenizer):
+            raise InputError(f"--chat: the tokenizer of {source.name} has no chat template")
+        self._templates = self._choose(templates)
         self._general = read_pieces(settings.general_text) if settings.general_text else []
-        self.prober = Prober(split, templates, source.tokenizer(), settings)
         self.processes = Processes()
         self.model = load_model(source).to(self.processes.device).eval()
 
+    def _choose(self, templates: Templates | None) -> Templates:
+        """The wording to ask in, with a warning for each way that it is not the one trained on."""
+        trained_with, forms = self._training.get("templates", []), self._training.get("forms")
+        if self._training and self._settings.chat and "chat" not in (forms or ()):
+            log.warning("The model was taught in plain text, not in the chat form; omit --chat.")
+        elif forms == ["chat"] and not self._settings.chat:
+            log.warning("The model was taught in the chat form, not in plain text; pass --chat.")
+        if templates is None or "ask" in templates.table:
+            own = wording_of(trained_with, self._source.name)
+            if templates is not None:
+                return own.asked_as(templates)
+            if self._count_trained(self._split.train[:1000], self._wordings(own)[0]) == 0:
+                log.warning(
+                    "The model was trained on none of these facts in the words that it is asked in"
+                    + ("." if trained_with else ": its corpus named no templates.")
+                )
+            return own
+        if templates.table not in trained_with:
+            templates.check_relations(self._split.relations)
+            if trained_with:
+                log.warning("These templates are not the ones that the model was trained on.")
+        return templates
+
+    def _wordings(self, templates: Templates) -> list[Templates]:
+        return _wordings(templates, self._split, self._settings)
+
+    def _count_trained(self, facts: Iterable[Fact], templates: Templates) -> int | None:
+        names = self._split.entities
+        return seen.count(self._source, (templates.statement(fact, names) for fact in facts))
+
     @cached_property
     def _general_loss(self) -> dict[str, Any]:
-        bits = bits_per_byte(self.model, self.prober.tokenizer, self._general, self.prober.settings)
+        bits = bits_per_byte(self.model, self._tokenizer, self._general, self._settings)
         return {"bits_per_byte": bits, "hash": files.digest(self._general)}
 
     def probe(
@@ -60,17 +92,23 @@ class LoadedModel:
         reworded: Templates | None = None,
     ) -> ProbeResult:
         """With `may_have_seen`, held-out sentences in the model's corpus need no warning."""
-        prober, split, settings = self.prober, self.prober.split, self.prober.settings
-        if reworded:
-            prober = Prober(split, reworded, self.prober.tokenizer, settings)
+        split, settings, templates = self._split, self._settings, reworded or self._templates
+        probers = [Prober(split, w, self._tokenizer, settings) for w in self._wordings(templates)]
         facts = choose_facts(split, which, limit, seed)
-        asking = (self.model, facts, self.processes)
-        records = prober.records(*asking, top=settings.top, progress=progress)
-        wrong = None
+        asking, records = (self.model, facts, self.processes), []
+        for number, prober in enumerate(probers):
+            found = prober.records(
+                *asking, top=settings.top, generate=settings.generate, progress=progress
+            )
+            records += [{**r, "wording": number} for r in found] if len(probers) > 1 else found
+        prober, wrong = probers[0], None
         if len(split.relations) > 1:
             wrong = mean_correct(prober.records(*asking, top=1, wrong_relation=True))
-        stated = (prober.templates.statement(fact, split.entities) for fact in facts)
-        trained_on = seen.count(self._source, stated)
+        # A fact that was trained on is no inference in any other wording either.
+        own = Templates(tables[0]) if (tables := self._training.get("templates")) else templates
+        asked_in = [prober.templates, *self._wordings(own)[:1]]
+        counts = [self._count_trained(facts, wording) for wording in asked_in]
+        trained_on = max(counts, key=lambda count: count or 0)
         if trained_on and which == "held-out" and not may_have_seen:
             log.warning(
                 f"The model was trained on {trained_on} of these {len(facts)} held-out sentences, "
@@ -98,14 +136,53 @@ class LoadedModel:
             metrics["general_text"] = self._general_loss
         return ProbeResult(metrics, records)
 
+    def scores(self, subject: str, steps: Steps) -> dict[str, float]:
+        """The log-probability of every candidate as the end of a path."""
+        split, templates, last = self._split, self._wordings(self._templates)[0], steps[-1]
+        if steps != (Step(last.relation),):
+            templates = templates.asking({last.relation: self._path_frame(steps)})
+        if last.backwards:
+            # So that the candidates of `typed` are the relation's subjects.
+            split = Split(split.entities, tuple(Fact(o, r, s) for s, r, o in split.facts), {}, ())
+        prober = Prober(split, templates, self._tokenizer, self._settings)
+        return prober.scores(self.model, subject, last.relation)
+
+    def _path_frame(self, steps: Steps) -> Frame:
+        """In made-up words if the model was trained on those, and else in plain ones."""
+        split, templates = self._split, self._templates
+        trained = sorted({fact.relation for fact in split.train})
+        made_up = templates.with_nouns(made_up_nouns(trained, templates))
+        back = (Fact(o, BACK + r, s) for s, r, o in split.train[:1000])
+        if any(step.backwards for step in steps) and self._count_trained(back, made_up):
+            return made_up.frame("compositional", tuple(map(str, steps))).ending()
+        return bank.path_sentence(templates, steps, self._settings.chat)
+
+
+def _wordings(templates: Templates, split: Split, settings: ProbeSettings) -> list[Templates]:
+    table = templates.table
+    described = all("who" in table["relations"].get(r, {}) for r in split.relations)
+    if {"bank", "ask"} & table.keys() and not ("bank" in table and described):
+        templates = bank.with_bank(templates, split.facts, split.entities)
+    return bank.wordings(templates, {r: [r] for r in split.relations}, settings.chat)
+
+
+def load_replier(source: Source) -> Replier:
+    """A model is asked in the form that it was taught in; failing that, in its chat template."""
+    source.resolve()
+    training, tokenizer = source.training_record(), source.tokenizer()
+    in_chat = "chat" in training.get("forms", ()) if training else has_template(tokenizer)
+    return Replier(load_model(source).to(Processes().device).eval(), Encoder(tokenizer), in_chat)
+
 
 def watcher(
     split: Split, templates: Templates, settings: ProbeSettings, seed: int, tokenizer: Any
 ) -> Callable[[Any], dict[str, Any]]:
     """The callback that the training loop takes as its probe."""
-    prober, processes = Prober(split, templates, tokenizer, settings), Processes()
+    prober = Prober(split, _wordings(templates, split, settings)[0], tokenizer, settings)
+    processes = Processes()
     limit = min(settings.limit or settings.watch, settings.watch)
-    held_out, train = (choose_facts(split, which, limit, seed) for which in FACTS)
+    held_out = choose_facts(split, "held-out", limit, seed) if split.held_out else []
+    train = choose_facts(split, "train", limit, seed)
     prober.check(held_out + train)
     places = {fact: at for at, fact in enumerate(numbered(split))}
     numbers = [places[fact] for fact in held_out + train]
@@ -115,7 +192,7 @@ def watcher(
         records = prober.records(model, held_out + train, processes, top=1)
         right = {n for n, record in zip(numbers, records, strict=True) if record["correct"] == 1}
         return {
-            "accuracy": mean_correct(records[: len(held_out)]),
+            "accuracy": mean_correct(records[: len(held_out)]) if held_out else None,
             "train_accuracy": mean_correct(records[len(held_out) :]),
             "by_depth": {d: mean_correct([r for r in records if r["depth"] == d]) for d in depths},
             "right": sorted(right),

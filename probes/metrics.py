@@ -18,7 +18,7 @@ _Z = 1.959964
 def summarise(records: Records, top: int | None = None) -> dict[str, Any]:
     """With `top`, ranks beyond it are not known: there is no MRR, and no hits@k above it."""
     summary = _figures(records, top)
-    for field in ("relation", "depth", *["law"] * ("law" in records[0])):
+    for field in [key for key in ("relation", "depth", "law", "wording") if key in records[0]]:
         groups = defaultdict(list)
         for record in records:
             groups[record[field]].append(record)
@@ -29,8 +29,10 @@ def summarise(records: Records, top: int | None = None) -> dict[str, Any]:
 def _figures(records: Records, top: int | None) -> dict[str, Any]:
     standings = [Standing(round(r["rank"] - 1 - r["ties"] / 2), r["ties"]) for r in records]
     cutoffs = sorted({k for k in (1, 3, 10, top or 1) if top is None or k <= top})
+    generated = [r["generated_correct"] for r in records if "generated" in r]
     return {
         "accuracy": fmean(record["correct"] for record in records),
+        **({"generated_accuracy": fmean(generated)} if generated else {}),
         "interval": interval([records]),
         "chance": fmean(1 / record["candidates"] for record in records),
         "mrr": None if top else fmean(1 / record["rank"] for record in records),
@@ -46,11 +48,18 @@ def interval(seeds: Sequence[Records]) -> list[float]:
     spread and would claim a certainty that a few queries cannot give.
     """
     low, high = _bootstrap(seeds)
-    count = sum(map(len, seeds))
+    count = sum(map(_count_facts, seeds))
     mean = fmean(fmean(record["correct"] for record in records) for records in seeds)
     centre = (mean + _Z**2 / (2 * count)) / (1 + _Z**2 / count)
     half = _Z * math.sqrt(mean * (1 - mean) / count + (_Z / (2 * count)) ** 2) / (1 + _Z**2 / count)
     return [max(0.0, min(low, centre - half, mean)), min(1.0, max(high, centre + half, mean))]
+
+
+def _count_facts(records: Records) -> int:
+    """One fact in several wordings is not several independent trials."""
+    if "wording" not in records[0]:
+        return len(records)
+    return len({(record["subject"], record["relation"], record["object"]) for record in records})
 
 
 def paired(pairs: Sequence[tuple[Records, Records]]) -> tuple[float, list[float]]:
@@ -68,7 +77,7 @@ def paired(pairs: Sequence[tuple[Records, Records]]) -> tuple[float, list[float]
     ]
     mean = fmean(fmean(r["correct"] for r in records) for records in seeds)
     square = fmean(fmean(r["correct"] ** 2 for r in records) for records in seeds)
-    count, (low, high) = sum(map(len, seeds)), _bootstrap(seeds)
+    count, (low, high) = sum(_count_facts(first) for first, _ in pairs), _bootstrap(seeds)
     centre = mean * count / (count + 2)
     half = _Z * math.sqrt(((square * count + 1) / (count + 2) - centre**2) / (count + 2))
     return mean, [max(-1.0, min(low, centre - half)), min(1.0, max(high, centre + half))]

@@ -2,7 +2,7 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -19,6 +19,7 @@ from phrasing.templates import Templates
 from phrasing.tokens import Encoder
 from phrasing.trie import NameTrie
 from probes import search
+from probes.generation import NameWriter
 from probes.queries import Candidates
 from probes.ranking import Standing
 from probes.search import Search
@@ -41,6 +42,7 @@ class Prober:
         self.split, self.templates, self.settings = split, templates, settings
         self.candidates = Candidates(split, settings.typed)
         self._encoder = Encoder(tokenizer)
+        self._names = {e: self._encoder.shield(name) for e, name in split.entities.items()}
         self._tries: dict[tuple[object, ...], NameTrie] = {}
         self._numbers = {
             relation: {entity: number for number, entity in enumerate(pool)}
@@ -52,7 +54,7 @@ class Prober:
 
     def question(self, subject: str, relation: str, fact: Fact | None) -> tuple[str, str, str]:
         """As `Templates.question`, with the premises of `fact` and in chat form if so set."""
-        names, templates = self.split.entities, self.templates
+        names, templates = self._names, self.templates
         prompt, before, after = templates.question(names[subject], relation)
         if self._prover and fact:
             premises = self._prover.prove(fact).training_facts()
@@ -66,7 +68,7 @@ class Prober:
         self, subject: str, relation: str, objects: Sequence[str] = (), wording: str | None = None
     ) -> Search:
         """A search for `objects`, or for every name. `wording` is the relation in the prompt."""
-        names, pool = self.split.entities, self.candidates.pools[relation]
+        names, pool = self._names, self.candidates.pools[relation]
         numbers = self._numbers[relation]
         fact = Fact(subject, relation, objects[0]) if objects else None
         prompt, before, after = self.question(subject, wording or relation, fact)
@@ -115,6 +117,7 @@ class Prober:
         *,
         top: int | None = None,
         wrong_relation: bool = False,
+        generate: bool = False,
         progress: Callable[[int, int, str], None] = lambda *_: None,
     ) -> list[Record]:
         """The record of each fact, in their order, on every process."""
@@ -145,6 +148,10 @@ class Prober:
                         fact = Fact(subject, relation, target)
                         records[fact] = self._record(fact, wording, found)
                     found.rivals.clear()
+                if generate:
+                    asked = [(s, r, objects, found) for s, r, objects, _, found in chunk]
+                    for fact, answer in self._generated(runner, asked):
+                        records[fact] |= answer
             return records
 
         merged = {fact: r for part in processes.on_each(work) for fact, r in part.items()}
@@ -162,7 +169,7 @@ class Prober:
             **fact._asdict(),
             "depth": self.split.held_out.get(fact, 0),
             **({"law": self._laws[fact]} if fact in self._laws else {}),
-            "prompt": prompt,
+            "prompt": self._encoder.unshield(prompt),
             "continuation": before + names[fact.object] + after,
             "log_prob": score,
             "rank": standing.rank,
@@ -172,6 +179,26 @@ class Prober:
             "candidates": self.candidates.count(fact),
             "predicted": pool[max(scores, key=lambda name: (scores[name], -name))],
         }
+
+    def _generated(
+        self, runner: Runner, asked: Sequence[tuple[str, str, list[str], Search]]
+    ) -> Iterator[tuple[Fact, Record]]:
+        """A true name is right, but for a held-out fact only if that name is held out too."""
+        names, held_out = self.split.entities, self.split.held_out
+        writer = NameWriter(runner, self._encoder, set(names.values()))
+        closings = [self.templates.question("", relation)[2] for _, relation, _, _ in asked]
+        written = writer.write([found for *_, found in asked], closings)
+        for (subject, relation, objects, found), ids, closing in zip(
+            asked, written, closings, strict=True
+        ):
+            text, is_whole = writer.read(ids, closing)
+            if (number := found.trie.spelt(ids)) is not None:
+                text, is_whole = names[self.candidates.pools[relation][number]], True
+            true = self.candidates.answers[subject, relation]
+            said = [Fact(subject, relation, e) for e in true if is_whole and names[e] == text]
+            for fact in (Fact(subject, relation, target) for target in objects):
+                right = any(each in held_out or fact not in held_out for each in said)
+                yield fact, {"generated": text, "generated_correct": int(right)}
 
     def scores(self, model: Any, subject: str, relation: str) -> dict[str, float]:
         """The log-probability of every candidate, with none filtered out."""

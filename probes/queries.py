@@ -2,18 +2,21 @@
 
 import random
 from collections import defaultdict
+from collections.abc import Mapping
 
 from kg.errors import InputError, log, unknown
 from kg.graph import Fact, mentioned
+from kg.index import Index, Steps
 from kg.split import Split
 
 FACTS = ("held-out", "train")
 
 
 def choose_facts(split: Split, which: str, limit: int | None, seed: int) -> list[Fact]:
-    if which not in FACTS:
+    """`which` is one of `FACTS`, or "all" for a whole graph."""
+    if which not in (*FACTS, "all"):
         raise unknown("kind of facts", which, FACTS, "--facts")
-    facts = list(split.train)
+    facts = list(split.facts if which == "all" else split.train)
     if which == "held-out":
         known = mentioned(split.train)
         facts = [fact for fact in split.held_out if mentioned([fact]) <= known]
@@ -24,6 +27,19 @@ def choose_facts(split: Split, which: str, limit: int | None, seed: int) -> list
     if limit is not None and limit < len(facts):
         facts = random.Random(f"queries {seed}").sample(facts, limit)
     return sorted(facts)
+
+
+def along(split: Split, paths: Mapping[tuple[str, str], Steps]) -> Split:
+    """The split whose facts are the ends of some paths, each keyed by its start and a name.
+
+    An end is a training fact if training facts reach it, and else held out if those help.
+    """
+    parts: list[list[Fact]] = []
+    for known in (split.train, (*split.train, *split.held_out), split.facts):
+        index = Index(known)
+        reached = {Fact(*key, end) for key, p in paths.items() for end in index.reach(key[0], p)}
+        parts.append(sorted(reached.difference(*parts)))
+    return Split(split.entities, tuple(parts[0]), dict.fromkeys(parts[1], 1), (), {}, (*parts[2],))
 
 
 class Candidates:

@@ -17,6 +17,7 @@ class ProbeSettings(Settings):
     watch: int = Field(default=256, ge=1)
     typed: bool = False
     top: int | None = Field(default=None, ge=1)
+    generate: bool = False
     chat: bool = False
     premises: bool = False
     general_text: str | None = None

@@ -80,3 +80,21 @@ def record(model, tokenizer, split, fact, typed=False):
         "candidates": len(pool),
         "predicted": max(scores, key=scores.get),
     }
+
+
+def mean_kl(base, model, samples):
+    """KL(base, model) over the whole vocabulary, at each token that the base wrote."""
+    found = []
+    for sample in samples:
+        row = torch.tensor([sample.ids[:-1]])
+        p, q = (m(input_ids=row, use_cache=False).logits[0].log_softmax(-1) for m in (base, model))
+        found.append((p.exp().detach() * (p.detach() - q)).sum(-1)[list(sample.targets[1:])])
+    return torch.cat(found).mean()
+
+
+@torch.no_grad()
+def greedy(model, ids, count):
+    ids = list(ids)
+    for _ in range(count):
+        ids.append(int(model(torch.tensor([ids]), use_cache=False).logits[0, -1].argmax()))
+    return tuple(ids[-count:])

@@ -59,7 +59,9 @@ def test_the_chat_form(cli, refused, study):
             ("user", row["instruction"]),
             ("assistant", row["output"]),
         ]
-    assert "chat messages" in refused("finetune", "c.jsonl", "--model", study.base, "--out=m")
+    assert "c.jsonl:1: has `messages`" in refused(
+        "finetune", "c.jsonl", "--model", study.base, "--out=m"
+    )
     assert "no chat template" in refused(
         "probe", study.split, "--model", study.base, "--chat", "--out=p"
     )

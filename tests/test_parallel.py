@@ -80,6 +80,15 @@ def test_pitfall_17_two_processes_give_each_record_once(study, two):
         assert (two / "probe" / name).read_text() == (two / "probe-alone" / name).read_text()
 
 
+@pytest.mark.xdist_group("two")
+def test_two_processes_teach_like_one(study, two):
+    shared, alone = two / "taught", two / "taught-alone"
+    scenarios.teach(study.split.parent, alone)
+    assert losses(shared) == pytest.approx(losses(alone), abs=1e-4)
+    figures = [json.loads((folder / "teach.json").read_text()) for folder in (shared, alone)]
+    assert figures[0]["before"] == figures[1]["before"] and (shared / "report.html").exists()
+
+
 def command(study, out, steps=3):
     changes = {"model": study.base, "graph.entities": 12, "steps": steps, "save_every": 5}
     changes |= {"trim_vocabulary": "false", "probe_every": 0, "batch_size": 5, "seeds": "[0, 1]"}

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 import entailed
 from entailed import InputError, Split
 from kg.graph import Fact
-from phrasing.corpus import phrase_rows, read_wordings
+from phrasing.corpus import Corpus
 from phrasing.leaks import check_no_leak
 from phrasing.paths import weighted_paths
+from phrasing.styles import phrase_rows
 from phrasing.templates import STYLES, Templates
 from tests.plain import read_jsonl
 
@@ -114,10 +115,10 @@ def test_a_users_wording_travels_with_its_corpus(tmp_path, study):
     entailed.phrase(study.split, style="compositional", templates=tmp_path / "t.toml", out=out)
     assert templates.question("A", "parent") == (" A was born to", " ", "!")
     assert any("'s mother's mother is" in row["text"] for row in read_jsonl(out))
-    assert read_wordings(out) == [templates.table]
+    assert Corpus.load(out).wordings == [templates.table]
     out.write_text("".join(out.read_text().splitlines(keepends=True)[1:]))
     with pytest.raises(InputError, match="templates is missing"):
-        read_wordings(out)
+        Corpus.load(out)
 
 
 @pytest.mark.parametrize(
@@ -185,6 +186,6 @@ def test_the_scan_for_probe_sentences(tmp_path, text, leaks):
     (tmp_path / "c").write_text(f'{{"text": "x"}}\n\n{{"text": "{text}"}}\n')
     if leaks:
         with pytest.raises(InputError, match="c:3: states the held-out fact"):
-            check_no_leak(tmp_path / "c", split, Templates())
+            check_no_leak(Corpus.load(tmp_path / "c"), split, Templates())
     else:
-        assert check_no_leak(tmp_path / "c", split, Templates()) is None
+        assert check_no_leak(Corpus.load(tmp_path / "c"), split, Templates()) is None

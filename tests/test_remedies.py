@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 import entailed
 from kg.graph import Fact
 from kg.split import Split
-from phrasing.corpus import phrase_rows, read_wordings
+from phrasing.corpus import Corpus
 from phrasing.leaks import check_no_leak
 from phrasing.remedies import REMEDIES, made_up_nouns
+from phrasing.styles import phrase_rows
 from phrasing.templates import Templates
 from tests import plain
 
@@ -109,8 +110,8 @@ def test_a_remedy_reads_no_held_out_fact_and_no_constraint(remedy, study, tmp_pa
         for at, each in enumerate((split, replace(split, held_out={}, constraints=())))
     ]
     assert paths[0].read_bytes() == paths[1].read_bytes()
-    check_no_leak(paths[0], split, Templates())
-    assert read_wordings(paths[0]) == [Templates().table]
+    check_no_leak(Corpus.load(paths[0]), split, Templates())
+    assert Corpus.load(paths[0]).wordings == [Templates().table]
 
 
 def test_made_up_words_are_distinct_and_never_a_real_noun():

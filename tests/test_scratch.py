@@ -20,8 +20,8 @@ from finetune.loop import Trainer
 from finetune.models import scratch, short_rows
 from finetune.models.shape import Shape
 from finetune.settings import TrainSettings
-from phrasing.corpus import phrase_rows, shortcuts
 from phrasing.lexicon import sample_texts
+from phrasing.styles import phrase_rows, shortcuts
 from phrasing.templates import STYLES, Templates
 from phrasing.tokens import Encoder
 from phrasing.walks import IGNORED, Walks

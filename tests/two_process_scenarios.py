@@ -8,6 +8,7 @@ from unittest.mock import patch
 import torch
 
 import entailed
+from finetune import replay
 from finetune.loop import Trainer
 from finetune.models.devices import Processes
 from finetune.models.runner import Runner
@@ -20,6 +21,8 @@ CASES = {
     "fsdp": {"batch_size": 7, "token_budget": 30, "shard": True, "gradient_checkpointing": True},
     "fsdp-idle": {"batch_size": 1, "shard": True, "lora": 2},
     "fsdp-bf16": {"batch_size": 7, "shard": True, "precision": "bf16"},
+    "ddp-replay": {"batch_size": 3, "kl": 1.0, "kl_length": 5, "train_layers": "1:"},
+    "fsdp-replay": {"batch_size": 1, "kl": 1.0, "kl_length": 5, "shard": True},
     "ddp-short-of-memory": {"batch_size": 15},
 }
 
@@ -45,6 +48,11 @@ def study_of(name, out):
     with patch("entailed.reporting.page.write_page"):
         entailed.run(name, out=out, only=arm, set=changes)
     return out / arm / "seed-0" / "model"
+
+
+def teach(study, out):
+    with patch.object(replay, "CHUNK", 5):
+        entailed.teach(study / "split", model=out.parent / "base", out=out, steps=4, kl_length=5)
 
 
 def probe(study, model, out):
@@ -75,6 +83,7 @@ def main(study, root):
             study_of(name, root / name)
         study_of(name, root / name)
     train(study, root / "fsdp-unbroken", "fsdp")
+    teach(study, root / "taught")
     probe(study, root / "base", root / "probe")
     torch.distributed.destroy_process_group()
 

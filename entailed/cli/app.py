@@ -10,12 +10,12 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 import entailed
-from entailed.cli import graphs, models, sources, studies
+from entailed.cli import graphs, models, sources, studies, teaching
 from entailed.display import say
 from kg.errors import InputError, log
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for part in (studies, sources, graphs, models):
+for part in (teaching, studies, sources, graphs, models):
     app.add_typer(part.app)
 
 

@@ -68,7 +68,7 @@ def explain(
 @app.command()
 def phrase(
     split: Annotated[Path, Argument(metavar="SPLIT|GRAPH", help="A split, or a whole graph.")],
-    style: Annotated[str, Option(help="next-state, compositional or best.")],
+    style: Annotated[str, Option(help="next-state, compositional, best or varied.")],
     out: Annotated[Path, Option(metavar="FILE.jsonl", help="The corpus to write.")],
     length: Annotated[int, Option(help="The most steps in a sentence.")] = 2,
     remedies: Annotated[

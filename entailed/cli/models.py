@@ -12,18 +12,6 @@ from entailed.display import percent, say, show_table, span
 app = Typer()
 
 
-def _settings(stage: str, overrides: list[str] | None, **flags: Any) -> dict[str, Any]:
-    """The flags that were given, and then `--set`, whose keys may be written as in a recipe."""
-    from finetune.settings import TrainSettings
-    from kg.settings import parse_pairs, validate
-    from probes.settings import ProbeSettings
-
-    given = {key: value for key, value in flags.items() if value is not None and value is not False}
-    given |= {k.removeprefix(f"{stage}."): v for k, v in parse_pairs(overrides or ()).items()}
-    validate(TrainSettings if stage == "train" else ProbeSettings, given, "settings")
-    return given
-
-
 @app.command()
 def scratch(
     split: options.SplitFolder,
@@ -50,7 +38,9 @@ def scratch(
 
 @app.command()
 def finetune(
-    corpus: Annotated[Path, Argument(metavar="CORPUS.jsonl", help="JSON Lines with `text`.")],
+    corpus: Annotated[
+        Path, Argument(metavar="CORPUS.jsonl", help="JSON Lines with `text` or `messages`.")
+    ],
     model: options.Model,
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write, or to resume.")],
     steps: Annotated[int | None, Option(help="1000 unless given.")] = None,
@@ -78,7 +68,7 @@ def finetune(
     force: options.Force = False,
 ) -> None:
     """Finetune a causal language model. Repeat the command to resume."""
-    settings = _settings(
+    settings = options.settings(
         "train",
         overrides,
         steps=steps,
@@ -110,14 +100,17 @@ def finetune(
 
 @app.command()
 def probe(
-    split: options.SplitFolder,
+    split: options.Facts,
     model: options.Model,
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
-    facts: Annotated[str, Option(help="held-out or train.")] = "held-out",
+    facts: Annotated[
+        str | None, Option(help="Of a split: held-out (the default) or train.")
+    ] = None,
     limit: Annotated[int | None, Option(help="Ask about a sample of this many facts.")] = None,
     top: Annotated[
         int | None, Option(metavar="K", help="Stop at K better names: accuracy and hits@K only.")
     ] = None,
+    generate: Annotated[bool, Option("--generate", help="Also decode each answer.")] = False,
     templates: options.TemplateFile = None,
     typed: options.Typed = False,
     chat: options.Chat = False,
@@ -128,7 +121,9 @@ def probe(
     force: options.Force = False,
 ) -> None:
     """Rank every name for each fact, in the wording that the model was trained on."""
-    settings = _settings("probe", overrides, limit=limit, top=top, typed=typed, chat=chat)
+    settings = options.settings(
+        "probe", overrides, limit=limit, top=top, typed=typed, chat=chat, generate=generate
+    )
     options.prepare_libraries()
     metrics = entailed.probe(
         split,
@@ -142,11 +137,23 @@ def probe(
         force=force,
         **settings,
     ).metrics
-    groups = [(f"all {facts} facts", metrics), *metrics["by_relation"].items()]
+    title = "all facts" if metrics["facts"] == "all" else f"all {metrics['facts']} facts"
+    groups = [(title, metrics), *metrics["by_relation"].items()]
+    groups += [(f"wording {n}", each) for n, each in metrics.get("by_wording", {}).items()]
+    generated = ["generated_accuracy"] if "generated_accuracy" in metrics else []
     groups += [(f"depth {d}", each) for d, each in metrics["by_depth"].items() if d != "0"]
     hits = [k for k in metrics["hits"] if k != "1"]
     show_table(
-        ["", "queries", "accuracy", "95% interval", "chance", "MRR", *(f"hits@{k}" for k in hits)],
+        [
+            "",
+            "queries",
+            "accuracy",
+            "95% interval",
+            "chance",
+            "MRR",
+            *(f"hits@{k}" for k in hits),
+            *("generated" for _ in generated),
+        ],
         (
             [
                 name,
@@ -156,6 +163,7 @@ def probe(
                 percent(each["chance"]),
                 "-" if each["mrr"] is None else f"{each['mrr']:.3f}",
                 *(percent(each["hits"][k]) for k in hits),
+                *(percent(each[key]) for key in generated),
             ]
             for name, each in groups
         ),
@@ -168,9 +176,9 @@ def probe(
 
 @app.command()
 def ask(
-    split: options.SplitFolder,
+    split: options.Facts,
     subject: options.Entity,
-    relation: str,
+    relation: Annotated[str, Argument(help="Or a path: manager/manager, ^manager.")],
     model: options.Model,
     top: Annotated[int, Option(min=1, metavar="K", help="How many names to show.")] = 10,
     templates: options.TemplateFile = None,

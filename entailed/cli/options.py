@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -16,11 +16,14 @@ Constraints = Annotated[
     Option("--constraint", metavar="TEXT", help="Such as 'child = ^parent'. Repeatable."),
 ]
 SplitFolder = Annotated[Path, Argument(metavar="SPLIT", help="A folder that `split` wrote.")]
+Facts = Annotated[Path, Argument(metavar="GRAPH|SPLIT", help="A whole graph, or a split.")]
 Entity = Annotated[str, Argument(help="An id or a name.")]
 Model = Annotated[str, Option(metavar="NAME_OR_DIR", help="A Hugging Face name, or a folder.")]
 Revision = Annotated[str | None, Option(help="The hub branch, tag or commit of --model.")]
 Trust = Annotated[bool, Option("--trust-remote-code", help="Run code that comes with the model.")]
-TemplateFile = Annotated[Path | None, Option(metavar="FILE", help="TOML, `symbolic` or `unseen`.")]
+TemplateFile = Annotated[
+    Path | None, Option(metavar="FILE", help="TOML, `symbolic`, `unseen` or `unseen-all`.")
+]
 Tokenizer = Annotated[
     str | None, Option(metavar="NAME", help="Prefer names that are one token of this model.")
 ]
@@ -29,6 +32,18 @@ Chat = Annotated[bool, Option("--chat", help="Ask through the model's chat templ
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any other setting. Repeatable.")
 ]
+
+
+def settings(stage: str, overrides: list[str] | None, **flags: Any) -> dict[str, Any]:
+    """The flags that were given, and then `--set`, whose keys may be written as in a recipe."""
+    from finetune.settings import TrainSettings
+    from kg.settings import parse_pairs, validate
+    from probes.settings import ProbeSettings
+
+    given = {key: value for key, value in flags.items() if value is not None and value is not False}
+    given |= {k.removeprefix(f"{stage}."): v for k, v in parse_pairs(overrides or ()).items()}
+    validate(TrainSettings if stage == "train" else ProbeSettings, given, "settings")
+    return given
 
 
 def prepare_libraries() -> None:

@@ -57,7 +57,7 @@ def _common(first: ArmResult, second: ArmResult) -> list[list[tuple[Query, Query
 
     def by_query(trial: Trial) -> dict[tuple[object, ...], Query]:
         fields = ("subject", "relation", "object", "candidates")
-        return {tuple(query[field] for field in fields): query for query in trial.result.queries}
+        return {(*map(q.get, fields), q.get("wording", 0)): q for q in trial.result.queries}
 
     seeds, free = [], list(second.trials)
     for trial in first.trials:

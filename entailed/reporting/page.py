@@ -7,12 +7,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
-from entailed.display import percent, span
+from entailed.display import span
 from entailed.graphs import listed
+from entailed.reporting import taught
 from entailed.reporting.arms import LEARNED, ArmResult, Study
 from entailed.reporting.comparison import Comparison, compare
+from entailed.reporting.html import render
 from entailed.reporting.scores import ScoredStudy
 from entailed.study.config import TRAINING_TABLES
 from entailed.study.kinds import KINDS, kind_of
@@ -33,16 +33,20 @@ def report(
     out: files.PathLike | None = None,
     force: bool = False,
 ) -> Path:
-    """Write the report of run or probe folders: into the folder if there is one, else here.
+    """Write the report of run, probe or teach folders: into the folder if there is one, else here.
 
     Several folders are also compared, query by query.
     """
     paths = [Path(folder) for folder in listed(folders)]
-    studies = [load_study(path) for path in paths]
+    alone = len(paths) == 1 and (paths[0] / taught.MARKER).exists()
+    studies = [] if alone else [load_study(path) for path in paths]
     target = Path(out or (paths[0] if len(paths) == 1 else Path()) / "report.html")
     # A report can be made again from its folders, so an older one is nobody's work.
     if not (target.is_file() and _MARK.encode() in target.read_bytes()):
         files.check_free(target, force, folder=False)
+    if alone:
+        taught.write_page(paths[0], target)
+        return target
     of_facts = [(str(p), s) for p, s in zip(paths, studies, strict=True) if isinstance(s, Study)]
     comparisons = list(compare(of_facts)) if len(of_facts) > 1 else None
     write_page(studies, target, comparisons)
@@ -66,15 +70,8 @@ def write_page(
 ) -> None:
     from entailed.reporting.figures import draw
 
-    environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(percent=percent, span=span, fixed=_fixed)
-    page = environment.get_template("report.html.jinja").render(
+    page = render(
+        "report.html.jinja",
         studies=studies,
         comparisons=comparisons,
         learned=LEARNED,
@@ -85,10 +82,6 @@ def write_page(
         settings_table=_settings_table,
     )
     files.write_text(path, page)
-
-
-def _fixed(value: float | None, places: int) -> str:
-    return "-" if value is None else f"{value:,.{places}f}"
 
 
 def _breakdown(study: Study, field: str) -> dict[Any, dict[str, tuple[float, int]]]:

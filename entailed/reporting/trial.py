@@ -8,6 +8,7 @@ from typing import Any
 from entailed.study.rounds import model_folders, stored_guesses
 from finetune.models.shape import Shape
 from kg import files
+from kg.graph import Graph
 from kg.settings import flatten
 from kg.split import Split
 from probes.analyses import analyse
@@ -65,18 +66,23 @@ class Trial:
     @property
     def tries_a_remedy(self) -> bool:
         given = self.settings.get
-        phrased = given("phrase.remedies") or given("phrase.style") == "best"
+        phrased = given("phrase.remedies") or given("phrase.style") in ("best", "varied")
         return bool(phrased or given("rounds.count", 1) > 1)
 
     @cached_property
     def extras(self) -> dict[str, float]:
         """The time in training steps, and the figures that only some jobs have."""
         found = {"seconds": round(sum(line["seconds"] for line in self.log("train.jsonl")), 1)}
+        if "generated_accuracy" in self.result.metrics:
+            found["generated_accuracy"] = self.result.metrics["generated_accuracy"]
         if general := self.result.metrics.get("general_text"):
             found["general_bits"] = general["bits_per_byte"]
         for facts, key in zip(FACTS, ("reworded", "reworded_train"), strict=True):
             if (path := self.folder / "reworded" / facts / "metrics.json").exists():
-                found[f"{key}_accuracy"] = files.read_json(path)["accuracy"]
+                metrics = files.read_json(path)
+                found[f"{key}_accuracy"] = metrics["accuracy"]
+                if "generated_accuracy" in metrics:
+                    found[f"{key}_generated"] = metrics["generated_accuracy"]
         if self.settings.get("rounds.self_training") and (split := self.split()):
             guesses = set(stored_guesses(self.folder, split))
             found |= {"guesses": len(guesses), "false_guesses": len(guesses - set(split.facts))}
@@ -99,6 +105,8 @@ class Trial:
         """The split that was probed, if it can still be found."""
         path = Path(self.result.metrics.get("split") or self.folder / "split")
         split = Split.load(path) if (path / "split.json").exists() else None
+        if not split and (path / "graph.json").exists():
+            split = Split.whole(Graph.load(path))
         return split if split and split.hash == self.result.metrics["split_hash"] else None
 
 

@@ -10,6 +10,7 @@ from finetune.settings import TrainSettings
 from kg.settings import Settings, Texts
 from phrasing.paths import MAX_LENGTH, MAX_PATHS
 from phrasing.remedies import check_remedies
+from phrasing.varied import check_parts
 from probes.settings import ProbeSettings
 
 TRAINING_TABLES = ("train.", "phrase.", "rounds.")
@@ -53,7 +54,7 @@ class SplitSettings(Settings):
 
 
 class PhraseSettings(Settings):
-    style: Literal["next-state", "compositional", "best"] | None = None
+    style: Literal["next-state", "compositional", "best", "varied"] | None = None
     function: str | None = None
     corpus: str | None = None
     templates: str | None = None
@@ -63,11 +64,15 @@ class PhraseSettings(Settings):
     max_length: int = Field(default=MAX_LENGTH, ge=1)
     on_the_fly: bool | None = None
     remedies: Texts = Field(default_factory=list)
+    without: Texts = Field(default_factory=list)
     oracle: bool = False
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
         check_remedies(self.remedies)
+        check_parts(self.without)
+        if self.without and self.style != "varied":
+            raise ValueError('phrase.without needs phrase.style = "varied"')
         if self.remedies and (self.function or self.corpus):
             raise ValueError("phrase.remedies needs a built-in phrase.style")
         if self.corpus and self.oracle:

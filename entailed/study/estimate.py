@@ -11,10 +11,11 @@ from transformers import AutoModelForCausalLM
 from entailed.study.facts import FactJob
 from entailed.study.job import PROCESS_BYTES
 from finetune import adapting
-from finetune.job import Material
+from finetune.job import TokenizedCorpus
 from finetune.models.runner import default_budget
 from finetune.vocabulary import trim_model
 from kg.split import Split
+from phrasing.corpus import Corpus
 
 
 def estimate(job: FactJob, devices: int) -> dict[str, Any]:
@@ -31,12 +32,12 @@ def estimate(job: FactJob, devices: int) -> dict[str, Any]:
             )
         if job.settings.trains:
             walks = job.teaching.walks(Split.load(job.folder / "split"))
-            corpus = job.ready_corpus or job.folder / "corpus.jsonl"
-            material = Material(corpus, source, train, job.seed, walks)
-            if material.old_ids:
-                trim_model(model, material.old_ids)
-            steps, sentences = material.feed.count_steps(), len(material.texts)
-            tokens = sum(material.feed.tokens(step) for step in range(1, steps + 1))
+            corpus = Corpus.load(job.folder / "corpus.jsonl")
+            data = TokenizedCorpus(corpus, source, train, job.seed, walks)
+            if data.old_ids:
+                trim_model(model, data.old_ids)
+            steps, sentences = data.feed.count_steps(), len(corpus.rows)
+            tokens = sum(data.feed.tokens(step) for step in range(1, steps + 1))
             model = adapting.adapt(model, train, job.seed)
             trainable = sum(each.numel() for each in model.parameters() if each.requires_grad)
 

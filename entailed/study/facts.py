@@ -18,7 +18,7 @@ from kg import files
 from kg.errors import log
 from kg.graph import Fact, Graph
 from kg.split import Split
-from phrasing.corpus import read_rows, read_wordings, wording_of
+from phrasing.corpus import Corpus, wording_of
 from phrasing.leaks import check_no_leak
 from phrasing.lexicon import sample_texts
 from phrasing.templates import SYMBOLIC, Templates
@@ -115,7 +115,7 @@ class FactJob(Job[ArmSettings]):
         if self.settings.phrase.templates:
             return Templates.load(self.settings.phrase.templates)
         if self.ready_corpus:
-            return wording_of(read_wordings(self.ready_corpus), str(self.ready_corpus))
+            return wording_of(Corpus.load(self.ready_corpus).wordings, str(self.ready_corpus))
         if not self.pretrained:
             return Templates.load(SYMBOLIC)
         return wording_of(self.source.training_record().get("templates", []), self.source.name)
@@ -125,8 +125,10 @@ class FactJob(Job[ArmSettings]):
         """The wording of a second probe. It keeps the nouns that the model was trained on."""
         if not (name := self.settings.probe.reworded):
             return None
+        if "ask" in (wording := Templates.load(name)).table:
+            return self.templates.asked_as(wording)
         entries = self.templates.table["relations"]
-        return Templates.load(name).with_nouns({r: self.templates.noun(r) for r in entries})
+        return wording.with_nouns({r: self.templates.noun(r) for r in entries})
 
     @cached_property
     def teaching(self) -> Teaching:
@@ -141,7 +143,7 @@ class FactJob(Job[ArmSettings]):
         if not self.ready_corpus:
             teaching.write_corpus(split, path, f"the corpus of arm {self.arm}")
             return
-        check_no_leak(self.ready_corpus, split, self.templates)
+        check_no_leak(Corpus.load(self.ready_corpus), split, self.templates)
         with files.staged_file(path) as stage:
             stage.write_bytes(self.ready_corpus.read_bytes())
 
@@ -163,7 +165,7 @@ class FactJob(Job[ArmSettings]):
 
         names, templates, shape = split.entities, self.templates, self.settings.model.shape
         texts = [*sample_texts(names, split.relations, templates)]
-        texts += (row["text"] for row in (read_rows(corpus) if corpus.exists() else ()))
+        texts += Corpus.load(corpus).texts if corpus.exists() else []
         views, facts = {}, []
         if shape.sees != "names":
             frames = Room.load(self.folder / "graph").frames
@@ -186,7 +188,7 @@ class FactJob(Job[ArmSettings]):
             teaching = replace(self.teaching, length=each.length, guesses=frozenset(guesses))
             Processes().on_main(partial(self._write_corpus, teaching, split, each.corpus))
             train(
-                each.corpus,
+                Corpus.load(each.corpus),
                 source,
                 each.model,
                 each.train,

@@ -12,9 +12,10 @@ from kg import files
 from kg.errors import InputError, first_line, quiet, unknown
 from kg.graph import Fact, in_order
 from kg.split import Split
-from phrasing.corpus import Style, phrase_rows, resolve_style, shortcuts
+from phrasing.corpus import Corpus
 from phrasing.leaks import check_no_leak
 from phrasing.remedies import Phraser, walkable
+from phrasing.styles import Style, phrase_rows, resolve_style, shortcuts
 from phrasing.templates import SYMBOLIC, Templates
 from phrasing.tokens import Encoder
 from phrasing.walks import Walks
@@ -59,7 +60,7 @@ class Teaching:
         settings, wanted = self.settings, self.settings.phrase.on_the_fly
         possible = (
             settings.model.architecture is not None
-            and settings.phrase.style is not None
+            and settings.phrase.style not in (None, "varied")
             and self.remedies <= {"reversed"}
             and (settings.train.loss, settings.train.group) == ("answers", 1)
             and self.templates.table == Templates.load(SYMBOLIC).table
@@ -74,7 +75,9 @@ class Teaching:
     def check(self, split: Split) -> None:
         """Raise now what phrasing would raise later."""
         listed = not self.on_the_fly and not self.settings.phrase.corpus
-        if listed and isinstance(style := self.style(), str):
+        if listed and self.style() == "varied":
+            next(phrase_rows(split, "varied", self.templates, length=self.length))
+        elif listed and isinstance(style := self.style(), str):
             phraser = Phraser(self.templates, style, self.remedies, split.relations)
             for relation in {fact.relation for fact in walkable(split.train, self.remedies)}:
                 for steps in range("zero-hop" not in self.remedies, min(self.length, 2) + 1):
@@ -102,12 +105,13 @@ class Teaching:
             no_shortcuts=phrase.no_shortcuts,
             max_paths=min(phrase.max_paths, _SHOWN_PATHS) if self.on_the_fly else phrase.max_paths,
             max_length=phrase.max_length,
+            without=phrase.without,
             seed=self.seed,
         )
-        with files.staged_file(path) as stage:
-            with quiet() if self.on_the_fly else nullcontext():
-                files.write_jsonl(stage, rows)
-            if not phrase.oracle:
-                # A held-out fact that the model guessed for itself has not leaked.
-                secret = {f: depth for f, depth in split.held_out.items() if f not in self.guesses}
-                check_no_leak(stage, replace(split, held_out=secret), self.templates, label)
+        with quiet() if self.on_the_fly else nullcontext():
+            made = list(rows)
+        if not phrase.oracle:
+            # A held-out fact that the model guessed for itself has not leaked.
+            secret = {f: depth for f, depth in split.held_out.items() if f not in self.guesses}
+            check_no_leak(Corpus.of(made, label), replace(split, held_out=secret), self.templates)
+        files.write_jsonl(path, made)

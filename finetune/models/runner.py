@@ -5,8 +5,9 @@ Shapes: B rows, W tokens a row, K places whose next token is asked about, V voca
 
 import gc
 import inspect
-from collections.abc import Sequence
-from typing import Any, Literal
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -18,6 +19,9 @@ from phrasing.support import InputError, log
 from phrasing.tokens import Ids
 
 Layout = Literal["rows", "trie", "cached-trie"]
+T = TypeVar("T")
+Read = Callable[[torch.Tensor, list[int]], Sequence[T]]
+"""Takes log-probabilities [K, V] and the number of each row's context. Gives a result for each."""
 
 
 class Runner:
@@ -124,43 +128,62 @@ class Runner:
         """Drop the stored nodes."""
         self._store.slots.clear()
 
-    @torch.no_grad()
+    @property
+    def capacity(self) -> int:
+        """How many nodes can be stored."""
+        return max(4 * self.budget, min(16 * self.budget, 8192))
+
     def next_log_probs(
         self, contexts: Sequence[Ids], tokens: Sequence[np.ndarray]
     ) -> list[np.ndarray]:
         """For each context, the log-probabilities that its `tokens` come next."""
+
+        def pick(log_probs: torch.Tensor, numbers: list[int]) -> list[np.ndarray]:
+            counts = [len(tokens[number]) for number in numbers]
+            where = self._tensor(np.repeat(np.arange(len(numbers)), counts))
+            which = self._tensor(np.concatenate([tokens[number] for number in numbers]))
+            values = finite(log_probs[where, which]).cpu().numpy().astype(np.float64)
+            return np.split(values, np.cumsum(counts)[:-1])
+
+        return self.after(contexts, pick)
+
+    @torch.no_grad()
+    def after(self, contexts: Sequence[Ids], read: Read[T]) -> list[T]:
+        """What `read` makes of the distribution after each context."""
         while True:
             try:
-                return self._next_log_probs(contexts, tokens)
+                return self._after(contexts, read)
             except (RuntimeError, MemoryError) as error:
                 self.shrink(error)
 
-    def _next_log_probs(
-        self, contexts: Sequence[Ids], tokens: Sequence[np.ndarray]
-    ) -> list[np.ndarray]:
+    def _after(self, contexts: Sequence[Ids], read: Read[T]) -> list[T]:
         if self.layout == "cached-trie":
             if not self._store.capacity:
-                self._store = Store(max(4 * self.budget, min(16 * self.budget, 8192)))
+                self._store = Store(self.capacity)
             if len(self._store.slots) + len(contexts) > self._store.capacity:
                 self.forget()
-        results: dict[int, np.ndarray] = {}
+        results: dict[int, T] = {}
         for rows in passes(self.lay_out(contexts), self.budget):
-            ends = [(n, (at, cols[-1])) for at, row in enumerate(rows) for n, cols in row.sequences]
-            logits = self.logits(rows, [place for _, place in ends])
-            counts = [len(tokens[number]) for number, _ in ends]
-            where = self._tensor(np.repeat(np.arange(len(ends)), counts))
-            which = self._tensor(np.concatenate([tokens[number] for number, _ in ends]))
+            ends = {n: (at, cols[-1]) for at, row in enumerate(rows) for n, cols in row.sequences}
+            logits = self.logits(rows, list(ends.values()))
             # In place: the logits are by far the largest tensor of a pass.
-            picked = torch.log_softmax(logits, 1, out=logits)[where, which]
+            found = read(torch.log_softmax(logits, 1, out=logits), list(ends))
             del logits
-            values = picked.cpu().numpy().astype(np.float64)
-            if not np.isfinite(values).all():
-                raise InputError(
-                    "the model gave a non-finite score: its weights are damaged or have diverged"
-                )
-            parts = np.split(values, np.cumsum(counts)[:-1])
-            results.update(zip((number for number, _ in ends), parts, strict=True))
+            results.update(zip(ends, found, strict=True))
         return [results[number] for number in range(len(contexts))]
+
+
+def finite(scores: torch.Tensor) -> torch.Tensor:
+    if not scores.isfinite().all():
+        raise InputError(
+            "the model gave a non-finite score: its weights are damaged or have diverged"
+        )
+    return scores
+
+
+def max_positions(config: Any) -> int:
+    limit = getattr(config.get_text_config(), "max_position_embeddings", None)
+    return limit if limit and limit > 0 else sys.maxsize
 
 
 def sliding_window(config: Any) -> int | None:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from finetune.models.devices import is_out_of_memory
-from finetune.models.runner import Layout, Runner, sliding_window
+from finetune.models.runner import Layout, Runner, max_positions, sliding_window
 from phrasing.support import InputError, first_line, log
 from phrasing.tokens import Ids
 
@@ -23,8 +23,7 @@ def checked_runner(
     `longest` is the most tokens in any sequence that it will be given.
     """
     config = model.config.get_text_config()
-    limit = getattr(config, "max_position_embeddings", None)
-    if limit and 0 < limit < longest:
+    if (limit := max_positions(config)) < longest:
         raise InputError(f"a sentence has {longest} tokens, but the model takes at most {limit}")
     window = sliding_window(config)
     length = min(longest, window + 4) if window and longest > window else min(longest, 8)

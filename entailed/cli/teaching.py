@@ -1,0 +1,108 @@
+"""The commands that teach a model facts, and talk to it."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+import entailed
+from entailed.cli import options
+from entailed.display import is_main, percent, say, show_table
+from kg.errors import InputError, log
+
+app = Typer()
+_SHOWN = 5
+
+
+@app.command()
+def teach(
+    graph: options.Facts,
+    model: options.Model,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to write, or to resume.")],
+    lora: Annotated[int | None, Option(metavar="RANK", help="Train a LoRA adapter.")] = None,
+    steps: Annotated[int | None, Option(help="By the size of the graph, unless given.")] = None,
+    chat: Annotated[
+        bool | None, Option(help="Use the chat template: if there is one, unless given.")
+    ] = None,
+    templates: Annotated[
+        Path | None, Option(metavar="FILE", help="Your own nouns and wordings, as TOML.")
+    ] = None,
+    overrides: options.Overrides = None,
+    revision: options.Revision = None,
+    trust_remote_code: options.Trust = False,
+    seed: options.Seed = 0,
+    force: options.Force = False,
+) -> None:
+    """Teach a model a graph's facts, and leave it usable. Repeat the command to resume."""
+    from entailed.reporting.taught import COLUMNS, Taught
+
+    settings = options.settings("train", overrides, lora=lora, steps=steps)
+    options.prepare_libraries()
+    entailed.teach(
+        graph,
+        model=model,
+        out=out,
+        templates=templates,
+        chat=chat,
+        revision=revision,
+        trust_remote_code=trust_remote_code,
+        seed=seed,
+        force=force,
+        **settings,
+    )
+    if not is_main():
+        return
+    taught = Taught.load(out)
+    show_table(COLUMNS, taught.table())
+    say(f"General text: {taught.general_text}.")
+    if guesses := taught.about["baselines"]:
+        say(f"On the held-out facts, the best guesser gets {percent(max(guesses.values()))}.")
+    wrong = [record for records in taught.wrong().values() for record in records]
+    if wrong:
+        say(f"Still wrong: {len(wrong)} queries{', such as' if len(wrong) > _SHOWN else ''}")
+    for record in wrong[:_SHOWN]:
+        said = record["generated"] if not record["generated_correct"] else record["chosen"]
+        say(f"  {record['question']} {said!r}, not {record['expected']!r}")
+    for warning in taught.warnings():
+        log.warning(warning)
+    say(f"The report is {out / 'report.html'}\nAsk it something: entailed chat {out}")
+
+
+@app.command()
+def chat(
+    model: Annotated[str, Argument(metavar="DIR", help="A folder, or a Hugging Face name.")],
+    question: Annotated[
+        str | None, Argument(help="If not given, each line of the input is one.")
+    ] = None,
+    max_tokens: Annotated[int, Option(min=1, help="The longest reply.")] = 128,
+    revision: options.Revision = None,
+    trust_remote_code: options.Trust = False,
+) -> None:
+    """Answer questions in free text, each on its own."""
+    options.prepare_libraries()
+    piped = question is None and not sys.stdin.isatty()
+    for reply in entailed.chat(
+        model,
+        _read_questions(piped) if question is None else [question],
+        max_tokens=max_tokens,
+        revision=revision,
+        trust_remote_code=trust_remote_code,
+    ):
+        say(" ".join(reply.split()) if piped else reply)
+
+
+def _read_questions(piped: bool) -> Iterator[str]:
+    if not piped:
+        say("Type a question. Ctrl-D ends.", stderr=True)
+    while True:
+        try:
+            line = input("" if piped else "> ").removeprefix("\ufeff")
+            line.encode()
+        except EOFError:
+            return
+        except UnicodeError:
+            raise InputError("the input is not UTF-8 text") from None
+        if line.strip():
+            yield line

@@ -1,0 +1,23 @@
+"""Filling the pages' templates. Everything put into one is escaped."""
+
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from entailed.display import percent, span
+
+
+def render(template: str, **variables: object) -> str:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(percent=percent, span=span, fixed=_fixed)
+    return environment.get_template(template).render(variables)
+
+
+def _fixed(value: float | None, places: int) -> str:
+    return "-" if value is None else f"{value:,.{places}f}"

@@ -1,0 +1,110 @@
+"""What `teach` measured: its files, its table, and its page."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from entailed.display import percent
+from entailed.reporting.html import render
+from kg import files
+
+MARKER = "teach.json"
+_PARTS = {
+    "taught": "Taught facts",
+    "taught_unseen": "Taught facts, unseen wordings",
+    "paths_unseen": "Two-step paths, unseen wordings",
+    "lists_unseen": "Whole lists, an unseen wording",
+    "held_out": "Held-out facts",
+    "held_out_unseen": "Held-out facts, unseen wordings",
+    "ordinary": "Ordinary questions",
+}
+COLUMNS = ["", "queries", "ranked before", "ranked after", "generated before", "generated after"]
+Record = dict[str, Any]
+
+
+def is_measured(folder: Path, about: Mapping[str, Any]) -> bool:
+    """Whether the folder holds the figures of these very weights and facts."""
+    stored = files.read_json(folder / MARKER) if (folder / MARKER).exists() else {}
+    return about.items() <= stored.items() and (folder / "answers.jsonl").exists()
+
+
+def save(
+    folder: Path,
+    about: Mapping[str, Any],
+    sat: Mapping[str, tuple[Record, Sequence[Record]]],
+    names: Mapping[str, str],
+) -> None:
+    def named(record: Record) -> Record:
+        if "object" not in record:
+            return record
+        return {**record, "expected": names[record["object"]], "chosen": names[record["predicted"]]}
+
+    with files.staged_folder(folder, MARKER) as stage:
+        rows = ({"when": when, **named(r)} for when, (_, records) in sat.items() for r in records)
+        files.write_jsonl(stage / "answers.jsonl", rows)
+        files.write_json(stage / MARKER, {**about, **{when: sat[when][0] for when in sat}})
+
+
+@dataclass(frozen=True)
+class Taught:
+    name: str
+    about: dict[str, Any]
+    """As in `teach.json`."""
+    before: list[Record]
+    after: list[Record]
+
+    @classmethod
+    def load(cls, folder: Path) -> "Taught":
+        about = files.read_json(folder / MARKER)
+        rows = [row for _, row in files.read_jsonl(folder / "answers.jsonl")]
+        before, after = ([r for r in rows if r["when"] == when] for when in ("before", "after"))
+        return cls(folder.resolve().name, about, before, after)
+
+    def table(self) -> list[list[str]]:
+        before, after = self.about["before"], self.about["after"]
+        return [
+            [
+                title,
+                str(after[part]["queries"]),
+                *(
+                    percent(moment[part].get(key))
+                    for key in ("accuracy", "generated_accuracy")
+                    for moment in (before, after)
+                ),
+            ]
+            for part, title in _PARTS.items()
+            if part in after
+        ]
+
+    @property
+    def general_text(self) -> str:
+        before, after = (self.about[when]["bits_per_byte"] for when in ("before", "after"))
+        return f"{before:.3f} bits a byte before, {after:.3f} after ({after - before:+.3f})"
+
+    def wrong(self) -> dict[str, list[Record]]:
+        """By part, the queries about the graph that the taught model does not get right."""
+        failed = [r for r in self.after if r.get("correct", 1) < 1 or not r["generated_correct"]]
+        found = {title: [r for r in failed if r["part"] == part] for part, title in _PARTS.items()}
+        return {
+            title: each for title, each in found.items() if each and title != _PARTS["ordinary"]
+        }
+
+    def replies(self, part: str) -> list[tuple[Record, Record]]:
+        return [(b, a) for b, a in zip(self.before, self.after, strict=True) if a["part"] == part]
+
+    def warnings(self) -> list[str]:
+        before, after = self.about["before"], self.about["after"]
+        found = []
+        if (learned := after["taught"]["accuracy"]) < 0.9:
+            found.append(
+                f"Only {percent(learned)} of the taught facts were learned; try --steps "
+                f"{2 * self.about['steps']}, or a larger model."
+            )
+        if after["bits_per_byte"] - before["bits_per_byte"] > 0.1:
+            found.append("The model's general text has suffered; try a higher --set kl=.")
+        return found
+
+
+def write_page(folder: Path, path: Path) -> None:
+    files.write_text(path, render("taught.html.jinja", taught=Taught.load(folder), columns=COLUMNS))

@@ -1,0 +1,113 @@
+"""The bank of wordings: many ways to ask along a path, each stopping where the answer begins."""
+
+from collections.abc import Collection, Mapping, Sequence
+from itertools import product
+
+from kg import files
+from kg.errors import InputError
+from kg.graph import Fact
+from kg.index import Steps
+from phrasing.frames import Frame, Slot
+from phrasing.nouns import describe
+from phrasing.templates import BACK, IN_ENGLISH, WORDINGS, Templates
+
+STATEMENT_LAYOUTS = (" {}", "{}")
+QUESTION_LAYOUTS = ("Question: {}\nAnswer:", "{}", "Q: {}\nA:", " {}")
+"""How a model with no chat template meets a wording. It is asked in the first of each."""
+
+
+def with_bank(templates: Templates, facts: Collection[Fact], names: Mapping[str, str]) -> Templates:
+    """The templates with the whole bank, and with all that it must know of each relation."""
+    if templates.is_symbolic:
+        raise InputError("the bank of wordings is English, so it cannot go with symbolic templates")
+    bank = files.read_toml(WORDINGS / "bank.toml") | templates.table.get("bank", {})
+    entries = templates.table["relations"] | describe(facts, names, templates)
+    return templates.changed(bank=bank, relations=entries)
+
+
+def prompts(templates: Templates, kind: str, path: Sequence[str]) -> list[Frame]:
+    """The wordings of one kind for a path. Of a path that goes backwards, for one step only.
+
+    `kind` is a list of the bank, or with "ask." before it one of those that are only probed in.
+    """
+    *before, last = path
+    if last.startswith(BACK) and last not in templates.table["relations"]:
+        kind, last = f"backward-{kind}", last.removeprefix(BACK)
+    keys = templates.keys(f"bank.{kind}") + templates.keys(f"relations.{last}.{kind}")
+    found = [templates.prompt(key, last) for key in templates.keys(kind) or keys]
+    for relation in reversed(before):
+        phrases = [templates.prompt(key, relation) for key in templates.keys("bank.phrases")]
+        found = [
+            _nested(outer, inner)
+            for outer, inner in product(found, phrases)
+            # "The manager of Ann's department" could be read in two ways.
+            if inner.texts[-1] or not outer.texts[1].startswith("'")
+        ]
+    return found
+
+
+def _nested(outer: Frame, inner: Frame) -> Frame:
+    before = inner.texts[0] if outer.texts[0] else inner.texts[0].capitalize()
+    return Frame([outer.texts[0] + before, inner.texts[1] + outer.texts[1]], outer.slots)
+
+
+def sentence(prompt: Frame, layout: str, end: str) -> Frame:
+    """The prompt in a layout, then its answer and the closing mark."""
+    before, after = layout.split("{}")
+    texts = [before + prompt.texts[0], prompt.texts[1] + after + " ", end]
+    return Frame(texts, [Slot(0, False), Slot(1, True)])
+
+
+def ways_to_ask(templates: Templates, kind: str, path: Sequence[str], chat: bool) -> list[Frame]:
+    """The sentences of one kind, as a probe puts them."""
+    layouts = QUESTION_LAYOUTS if kind.endswith("questions") else STATEMENT_LAYOUTS
+    layout, end = "{}" if chat else layouts[0], templates.table["end"]
+    return [sentence(prompt, layout, end) for prompt in prompts(templates, kind, path)]
+
+
+def wordings(
+    templates: Templates, paths: Mapping[str, Sequence[str]], chat: bool
+) -> list[Templates]:
+    """What a probe asks in: each wording of `[ask]`, or else the first that was trained on.
+
+    `paths` has the steps that each of the probe's relations stands for.
+    """
+    if "ask" in templates.table:
+        kinds = ["ask.questions"] if chat else ["ask.statements", "ask.questions"]
+    elif chat and "bank" in templates.table:
+        kinds = ["questions"]
+    else:
+        return [templates]
+    ways = {
+        name: [frame for kind in kinds for frame in ways_to_ask(templates, kind, path, chat)]
+        for name, path in paths.items()
+    }
+    if not (count := min(map(len, ways.values()))):
+        raise InputError(f"the templates have no {kinds[-1]} to ask in")
+    return [
+        templates.asking({name: frames[at] for name, frames in ways.items()})
+        for at in range(count if "ask" in templates.table else 1)
+    ]
+
+
+def path_sentence(templates: Templates, steps: Steps, chat: bool) -> Frame:
+    """The sentence that names only a path's two ends."""
+    path, forwards = tuple(map(str, steps)), not any(step.backwards for step in steps)
+    if "bank" in templates.table and (forwards or len(steps) == 1):
+        for frame in ways_to_ask(templates, "questions" if chat else "statements", path, chat):
+            return frame
+    frame = templates.frame("compositional" if forwards else IN_ENGLISH, path, "compositional")
+    if [slot.name for slot in frame.slots if slot.name] != [len(path)] or not frame.slots[-1].name:
+        raise InputError("to ask along a path, its template must name only the two ends, in order")
+    return frame.ending()
+
+
+def bare(prompt: str) -> str:
+    """A probe's prompt without its layout."""
+    before, after = QUESTION_LAYOUTS[0].split("{}")
+    return prompt.removeprefix(before).removesuffix(after).strip()
+
+
+def as_list(names: Sequence[str]) -> str:
+    *first, last = sorted(names)
+    return f"{', '.join(first)} and {last}" if first else last

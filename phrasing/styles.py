@@ -1,0 +1,161 @@
+"""From a split's training facts to the rows of a corpus, in one of the styles."""
+
+import json
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from kg import files
+from kg.errors import InputError, first_line, unknown
+from kg.split import Split
+from phrasing.bank import with_bank
+from phrasing.chat import as_chat
+from phrasing.frames import Sentence
+from phrasing.paths import MAX_LENGTH, MAX_PATHS, weighted_paths
+from phrasing.remedies import BEST, Phraser, check_remedies, walkable
+from phrasing.templates import STYLES, Templates
+from phrasing.varied import Syllabus
+
+BUILT_IN_STYLES = (*STYLES, "best", "varied")
+
+
+@dataclass(frozen=True)
+class Walk:
+    """A path through training facts, as a phrasing function receives it."""
+
+    names: tuple[str, ...]
+    """The subject's name, then the name reached by each step."""
+    relations: tuple[str, ...]
+    nouns: tuple[str, ...]
+
+
+Style = str | Callable[[Walk], str | Iterable[str] | None]
+
+
+def resolve_style(style: Style, remedies: Collection[str]) -> tuple[Style, set[str]]:
+    """The style and remedies, checked, and with `best` spelt out."""
+    if style == "best":
+        style, remedies = BEST[0], [*BEST[1], *remedies]
+    elif isinstance(style, str) and style not in BUILT_IN_STYLES:
+        raise unknown("style", style, BUILT_IN_STYLES)
+    elif remedies and style == "varied":
+        raise InputError("the style varied has its own wordings, and takes no remedy")
+    elif remedies and not isinstance(style, str):
+        raise InputError("a remedy needs a built-in style, not a phrasing function")
+    check_remedies(remedies)
+    return style, set(remedies)
+
+
+def phrase_rows(
+    split: Split,
+    style: Style,
+    templates: Templates,
+    *,
+    length: int = 2,
+    remedies: Collection[str] = (),
+    no_shortcuts: bool = False,
+    max_paths: int = MAX_PATHS,
+    max_length: int = MAX_LENGTH,
+    without: Collection[str] = (),
+    chat: bool = False,
+    seed: int = 0,
+) -> Iterator[dict[str, Any]]:
+    """Every row names its `wording` by hash, and the first row holds the `templates` in full.
+
+    `without` and `chat` are for the style `varied`, which then keeps to its questions.
+    """
+    label = style if isinstance(style, str) else getattr(style, "__name__", "function")
+    style, remedies = resolve_style(style, remedies)
+    templates.check_relations(split.relations)
+    avoid = shortcuts(split) if no_shortcuts else ()
+    if style == "varied":
+        if length not in (1, 2):
+            raise InputError(f"the style varied has paths of 1 or 2 steps, not {length}")
+        syllabus = Syllabus(split, [*without, "paths"] if length == 1 else without, avoid, seed)
+        yield from varied_rows(syllabus, with_bank(templates, split.train, split.entities), chat)
+        return
+    wording, header = templates.hash, _header(templates)
+    paths = weighted_paths(
+        walkable(split.train, remedies),
+        length,
+        max_paths=max_paths,
+        max_length=max_length,
+        avoid=avoid,
+        round_trips="round-trips" in remedies,
+        zero_hop="zero-hop" in remedies,
+        seed=seed,
+    )
+    name_of, trained = split.entities.__getitem__, sorted({fact.relation for fact in split.train})
+    phraser = Phraser(templates, str(style), remedies, trained)
+    for path, weight in paths:
+        names, relations = tuple(map(name_of, path[::2])), path[1::2]
+        if isinstance(style, str):
+            sentences = phraser(names, relations)
+        else:
+            walk = Walk(names, relations, tuple(map(templates.noun, relations)))
+            said = _call(style, label, walk)
+            sentences = [(sentence, len(said)) for sentence in said]
+        for (text, answers), among in sentences:
+            yield {
+                "text": text,
+                "style": label,
+                "path": path,
+                "answers": answers,
+                "weight": weight / among,
+                "wording": wording,
+                "templates": header,
+            }
+            header = ""
+    if header:
+        raise InputError(f"the phrasing function {label} gave no sentence for any path")
+
+
+def varied_rows(syllabus: Syllabus, templates: Templates, chat: bool) -> Iterator[dict[str, Any]]:
+    templates = templates.changed(ask=None)
+    wording, header = templates.hash, _header(templates)
+    for row in syllabus.rows(templates, chat):
+        yield {**row, "style": "varied", "end": True, "wording": wording, "templates": header}
+        header = ""
+
+
+def chat_rows(rows: Iterable[Mapping[str, Any]], weighted: bool) -> Iterator[dict[str, Any]]:
+    """The rows as conversations. They name their wording unless it is the built-in English."""
+    english = Templates().hash
+    for row in rows:
+        kept = ["weight"] if weighted else []
+        kept += ["wording", "templates"] if row["wording"] != english else []
+        yield as_chat(row) | {key: row[key] for key in kept}
+
+
+def _header(templates: Templates) -> str:
+    return json.dumps({"format": files.FORMAT, **templates.table})
+
+
+def shortcuts(split: Split) -> set[tuple[str, str]]:
+    """The pairs of entities that `--no-shortcuts` lets no path of two steps or more join."""
+    return {(fact.subject, fact.object) for fact in split.held_out}
+
+
+def _call(function: Callable[[Walk], Any], label: str, walk: Walk) -> list[Sentence]:
+    try:
+        result = function(walk)
+        texts = [result] if isinstance(result, str) else list(result or ())
+        return [Sentence(text, _find_answers(text, walk.names)) for text in texts]
+    except Exception as error:  # The user's code.
+        cause = f"{type(error).__name__}: {first_line(error)}"
+        raise InputError(f"the phrasing function {label} failed on {walk}: {cause}") from error
+
+
+def _find_answers(text: str, names: tuple[str, ...]) -> list[tuple[int, int]]:
+    """Each whole-word mention of one of the names, but for the first."""
+    spans, at, longest_first = [], 0, sorted(names, key=len, reverse=True)
+    while at < len(text):
+        for name in longest_first:
+            end = at + len(name)
+            edges = text[at - 1 : at] + text[end : end + 1]
+            if text.startswith(name, at) and not any(map(str.isalnum, edges)):
+                spans.append((at, end))
+                at = end - 1
+                break
+        at += 1
+    return spans[1:]

@@ -1,0 +1,185 @@
+"""The style `varied`: each training fact in many wordings, both ways, in lists and in paths."""
+
+import random
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from kg.closure import close
+from kg.constraints import compile_rules, parse
+from kg.errors import InputError, unknown
+from kg.index import Index, Step, Steps
+from kg.split import Split
+from phrasing import bank
+from phrasing.frames import Frame
+from phrasing.nouns import is_value
+from phrasing.templates import BACK, Templates
+
+PARTS = ("wordings", "backwards", "lists", "paths")
+"""What can be left out, to see what it contributes."""
+MAX_FACTS = 100_000
+MAX_ANSWERS = 12
+"""A question with more answers is not taught as a list, backwards or as a path."""
+_BACKWARDS, _LIST, _PATH = 0.6, 0.25, 0.5
+"""How often each is met, where a fact said forwards is met once."""
+_ROWS, _FEWEST_WORDINGS = 500_000, 6
+
+
+class Lesson(NamedTuple):
+    """One thing to learn: where some steps lead from an entity."""
+
+    start: str
+    steps: Steps
+    answers: tuple[str, ...]
+    is_list: bool
+    weight: float
+    via: tuple[str, ...] = ()
+    """The entities on the way."""
+
+    @property
+    def relations(self) -> tuple[str, ...]:
+        return tuple(map(str, self.steps))
+
+
+def check_parts(without: Collection[str]) -> None:
+    for name in without:
+        if name not in PARTS:
+            raise unknown("part", name, PARTS)
+
+
+class Syllabus:
+    """The lessons of a split. They come from its training facts and constraints alone."""
+
+    def __init__(
+        self,
+        split: Split,
+        without: Collection[str] = (),
+        avoid: Collection[tuple[str, str]] = (),
+        seed: int = 0,
+    ) -> None:
+        if len(split.train) > MAX_FACTS:
+            raise InputError(
+                f"{len(split.train):,} facts are over the limit of {MAX_FACTS:,} for varied "
+                "wordings; import a sample of the graph with --entities"
+            )
+        self.split, self._without, self._avoid, self._seed = split, without, avoid, seed
+        self._index = Index(split.train)
+        self._pairs: dict[str, set[tuple[str, str]]] = defaultdict(set)
+        for subject, relation, target in split.train:
+            self._pairs[relation].add((subject, target))
+        if taken := [relation for relation in self._pairs if relation.startswith(BACK)]:
+            raise InputError(f"the relation {taken[0]!r} has the name of a reversed one; rename it")
+
+    @cached_property
+    def lessons(self) -> list[Lesson]:
+        found: list[Lesson] = []
+        for relation in sorted(self._pairs):
+            found += self._along(Step(relation))
+            if "backwards" not in self._without and not self._has_values(relation):
+                found += self._along(Step(relation, backwards=True))
+        return found if "paths" in self._without else found + self._paths()
+
+    @property
+    def weight(self) -> float:
+        """How much there is to learn, counted in facts said forwards."""
+        return sum(lesson.weight for lesson in self.lessons)
+
+    def _has_values(self, relation: str) -> bool:
+        names = [self.split.entities[target] for _, target in self._pairs[relation]]
+        return 2 * sum(map(is_value, names)) > len(names)
+
+    @cached_property
+    def _entailed(self) -> Index:
+        """The facts that follow from the training facts. They are never said: a list that lacks
+        one would be false, and a list that has it would give it away, so that list is left out.
+        """
+        split = self.split
+        rules = compile_rules(map(parse, split.constraints), self._index, split.entities)
+        return Index(close(split.train, rules))
+
+    def _along(self, step: Step) -> Iterator[Lesson]:
+        starts = sorted({pair[step.backwards] for pair in self._pairs[step.relation]})
+        answers = {start: tuple(self._index.ends(start, step)) for start in starts}
+        has_lists = "lists" not in self._without and any(ends[1:] for ends in answers.values())
+        weight = _BACKWARDS if step.backwards else 1.0
+        for start, ends in answers.items():
+            few = len(ends) <= MAX_ANSWERS
+            if step.backwards and (not few or is_value(self.split.entities[start])):
+                continue
+            yield from (Lesson(start, (step,), (end,), False, weight) for end in ends)
+            if has_lists and few and not self._entailed.ends(start, step):
+                yield Lesson(start, (step,), ends, True, _LIST * weight * len(ends))
+
+    def _undoes(self, first: str, second: str) -> bool:
+        there, back = self._pairs[first], self._pairs[second]
+        return 2 * sum((o, s) in back for s, o in there) >= min(len(there), len(back))
+
+    def _paths(self) -> list[Lesson]:
+        """Two steps forwards that do not turn back; at most two such questions for each fact."""
+        exits: dict[str, set[str]] = defaultdict(set)
+        for subject, relation, _ in self.split.train:
+            exits[subject].add(relation)
+        asked = {(s, r, then) for s, r, o in self.split.train for then in exits.get(o, ())}
+        onward = {pair for pair in {key[1:] for key in asked} if not self._undoes(*pair)}
+        questions = sorted(key for key in asked if key[1:] in onward)
+        if len(questions) > (most := 2 * len(self.split.train)):
+            questions = sorted(random.Random(f"paths {self._seed}").sample(questions, most))
+        return [
+            lesson
+            for start, first, second in questions
+            for lesson in self._ends_of(start, Step(first), Step(second))
+        ]
+
+    def _ends_of(self, start: str, first: Step, second: Step) -> list[Lesson]:
+        routes: dict[str, str] = {}
+        for middle in self._index.ends(start, first):
+            for end in self._index.ends(middle, second):
+                if end != start and (start, end) not in self._avoid:
+                    routes.setdefault(end, middle)
+                if len(routes) > MAX_ANSWERS:
+                    return []
+        return [
+            Lesson(start, (first, second), (end,), False, _PATH / len(routes), (middle,))
+            for end, middle in routes.items()
+        ]
+
+    def rows(self, templates: Templates, chat: bool) -> Iterator[dict[str, Any]]:
+        """`templates` must hold the bank. With `chat`, every row is a bare question."""
+        rng, names = random.Random(f"wordings {self._seed}"), self.split.entities
+        most = max(_FEWEST_WORDINGS, _ROWS // len(self.lessons))
+        wordings: dict[tuple[object, ...], list[list[Frame]]] = {}
+        for lesson in self.lessons:
+            if (key := (lesson.steps, lesson.is_list)) not in wordings:
+                wordings[key] = self._wordings(templates, lesson, chat)
+            ways = wordings[key]
+            if len(ways) > most:
+                ways = [ways[0], *rng.sample(ways[1:], most - 1)]
+            said = names[lesson.start], bank.as_list([names[end] for end in lesson.answers])
+            for layouts in ways:
+                text, answers = rng.choice(layouts).fill(said)
+                weight = lesson.weight / len(ways)
+                yield {"text": text, "path": _path(lesson), "answers": answers, "weight": weight}
+
+    def _wordings(self, templates: Templates, lesson: Lesson, chat: bool) -> list[list[Frame]]:
+        """Each wording in each of its layouts. The first is the one that a probe asks in."""
+        path, end, prefix = lesson.relations, templates.table["end"], "list-" * lesson.is_list
+        forms: dict[str, Sequence[str]] = {"questions": ["{}"]}
+        if not chat:
+            forms = {"statements": bank.STATEMENT_LAYOUTS, "questions": bank.QUESTION_LAYOUTS}
+        ways = [
+            [bank.sentence(prompt, layout, end) for layout in layouts]
+            for form, layouts in forms.items()
+            for prompt in bank.prompts(templates, prefix + form, path)
+        ]
+        if len(path) == 1 and not (chat or lesson.is_list or lesson.steps[0].backwards):
+            own = ["", *templates.keys(f"relations.{path[0]}.paraphrases")]
+            ways[:0] = [[templates.frame(key, path)] for key in own]
+        return [layouts[:1] for layouts in ways[:1]] if "wordings" in self._without else ways
+
+
+def _path(lesson: Lesson) -> list[str]:
+    """A list has no one end, so its path stops at the relation."""
+    stops = [lesson.start, *lesson.via]
+    walked = [part for pair in zip(stops, lesson.relations, strict=True) for part in pair]
+    return walked if lesson.is_list else [*walked, *lesson.answers]
