@@ -7,6 +7,7 @@ from transformers import Trainer, TrainerCallback
 
 from entailed.graphs import as_split
 from finetune.models.devices import Processes
+from finetune.models.live import borrowed
 from kg import files
 from kg.errors import InputError
 from kg.settings import validate
@@ -60,14 +61,8 @@ class ProbeCallback(TrainerCallback):
     def on_step_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         if state.global_step % self._every and state.global_step < state.max_steps:
             return
-        model = given["model"]
-        modes = [(module, module.training) for module in model.modules()]
-        model.eval()
-        try:
+        with borrowed(given["model"]) as model:
             line = self._measure(model)
-        finally:
-            for module, was_training in modes:
-                module.training = was_training
         # Logging clears this flag, which would cost the trainer its own line for the step.
         should_log = control.should_log
         Trainer.log(self._trainer, line)

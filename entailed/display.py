@@ -64,7 +64,8 @@ def progress_bars() -> Iterator[Callable[[str], Update]]:
         def update(done: int, total: int, note: str) -> None:
             nonlocal shown
             bars.update(task, completed=done, total=total, note=note, visible=done < total)
-            if not live and time.monotonic() - shown > _LINE_SECONDS:
+            is_due = time.monotonic() - shown > _LINE_SECONDS or (note and done in (1, total))
+            if not live and is_due:
                 shown = time.monotonic()
                 screen.print(f"{label}: {done}/{total} {note}")
 

@@ -1,23 +1,27 @@
 """The public functions from a graph to a corpus. None of them trains or loads a model."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from itertools import chain, islice
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
 from finetune.models.source import Source
-from kg import files
+from kg import files, outputs
 from kg.errors import InputError, log
-from kg.graph import Fact, Graph, check_relations, find_entity, in_bulk
+from kg.graph import ROOM, Fact, Graph, check_relations, find_entity, in_bulk
 from kg.holdout import make_split
 from kg.proofs import Prover
 from kg.split import Split, load_training_side
 from phrasing.outside import repeated
-from phrasing.paths import MAX_LENGTH, MAX_PATHS
+from phrasing.paths import MAX_LENGTH, MAX_PATHS, MAX_STEPS
 from phrasing.styles import Style, chat_rows, phrase_rows
 from phrasing.templates import Templates
 from phrasing.tokens import Encoder
 from synthetic.worlds import generate
+
+_CORPUS = rb'^\{"(text":".*"(path|style)":|messages":\[\{"role":"user".*"instruction":)'
 
 
 def listed(value: files.PathLike | Sequence[files.PathLike]) -> list[str]:
@@ -85,7 +89,7 @@ def room(
     """Write a room's graph and frames to `out`, from "pybullet", "ai2thor" or a folder."""
     from synthetic.rooms.sources import make_room
 
-    files.check_free(Path(out), force)
+    ROOM.check(out, force, [source])
     made = make_room(fspath(source), seed, side, pixels, scene)
     made.save(out, force=force)
     return made.graph
@@ -143,6 +147,7 @@ def phrase(
     no_shortcuts: bool = False,
     max_paths: int = MAX_PATHS,
     max_length: int = MAX_LENGTH,
+    max_steps: int = MAX_STEPS,
     seed: int = 0,
     force: bool = False,
 ) -> Path:
@@ -153,7 +158,8 @@ def phrase(
     `chat` imply it.
     """
     out = Path(out)
-    files.check_free(out, force, folder=False)
+    check = partial(outputs.check_file, out, force, _CORPUS, [split, templates])
+    check()
     rows: Iterable[Mapping[str, Any]] = phrase_rows(
         _to_phrase(split, no_shortcuts),
         style,
@@ -163,14 +169,18 @@ def phrase(
         no_shortcuts=no_shortcuts,
         max_paths=max_paths,
         max_length=max_length,
+        max_steps=max_steps,
         chat=chat,
         seed=seed,
     )
-    if repeat or chat or style == "best":
-        rows = repeated(rows, seed)
-    if chat:
-        rows = chat_rows(rows, weighted=False)
-    log.info(f"Wrote {files.write_jsonl(out, rows):,} sentences to {out}.")
+    # A refusal comes with the first row, and should come before any folder is made.
+    rows = chain(list(islice(rows, 1)), rows)
+    with outputs.claimed(out):
+        check()
+        if repeat or chat or style == "best":
+            rows = repeated(rows, seed)
+        count = files.write_jsonl(out, chat_rows(rows, weighted=False) if chat else rows)
+    log.info(f"Wrote {count:,} sentences to {out}.")
     return out
 
 

@@ -2,26 +2,27 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from os import fspath
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from entailed.display import progress_bar
 from entailed.graphs import as_facts, as_split
-from finetune.models.shape import Shape
+from finetune.models.shape import UNTRAINED, Shape
 from finetune.models.source import Source
 from finetune.settings import TrainSettings
 from kg import files
 from kg.constraints import parse_path
-from kg.errors import InputError
+from kg.errors import InputError, log
 from kg.graph import Graph, find_entity
 from kg.settings import validate
 from kg.split import Split
+from phrasing.bank import for_probe
 from phrasing.corpus import Corpus, wording_of
+from phrasing.leaks import find_leak
 from phrasing.lexicon import sample_texts
 from phrasing.templates import Templates
 from probes.queries import along, choose_facts
-from probes.result import ProbeResult
+from probes.result import PROBED, ProbeResult
 from probes.settings import ProbeSettings
 
 
@@ -45,10 +46,11 @@ def scratch(
 ) -> Path:
     """Write an untrained model, for `finetune` and `probe`. `shape`: see docs/scratch.md."""
     checked = validate(Shape, {"architecture": architecture, **shape}, "scratch")
-    split, wording = as_split(split), Templates.load(templates)
-    files.check_free(Path(out), force)
+    given, split, wording = split, as_split(split), Templates.load(templates)
+    wording.check_distinct(split.relations)
     if Path(out, "started.json").exists():
         raise InputError(f"{out}: holds a finetuned model; choose another --out")
+    UNTRAINED.check(out, force, [given, templates])
     from finetune.models.scratch import save_new
 
     texts = sample_texts(split.entities, split.relations, wording)
@@ -86,8 +88,10 @@ def finetune(
     if split is not None:
         templates = wording_of(rows.wordings, rows.label)
         asking = ProbeSettings(chat=rows.forms == ["chat"])
-        make_probe = partial(watcher, as_split(split), templates, asking, seed)
-    source = Source(fspath(model), revision, trust_remote_code)
+        make_probe = partial(watcher, probed := as_split(split), templates, asking, seed)
+        if leak := find_leak(rows, probed, for_probe(templates, probed, asking.chat)[0]):
+            log.warning(f"{leak}, so the probes' held-out accuracy is not inference.")
+    source = Source.given(model, revision, trust_remote_code)
     with progress_bar("training") as progress:
         train(
             rows,
@@ -97,6 +101,7 @@ def finetune(
             seed=seed,
             force=force,
             make_probe=make_probe,
+            inputs=[corpus, split],
             progress=progress,
         )
     return Path(out)
@@ -105,7 +110,8 @@ def finetune(
 def probe(
     split: Split | Graph | files.PathLike,
     *,
-    model: files.PathLike,
+    model: Any,
+    tokenizer: Any = None,
     out: files.PathLike | None = None,
     facts: str | None = None,
     templates: files.PathLike | None = None,
@@ -117,7 +123,8 @@ def probe(
 ) -> ProbeResult:
     """Rank every name for a split's "held-out" (by default) or "train" facts, or for a graph's.
 
-    `settings`: see docs/probing.md.
+    `model` is a name, a folder or a loaded model; that one's `tokenizer` is found by its name
+    unless given. `settings`: see docs/probing.md.
     """
     checked = validate(ProbeSettings, settings, "probe")
     folder = None if isinstance(split, Split | Graph) else str(Path(split).resolve())
@@ -130,13 +137,15 @@ def probe(
     choose_facts(split, facts, None, seed)
     wording = None if templates is None else Templates.load(templates)
     if out is not None:
-        files.check_free(Path(out), force)
+        PROBED.check(out, force, [templates, checked.general_text])
+    from finetune.models.live import opened
     from probes.job import LoadedModel
 
-    loaded = LoadedModel(
-        Source(fspath(model), revision, trust_remote_code), split, checked, wording
-    )
-    with progress_bar("probing") as progress:
+    with (
+        opened(model, tokenizer, revision, trust_remote_code) as found,
+        progress_bar("probing") as progress,
+    ):
+        loaded = LoadedModel(found, split, checked, wording)
         result = loaded.probe(facts, checked.limit, seed, progress)
     result.metrics["split"] = folder
     if out is not None:
@@ -149,7 +158,8 @@ def ask(
     subject: str,
     relation: str,
     *,
-    model: files.PathLike,
+    model: Any,
+    tokenizer: Any = None,
     templates: files.PathLike | None = None,
     typed: bool = False,
     chat: bool = False,
@@ -162,10 +172,12 @@ def ask(
     steps = parse_path(relation, split.relations)
     subject = find_entity(split.entities, subject)
     wording = None if templates is None else Templates.load(templates)
+    from finetune.models.live import opened
     from probes.job import LoadedModel
 
-    source = Source(fspath(model), revision, trust_remote_code)
-    loaded = LoadedModel(source, split, ProbeSettings(typed=typed, chat=chat), wording)
+    with opened(model, tokenizer, revision, trust_remote_code) as found:
+        loaded = LoadedModel(found, split, ProbeSettings(typed=typed, chat=chat), wording)
+        scores = loaded.scores(subject, steps)
     reached = along(split, {(subject, relation): steps})
     parts = {"train": reached.train, "held-out": reached.held_out, "other": reached.other}
     truth = {fact.object: label for label, found in parts.items() for fact in found}
@@ -173,7 +185,7 @@ def ask(
         truth = dict.fromkeys(truth, "graph")
     answers = [
         Answer(split.entities[entity], entity, score, truth.get(entity))
-        for entity, score in loaded.scores(subject, steps).items()
+        for entity, score in scores.items()
     ]
     return sorted(answers, key=lambda answer: -answer.log_prob)
 
@@ -191,7 +203,7 @@ def chat(
         raise InputError(f"--max-tokens must be at least 1, not {max_tokens}")
     from probes.job import load_replier
 
-    replier = load_replier(Source(fspath(model), revision, trust_remote_code))
+    replier = load_replier(Source.given(model, revision, trust_remote_code))
 
     def reply(question: str) -> str:
         if not question.strip():

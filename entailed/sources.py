@@ -12,7 +12,7 @@ from kg.errors import InputError, unknown
 from kg.graph import Graph, in_bulk
 from kg.importing import build_graph
 from kg.readers import sources
-from kg.readers.reading import MAX_BYTES, Options, Reading
+from kg.readers.reading import LIST_MARKS, MAX_BYTES, Options, Reading, clean
 
 if TYPE_CHECKING:
     from kg.audit import Audit
@@ -40,6 +40,7 @@ def import_graph(
     sheet: str | None = None,
     separator: str | None = None,
     encoding: str | None = None,
+    split_cells: str | Sequence[str] = (),
     map: Mapping[str, str] | None = None,
     constraints: str | Sequence[str] = (),
     one_to_one: bool = False,
@@ -52,12 +53,16 @@ def import_graph(
 ) -> Graph:
     """Read a file, DataFrame, `datasets.Dataset` or NetworkX graph, or a list of them."""
     namer = _names_for(rename, tokenizer)
+    pairs = (text.partition("=") for text in listed(split_cells))
+    marks = {clean(name).lower(): own or LIST_MARKS for name, _, own in pairs}
     options = Options(
-        _columns(columns), subject_column, id_column, sheet, separator, encoding, max_bytes
+        _columns(columns), subject_column, id_column, sheet, separator, encoding, max_bytes, marks
     )
     given, reading = paths if isinstance(paths, list | tuple) else [paths], Reading()
     for source in given:
         sources.read(source, options, reading)
+    for name in marks.keys() - reading.split_cells:
+        raise unknown("relation", name, {fact.relation for fact in reading.facts}, "--split-cells")
     if labels is not None:
         reading.add_labels(sources.read_labels(labels, options), sources.describe(labels))
     graph = build_graph(

@@ -3,12 +3,12 @@
 import math
 from dataclasses import replace
 from functools import partial
-from os import fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from entailed.display import duration, progress_bars, say
 from entailed.graphs import as_facts
+from finetune.folder import FINETUNED, TAUGHT
 from finetune.models.source import Source
 from finetune.settings import TrainSettings
 from kg import files
@@ -74,10 +74,9 @@ def teach(
     syllabus = Syllabus(split, seed=seed)
     wording = with_bank(given, split.train, split.entities)
     checked = _settings(syllabus, settings)
-    if not (out / "started.json").exists():
-        files.check_free(out, force)
-
-    source = Source(fspath(model), revision, trust_remote_code)
+    source = Source.given(model, revision, trust_remote_code)
+    if force or not (out / "started.json").exists():
+        replace(FINETUNED, names=(*FINETUNED.names, *TAUGHT)).check(out, force, [graph, templates])
     source.resolve()
     if getattr(source.config(), "from_scratch", False):
         raise InputError(f"{model}: is a model from scratch, which reads no English; use finetune")
@@ -123,7 +122,7 @@ def teach(
                 watcher, split, wording.changed(ask=None), ProbeSettings(chat=chat), seed
             ),
             ready=ready,
-            also_save=lambda stage: files.write_jsonl(stage / "corpus.jsonl", rows),
+            more_files={"corpus.jsonl": lambda path: files.write_jsonl(path, rows)},
             progress=make_bar("training"),
         )
         result = Source(str(out), None, trust_remote_code)

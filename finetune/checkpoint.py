@@ -35,10 +35,7 @@ def save(
 
     def write() -> None:
         with files.staged_file(path) as stage:
-            try:
-                save_file(tensors, stage, {"version": str(files.FORMAT), "step": str(step)})
-            except SafetensorError as error:
-                raise OSError(f"{path}: could not be written: {first_line(error)}") from None
+            save_file(tensors, stage, {"version": str(files.FORMAT), "step": str(step)})
 
     processes.on_main(write)
 

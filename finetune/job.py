@@ -1,6 +1,6 @@
 """From a corpus and a base model to a finished folder."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -8,18 +8,19 @@ from typing import Any
 from finetune import adapting
 from finetune.data import Batches, Feed
 from finetune.dense import ListedRows, RowLoss, WalkedRows
-from finetune.folder import TrainingFolder, locked
+from finetune.folder import TrainingFolder
 from finetune.loop import Probe, Progress, Trainer
-from finetune.models import seen
 from finetune.models.devices import Processes
+from finetune.models.history import History
 from finetune.models.loading import is_tied, load_model
+from finetune.models.runner import max_positions
 from finetune.models.source import Source
 from finetune.replay import Replay
 from finetune.settings import OPERATIONAL, TrainSettings
 from finetune.vocabulary import trim_model, trim_tokenizer
 from phrasing.corpus import Corpus
 from phrasing.examples import encode, rendered
-from phrasing.support import InputError, log
+from phrasing.support import InputError, log, outputs
 from phrasing.tokens import Encoder
 from phrasing.walks import Walks
 
@@ -54,10 +55,10 @@ class TokenizedCorpus:
         if make_walks:
             self.feed = WalkedRows(make_walks(Encoder(self.tokenizer)), settings, seed)
         else:
-            examples = encode(corpus, Encoder(self.tokenizer), settings.loss)
+            examples = encode(corpus, Encoder(self.tokenizer), settings.loss, max_positions(config))
             batches = Batches(examples, [row.weight for row in corpus.rows], settings, seed)
             self.feed = ListedRows(examples, batches) if self.dense else batches
-        if isinstance(self.feed, WalkedRows | ListedRows):
+        if isinstance(self.feed, WalkedRows):
             limit = getattr(config, "max_position_embeddings", None)
             if limit and self.feed.longest - 1 > limit:
                 raise InputError(
@@ -76,21 +77,23 @@ def train(
     make_probe: Callable[[Any], Probe] | None = None,
     make_walks: MakeWalks | None = None,
     ready: Callable[[Any, TokenizedCorpus], None] = lambda *_: None,
-    also_save: Callable[[Path], object] = lambda _: None,
+    more_files: Mapping[str, Callable[[Path], object]] | None = None,
+    inputs: Sequence[object] = (),
     progress: Progress = lambda *_: None,
 ) -> dict[str, Any]:
     """Train, resume, or find the work done. Returns what `finetune.json` holds.
 
     `make_probe` is given the tokenizer, which trimming may have changed. With `make_walks`, each
     step draws fresh walks, and the corpus is only a sample of them. `ready` is given the base
-    model and the data, before any work is done with them. `also_save` adds files to the result.
+    model and the data, before any work is done with them. `more_files` are written
+    into the result. `inputs` are the command's, besides the model.
     """
     if settings.steps == 0:
         raise InputError("--steps must be at least 1")
     base = source.base() if source.is_folder else None
     if str(out.resolve()) in (source.location, base and base.location):
         raise InputError(f"{out}: --out cannot be the folder of the model that is trained")
-    processes, folder = Processes(), TrainingFolder(out)
+    processes, folder = Processes(), TrainingFolder(out, inputs, list(more_files or ()))
     identity = {
         "corpus": corpus.hash,
         "revision": (revision := source.resolve()),
@@ -104,7 +107,7 @@ def train(
 
     data = TokenizedCorpus(corpus, source, settings, seed, make_walks)
     probe = make_probe(data.tokenizer) if make_probe and settings.probe_every else None
-    model = load_model(source)
+    history, model = History.of(source).then(corpus), load_model(source)
     if data.old_ids:
         trim_model(model, data.old_ids)
     ready(model, data)
@@ -123,6 +126,7 @@ def train(
         "tied": is_tied(model),
         "templates": corpus.wordings,
         "forms": corpus.forms,
+        "history": {"corpora": history.corpora, "gap": history.gap},
     }
     loss = RowLoss(model, settings.layout) if data.dense else None
     trainer = Trainer(model, data.feed, settings, processes, seed, loss, replay)
@@ -130,8 +134,9 @@ def train(
     def save(plain: Any, stage: Path) -> None:
         adapting.save(plain, settings, source, revision, stage)
         data.tokenizer.save_pretrained(stage)
-        seen.save(stage, corpus.texts)
-        also_save(stage)
+        history.save(stage)
+        for name, write in (more_files or {}).items():
+            write(stage / name)
 
     return carry_out(trainer, folder, identity, record, save, force, probe, progress)
 
@@ -149,16 +154,16 @@ def carry_out(
     """Claim the folder, train to the last step, and finish it with what `save` writes."""
     processes = trainer.processes
 
-    def claim() -> None:
-        stack.enter_context(locked(folder.path))
-        folder.claim(identity, force)
+    def claim() -> Path:
+        stack.enter_context(outputs.locked(folder.path))
+        return folder.claim(identity, force)
 
     def finish() -> None:
         with folder.finishing(record) as stage:
             save(plain, stage)
 
     with ExitStack() as stack:
-        processes.on_main(claim)
+        folder.work = processes.on_main(claim)
         try:
             record.update(trainer.run(folder, probe, progress))
         except InputError:

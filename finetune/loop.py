@@ -158,6 +158,7 @@ class Trainer:
         return {
             "steps": self.steps,
             "tokens": tokens,
+            "loss": line["loss"],
             "processes": processes.count,
             "strategy": self.parallel.strategy,
             "device": processes.device.type,

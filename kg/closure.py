@@ -9,6 +9,8 @@ from kg.graph import Fact, as_fact, mentioned
 from kg.index import Index, reverse
 
 MAX_DERIVED = 10_000_000
+_FORESEE = 300_000
+"""After about so many firings, it pays to check whether the limit will be passed."""
 
 
 def close(
@@ -24,7 +26,10 @@ def close(
     """
     index = Index(facts)
     depths: dict[Fact, int] = {}
-    fresh, depth = facts, 0
+    fresh, depth, firings = facts, 0, 0
+    too_many = InputError(
+        f"the constraints imply over {max_derived:,} facts; check them, or raise --max-derived"
+    )
     while fresh:
         depth += 1
         found = []
@@ -33,10 +38,12 @@ def close(
                 depths[fact] = depth
                 found.append(fact)
                 if len(depths) > max_derived:
-                    raise InputError(
-                        f"the constraints imply over {max_derived:,} facts; "
-                        "check them, or raise --max-derived"
-                    )
+                    raise too_many
+            if (firings := firings + 1) == _FORESEE + 4 * len(facts) and within is None:
+                from kg.reachability import implies_more_than
+
+                if implies_more_than(facts, rules, max_derived):
+                    raise too_many
         for fact in found:
             index.add(fact)
         fresh = found

@@ -6,6 +6,27 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 log = logging.getLogger("entailed")
+_OTHER_WORDS = {
+    word: ours
+    for ours, words in {
+        "lr": "learning_rate",
+        "steps": "epochs num_epochs num_train_epochs max_steps iterations",
+        "batch_size": "per_device_train_batch_size bs",
+        "warmup": "warmup_steps warmup_ratio",
+        "clip": "max_grad_norm",
+        "lora": "lora_r lora_rank",
+        "precision": "bf16 fp16 dtype",
+        "save_every": "save_steps",
+        "trackers": "report_to",
+        "weight_decay": "wd",
+        "finetune": "train fit sft fine_tune",
+        "probe": "eval evaluate test score",
+        "chat": "generate talk",
+        "import": "load",
+    }.items()
+    for word in words.split()
+}
+"""What other tools call our keys and commands."""
 
 
 @contextmanager
@@ -26,7 +47,9 @@ class InputError(ValueError):
 def unknown(kind: str, name: str, known: Iterable[str], where: object = None) -> InputError:
     """The error for a name that is not among `known`, with the nearest that is."""
     choices = sorted(set(known))
-    if nearest := difflib.get_close_matches(name, choices, n=1):
+    meant = _OTHER_WORDS.get(name.rpartition(".")[2].lower().replace("-", "_"), "").split()
+    nearest = [each for word in meant for each in choices if each.rpartition(".")[2] == word]
+    if nearest := nearest or difflib.get_close_matches(name[:200], choices, n=1):
         hint = f"did you mean {nearest[0]!r}?"
     else:
         hint = "known: " + (", ".join(choices[:12]) or "none") + (", ..." if choices[12:] else "")

@@ -3,10 +3,11 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import tomllib
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
@@ -14,41 +15,40 @@ from typing import Any
 
 import orjson
 
-from kg.errors import InputError
+from kg.errors import InputError, first_line, log
 
 FORMAT = 1
+MAX_DEPTH = 50
+_TOO_DEEP = "is nested too deeply"
 PathLike = str | os.PathLike[str]
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Each line of a UTF-8 file with its number, without its line end."""
+def decode(data: bytes, where: object, encoding: str | None = None, legacy: str = "cp1252") -> str:
+    """By `encoding` or a byte-order mark; else as UTF-8; else, with a notice, as `legacy`."""
+    from bs4.dammit import UnicodeDammit
+
+    read = UnicodeDammit(data, [encoding] if encoding else [], user_encodings=["utf-8", legacy])
+    if data and not str(read.original_encoding).startswith(encoding or "utf-"):
+        log.warning(f"{where}: not {encoding or 'UTF-8'}, so read as {read.original_encoding}.")
+    return (read.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
     try:
-        with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-            for number, line in enumerate(file, 1):
-                if "\0" in line or not (line.isascii() or _is_unicode(line)):
-                    raise InputError(f"{path}:{number}: not UTF-8 text; save the file as UTF-8")
-                yield number, line.removesuffix("\n")
+        yield
     except OSError as error:
         raise InputError(f"{path}: {(error.strerror or 'cannot be read').lower()}") from None
 
 
-def _is_unicode(line: str) -> bool:
-    try:
-        line.encode()
-    except UnicodeEncodeError:
-        return False
-    return True
-
-
 def read_text(path: Path) -> str:
-    try:
-        if "\0" not in (text := path.read_text("utf-8-sig")):
-            return text
-    except (OSError, UnicodeError):
-        pass
-    return "".join(
-        line + "\n" for _, line in read_lines(path)
-    )  # This names the fault and its line.
+    with reading(path):
+        return decode(path.read_bytes(), path)
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Each line with its number, without its line end."""
+    return enumerate(read_text(path).removesuffix("\n").split("\n"), 1)
 
 
 def read_toml(path: Path, *, prose: bool = False) -> dict[str, Any]:
@@ -60,16 +60,43 @@ def read_toml(path: Path, *, prose: bool = False) -> dict[str, Any]:
             line = text.count("\n", 0, text.index("\xa0")) + 1
             raise InputError(f"{path}:{line}: a no-break space; use a plain one, or write \\u00a0")
     try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path}: not valid TOML: {error}") from None
+        check_depth(table := tomllib.loads(text))
+        return table
+    except ValueError as error:
+        raise InputError(f"{path}: not valid TOML: {first_line(error)}") from None
+    except RecursionError:
+        raise InputError(f"{path}: {_TOO_DEEP}") from None
+
+
+def check_depth(value: dict[str, Any]) -> None:
+    """So that no code that walks the value meets Python's own limit."""
+    level: list[Any] = [value]
+    for _ in range(MAX_DEPTH):
+        inner = (each.values() if isinstance(each, dict) else each for each in level)
+        if not (level := [v for values in inner for v in values if isinstance(v, dict | list)]):
+            return
+    raise RecursionError
+
+
+def parse_json(text: str, path: Path, line: int, parse: Callable[[str], Any] = json.loads) -> Any:
+    """`line` is where the text starts."""
+    try:
+        value = parse(text)
+        if "\\ud" in text or "\\uD" in text:
+            json.dumps(value, ensure_ascii=False).encode()
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}:{line + error.lineno - 1}: not JSON: {error.msg}") from None
+    except UnicodeError:
+        raise InputError(f"{path}:{line}: holds half of a character (a lone surrogate)") from None
+    except ValueError as error:
+        raise InputError(f"{path}:{line}: {first_line(error)}") from None
+    except RecursionError:
+        raise InputError(f"{path}:{line}: {_TOO_DEEP}") from None
+    return value
 
 
 def _parse_object(text: str, path: Path, line: int) -> dict[str, Any]:
-    try:
-        value = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}:{line + error.lineno - 1}: not JSON: {error.msg}") from None
+    value = parse_json(text, path, line)
     if not isinstance(value, dict):
         raise InputError(f"{path}:{line}: expected a JSON object")
     return value
@@ -146,31 +173,16 @@ def digest(value: object) -> str:
 
 
 def digest_file(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
-    except OSError as error:
-        raise InputError(f"{path}: {(error.strerror or 'cannot be read').lower()}") from None
+    with reading(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
-def check_free(path: Path, force: bool, *, folder: bool = True) -> None:
-    """Refuse an output that would replace something. Call it before the work, not after."""
-    if not path.exists():
-        return
-    if path.is_dir() != folder:
-        raise InputError(f"{path}: exists and is not a {'folder' if folder else 'file'}")
-    if not force and (not folder or any(not _is_scrap(entry) for entry in path.iterdir())):
-        raise InputError(f"{path}: already exists; choose another --out, or pass --force")
-
-
-def _is_scrap(path: Path) -> bool:
-    return path.name == ".lock" or (path.name.startswith(".") and path.suffix == ".partial")
-
-
-def sweep(folder: Path) -> None:
-    """Remove what killed writers left in a folder that the caller has locked."""
+def sweep(folder: Path, name: str | None = None) -> None:
+    """Remove what killed writers left: in a locked folder, or of one claimed output."""
+    pattern = re.compile(rf"\.{re.escape(name) if name else '.*'}\.\d+\.partial")
     for scrap in folder.glob(".*.partial"):
-        remove(scrap)
+        if pattern.fullmatch(scrap.name):
+            remove(scrap)
 
 
 def remove(path: Path) -> None:
@@ -186,41 +198,77 @@ def _flush(path: Path) -> None:
 
 
 @contextmanager
+def writing(target: Callable[[Exception], Path]) -> Iterator[None]:
+    """Name the file when a write fails, as on a full disk. Rust libraries raise their own types."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        found = re.search(r"os error (\d+)", str(error))
+        number = int(found[1]) if found else getattr(error, "errno", None)
+        if not number or ".partial" not in str(getattr(error, "filename", None) or ".partial"):
+            raise
+        raise OSError(number, os.strerror(number), str(target(error))) from None
+
+
+@contextmanager
 def staged_file(path: Path) -> Iterator[Path]:
     """A path to write to, which replaces `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     stage = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        yield stage
-        _flush(stage)
+        with writing(lambda _: path):
+            yield stage
+            _flush(stage)
         stage.replace(path)
     finally:
         remove(stage)
 
 
+def set_aside(marker: Path) -> Path:
+    """Where a folder's marker waits while its other files are replaced."""
+    return marker.with_name(f".{marker.name}.replaced")
+
+
 @contextmanager
-def staged_folder(path: Path, marker: str) -> Iterator[Path]:
+def staged_folder(path: Path, marker: str, old: Iterable[Path] = ()) -> Iterator[Path]:
     """A folder to fill, whose files land in `path` only if the block succeeds.
 
-    Other files in an existing `path` are kept. There the `marker`, which readers open first,
-    is removed first and lands last, so that a mix of old and new files never opens.
+    Of the files in an existing `path`, the `old` ones go and the others are kept. The `marker`,
+    which readers open first, goes first and lands last, so that a mix of old and new never opens.
     """
-    path = path.absolute()
+    given, path = path, path.absolute()
     exists = path.is_dir()
     stage = (path if exists else path.parent) / f".{path.name}.{os.getpid()}.partial"
     remove(stage)
     stage.mkdir(parents=True)
+
+    def entries() -> list[Path]:
+        return sorted(filter(Path.is_file, stage.rglob("*")), key=lambda e: e == stage / marker)
+
+    def failed(error: Exception) -> Path:
+        """safetensors removes what it began; any other writer leaves it as the newest file."""
+        if type(error).__name__ == "SafetensorError":
+            return given / "model.safetensors"
+        last = max(entries(), key=lambda e: (e.stat().st_mtime_ns, e.stat().st_size), default=stage)
+        return given / last.relative_to(stage)
+
     try:
-        yield stage
-        entries = sorted(stage.iterdir(), key=lambda entry: entry.name == marker)
-        for entry in filter(Path.is_file, entries):
-            _flush(entry)
+        with writing(failed):
+            yield stage
+            for entry in entries():
+                _flush(entry)
         if not exists:
             stage.rename(path)
             return
-        (path / marker).unlink(missing_ok=True)
-        for entry in entries:
-            remove(path / entry.name)
-            entry.replace(path / entry.name)
+        if (path / marker).exists():
+            (path / marker).replace(set_aside(path / marker))
+        for stale in old:
+            stale.unlink(missing_ok=True)
+        for entry in entries():
+            (target := path / entry.relative_to(stage)).parent.mkdir(parents=True, exist_ok=True)
+            entry.replace(target)
+        set_aside(path / marker).unlink(missing_ok=True)
     finally:
         remove(stage)

@@ -11,10 +11,20 @@ from operator import itemgetter, lt, ne
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kg import files
+from kg import files, outputs
 from kg.errors import InputError, unknown
 
 COLUMNS = ("subject", "relation", "object")
+_TABLES = ("entities.tsv", "triples.tsv", "derived.tsv")
+_OF_ROOM = ("frames.npz", "positions.tsv")
+
+
+def _written(folder: Path) -> tuple[str, ...]:
+    return (*_TABLES, *_OF_ROOM) if (folder / _OF_ROOM[0]).exists() else _TABLES
+
+
+GRAPH = outputs.Folder("graph.json", _TABLES, _written)
+ROOM = outputs.Folder("graph.json", (*_TABLES, *_OF_ROOM), _written)
 
 
 class Fact(NamedTuple):
@@ -81,8 +91,7 @@ class Graph:
 
     @in_bulk()
     def save(self, folder: files.PathLike, *, force: bool = False) -> None:
-        files.check_free(Path(folder), force)
-        with files.staged_folder(Path(folder), "graph.json") as stage:
+        with GRAPH.writing(folder, force) as stage:
             write_entities(stage, self.entities)
             files.write_table(stage / "triples.tsv", COLUMNS, self.facts)
             files.write_table(

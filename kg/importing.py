@@ -3,12 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from difflib import SequenceMatcher
 from itertools import chain
 from typing import Any
 
 from kg.closure import MAX_DERIVED, close
 from kg.constraints import Constraint, compile_rules, parse
-from kg.errors import InputError, unknown
+from kg.errors import InputError, log, unknown
 from kg.graph import Fact, Graph, check_relations, in_order, mentioned
 from kg.index import Index, Step
 from kg.readers.reading import Reading, clean, outline
@@ -61,6 +62,7 @@ def build_graph(
     names = _unique_names(ids, labels)
     counts["entities without a label"] = len(ids - labels.keys()) if labels else 0
     counts["namesakes told apart by id"] = sum(names.get(e, n) != n for e, n in labels.items())
+    counts["names that look like another"] = _count_lookalikes(names.values())
     counts["self-loops kept"] += sum(fact.subject == fact.object for fact in facts)
     for relation, count in Counter(on_cycles(facts)).most_common(3):
         counts[f"entities on {relation} cycles"] = count
@@ -136,6 +138,24 @@ def _unique_names(entities: Collection[str], labels: Mapping[str, str]) -> dict[
     return names
 
 
+def _count_lookalikes(names: Collection[str]) -> int:
+    """`Ann Lee` and `ann lee` stay two entities, but may be meant as one."""
+    spelt: dict[str, str] = {}
+    pairs = [(first, n) for n in names if (first := spelt.setdefault(outline(n), n)) != n]
+    for first, second in pairs[:3]:
+        log.warning(f"{first!r} looks like {second!r}, but they are kept as two entities.")
+    return len(pairs)
+
+
+def _likeliest_slip(names: Sequence[str], known: Collection[str], new: Collection[str]) -> str:
+    """Of two unknown relations, one is usually new and the other misspelt."""
+
+    def likeness(name: str) -> float:
+        return max(SequenceMatcher(None, name.lower(), other.lower()).ratio() for other in known)
+
+    return max(names, key=lambda name: (name not in new, likeness(name)))
+
+
 def apply_constraints(
     graph: Graph,
     constraints: Sequence[Constraint],
@@ -165,14 +185,15 @@ def apply_constraints(
         rules = sound
     known = {*graph.relations, *(fact.relation for fact in derived)}
     for constraint in constraints:
-        for step in constraint.left + constraint.right:
-            if step.relation not in known:
-                where = f"constraint {constraint.text!r}"
-                if step.relation in {rule.relation for rule in constraint.rules()} and all(
-                    other in known for other in constraint.relations if other != step.relation
-                ):
-                    raise InputError(f"{where}: implies no {step.relation} fact in this graph")
-                raise unknown("relation", step.relation, known, where)
+        # A relation that the constraint defines is missing only because its premises are.
+        defined = {r.relation for r in constraint.rules() if {s.relation for s in r.body} <= known}
+        missing = [relation for relation in constraint.relations if relation not in known]
+        where = f"constraint {constraint.text!r}"
+        if strangers := [relation for relation in missing if relation not in defined]:
+            concluded = {rule.relation for rule in constraint.rules()}
+            raise unknown("relation", _likeliest_slip(strangers, known, concluded), known, where)
+        if missing:
+            raise InputError(f"{where}: implies no {missing[0]} fact in this graph")
     return replace(
         graph,
         facts=(*graph.facts, *derived),

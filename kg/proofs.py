@@ -11,7 +11,7 @@ from kg.index import Index
 from kg.split import Split
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Proof:
     """A fact and a shallowest derivation of it. A training fact has depth 0 and no premises."""
 
@@ -22,7 +22,7 @@ class Proof:
     premises: tuple["Proof", ...] = ()
 
     def __str__(self) -> str:
-        return "\n".join(self._lines("", set()))
+        return "\n".join(self._lines())
 
     def training_facts(self) -> list[Fact]:
         """What the proof rests on, each fact once."""
@@ -30,20 +30,23 @@ class Proof:
         while stack:
             if (proof := stack.pop()).fact not in seen:
                 seen.add(proof.fact)
-                facts += [proof.fact] * (not proof.depth)
+                if not proof.depth:
+                    facts.append(proof.fact)
                 stack += reversed(proof.premises)
         return facts
 
-    def _lines(self, indent: str, shown: set[Fact]) -> Iterator[str]:
-        if not self.depth:
-            yield f"{indent}{self.text}  [training fact]"
-        elif self.fact in shown:
-            yield f"{indent}{self.text}  [proved above]"
-        else:
-            shown.add(self.fact)
-            yield f"{indent}{self.text}  [depth {self.depth}, by {self.constraint}]"
-            for premise in self.premises:
-                yield from premise._lines(indent + "  ", shown)
+    def _lines(self) -> Iterator[str]:
+        shown, stack = set(), [("", self)]
+        while stack:
+            indent, proof = stack.pop()
+            if not proof.depth:
+                yield f"{indent}{proof.text}  [training fact]"
+            elif proof.fact in shown:
+                yield f"{indent}{proof.text}  [proved above]"
+            else:
+                shown.add(proof.fact)
+                yield f"{indent}{proof.text}  [depth {proof.depth}, by {proof.constraint}]"
+                stack += [(indent + "  ", premise) for premise in reversed(proof.premises)]
 
 
 class Prover:
@@ -60,22 +63,33 @@ class Prover:
         self._proofs: dict[Fact, Proof] = {}
 
     def prove(self, fact: Fact) -> Proof:
-        if fact not in self._proofs:
-            self._proofs[fact] = self._build(fact)
+        """Without recursion, as a proof can be thousands of rounds deep."""
+        steps: dict[Fact, tuple[str | None, tuple[Fact, ...]]] = {}
+        waiting = [fact]
+        while waiting:
+            if (wanted := waiting.pop()) not in self._proofs and wanted not in steps:
+                steps[wanted] = self._last_step(wanted)
+                waiting += steps[wanted][1]
+        for each in sorted(steps, key=self._depths.__getitem__):
+            constraint, premises = steps[each]
+            below = tuple(self._proofs[premise] for premise in premises)
+            self._proofs[each] = Proof(
+                each, self._text(each), self._depths[each], constraint, below
+            )
         return self._proofs[fact]
 
-    def _build(self, fact: Fact) -> Proof:
-        text = f"{self._names[fact.subject]} --{fact.relation}--> {self._names[fact.object]}"
+    def _text(self, fact: Fact) -> str:
+        return f"{self._names[fact.subject]} --{fact.relation}--> {self._names[fact.object]}"
+
+    def _last_step(self, fact: Fact) -> tuple[str | None, tuple[Fact, ...]]:
         if fact not in self._index:
-            raise InputError(f"{text} is not a fact of this split")
+            raise InputError(f"{self._text(fact)} is not a fact of this split")
         if fact not in self._depths:
-            raise InputError(f"{text} does not follow from the training facts")
-        depth = self._depths[fact]
-        if not depth:
-            return Proof(fact, text, 0)
-        rule, premises = next(
-            (rule, premises)
+            raise InputError(f"{self._text(fact)} does not follow from the training facts")
+        if not (depth := self._depths[fact]):
+            return None, ()
+        return next(
+            (rule.constraint, premises)
             for rule, premises in supports(fact, self._rules, self._index)
             if all(self._depths.get(premise, depth) < depth for premise in premises)
         )
-        return Proof(fact, text, depth, rule.constraint, tuple(map(self.prove, premises)))

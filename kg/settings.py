@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
+from kg import files
 from kg.errors import InputError, unknown
 
 
@@ -68,8 +69,11 @@ def parse_pairs(pairs: Iterable[str], flag: str = "--set") -> dict[str, Any]:
     values = {}
     for key, text in split_pairs(pairs, flag).items():
         try:
-            values[key] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
+            files.check_depth(table := tomllib.loads(f"value = {text}"))
+            values[key] = table["value"]
+        except RecursionError:
+            raise InputError(f"{flag} {key}: is nested too deeply") from None
+        except ValueError:
             values[key] = {"none": None, "true": True, "false": False}.get(text.lower(), text)
     return values
 

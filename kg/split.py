@@ -1,14 +1,16 @@
 """Training facts, held-out facts that follow from them, and their folder."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from kg import files
-from kg.errors import InputError
+from kg import files, outputs
+from kg.closure import close
+from kg.constraints import compile_rules, parse
+from kg.errors import InputError, log
 from kg.graph import (
     COLUMNS,
     Fact,
@@ -21,6 +23,9 @@ from kg.graph import (
     read_rows,
     write_entities,
 )
+from kg.index import Index
+
+SPLIT = outputs.Folder("split.json", ("entities.tsv", "train.tsv", "held_out.tsv", "other.tsv"))
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,45 +60,79 @@ class Split:
     def hash(self) -> str:
         """Equal for two splits exactly when their names and facts are."""
         held_out = [(*fact, str(depth)) for fact, depth in self.held_out.items()]
-        digest = hashlib.sha256()
-        for rows in (self.entities.items(), self.train, held_out, self.other):
-            digest.update("\n".join(sorted(map("\t".join, rows))).encode() + b"\n\n")
-        return digest.hexdigest()[:16]
+        return _hash(self.entities.items(), self.train, held_out, self.other)
 
     @in_bulk()
     def save(self, folder: files.PathLike, *, force: bool = False) -> None:
-        files.check_free(Path(folder), force)
-        with files.staged_folder(Path(folder), "split.json") as stage:
+        with SPLIT.writing(folder, force) as stage:
             write_entities(stage, self.entities)
             files.write_table(stage / "train.tsv", COLUMNS, self.train)
             rows = ((*fact, str(depth)) for fact, depth in self.held_out.items())
             files.write_table(stage / "held_out.tsv", (*COLUMNS, "depth"), rows)
             files.write_table(stage / "other.tsv", COLUMNS, self.other)
-            about = {"constraints": self.constraints, "hash": self.hash, **self.settings}
+            hashes = {"hash": self.hash, "train_hash": _hash(self.train)}
+            about = {"constraints": self.constraints, **hashes, **self.settings}
             files.write_json(stage / "split.json", about)
 
     @classmethod
     def load(cls, folder: files.PathLike) -> "Split":
         folder = Path(folder)
-        split = load_training_side(folder)
-        path, train, held_out = folder / "held_out.tsv", set(split.train), {}
+        split, stored = _load(folder)
+        path, train, held_out, lines = folder / "held_out.tsv", set(split.train), {}, {}
         for line, fact, fields in read_rows(path, split.entities, ("depth",)):
             if fact in train:
                 raise InputError(f"{path}:{line}: this fact is also in train.tsv")
-            if not fields[3].isdecimal() or int(fields[3]) < 1:
+            if not fields[3].isdecimal() or len(fields[3]) > 9 or int(fields[3]) < 1:
                 raise InputError(f"{path}:{line}: depth {fields[3]!r} is not a positive integer")
-            held_out[fact] = int(fields[3])
-        path = folder / "other.tsv"
-        other = read_facts(path, split.entities) if path.exists() else ()
-        return replace(split, held_out=dict(sorted(held_out.items())), other=other)
+            held_out[fact], lines[fact] = int(fields[3]), line
+        other = folder / "other.tsv"
+        split = replace(
+            split,
+            held_out=dict(sorted(held_out.items())),
+            other=read_facts(other, split.entities) if other.exists() else (),
+        )
+        if stored["hash"] != split.hash:
+            _prove_again(split, path, lines, is_changed=stored["hash"] is not None)
+        return split
 
 
-def load_training_side(folder: Path) -> Split:
-    """A split as training may see it: the file of held-out facts is never opened."""
+def _hash(*tables: Iterable[Sequence[str]]) -> str:
+    digest = hashlib.sha256()
+    for rows in tables:
+        digest.update("\n".join(sorted(map("\t".join, rows))).encode() + b"\n\n")
+    return digest.hexdigest()[:16]
+
+
+def _prove_again(split: Split, path: Path, lines: Mapping[Fact, int], is_changed: bool) -> None:
+    """For a split that was changed after it was written, or was written by hand with no hash."""
+    rules = compile_rules(map(parse, split.constraints), Index(split.facts), split.entities)
+    depths = close(split.train, rules, within=split.held_out)
+    changed = "the split's files no longer match the hash in split.json"
+    for fact, line in lines.items():
+        if depths.get(fact) != split.held_out[fact]:
+            how = f"follows at depth {depths[fact]}" if fact in depths else "does not follow"
+            fault = f"{path}:{line}: this fact {how} from the training facts"
+            if is_changed:
+                raise InputError(f"{fault}, and {changed}; make the split again")
+            log.warning(f"{fault}, so its score does not show what held_out.tsv says.")
+            return
+    if is_changed:
+        log.warning(f"{path.parent}: {changed}, though each held-out fact still follows.")
+
+
+def _load(folder: Path) -> tuple[Split, dict[str, Any]]:
     about = read_about(folder, "split")
-    about.pop("hash", None)
+    hashes = {key: about.pop(key, None) for key in ("hash", "train_hash")}
     entities = read_entities(folder)
     train = in_order(read_facts(folder / "train.tsv", entities))
     if not train:
         raise InputError(f"{folder / 'train.tsv'}: holds no facts")
-    return Split(entities, train, {}, tuple(about.pop("constraints")), about)
+    return Split(entities, train, {}, tuple(about.pop("constraints")), about), hashes
+
+
+def load_training_side(folder: Path) -> Split:
+    """A split as training may see it: the file of held-out facts is never opened."""
+    split, stored = _load(folder)
+    if stored["train_hash"] not in (None, _hash(split.train)):
+        log.warning(f"{folder / 'train.tsv'}: no longer matches the hash in split.json.")
+    return split

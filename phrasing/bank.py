@@ -7,6 +7,7 @@ from kg import files
 from kg.errors import InputError
 from kg.graph import Fact
 from kg.index import Steps
+from kg.split import Split
 from phrasing.frames import Frame, Slot
 from phrasing.nouns import describe
 from phrasing.templates import BACK, IN_ENGLISH, WORDINGS, Templates
@@ -22,6 +23,7 @@ def with_bank(templates: Templates, facts: Collection[Fact], names: Mapping[str,
         raise InputError("the bank of wordings is English, so it cannot go with symbolic templates")
     bank = files.read_toml(WORDINGS / "bank.toml") | templates.table.get("bank", {})
     entries = templates.table["relations"] | describe(facts, names, templates)
+    templates.check_distinct({fact.relation for fact in facts}, by_noun=True)
     return templates.changed(bank=bank, relations=entries)
 
 
@@ -88,6 +90,15 @@ def wordings(
         templates.asking({name: frames[at] for name, frames in ways.items()})
         for at in range(count if "ask" in templates.table else 1)
     ]
+
+
+def for_probe(templates: Templates, split: Split, chat: bool) -> list[Templates]:
+    """`wordings` for a split's relations, which may be more than the bank was made for."""
+    table = templates.table
+    described = all("who" in table["relations"].get(r, {}) for r in split.relations)
+    if {"bank", "ask"} & table.keys() and not ("bank" in table and described):
+        templates = with_bank(templates, split.facts, split.entities)
+    return wordings(templates, {relation: [relation] for relation in split.relations}, chat)
 
 
 def path_sentence(templates: Templates, steps: Steps, chat: bool) -> Frame:

@@ -1,12 +1,17 @@
 """The chat form: a user asks, or begins a sentence, and the assistant gives the answer."""
 
+import re
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 from kg.errors import InputError, first_line
 
 Messages = tuple[tuple[str, str], ...]
 """The role and content of each turn."""
+_TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
+_DAY = datetime(2024, 7, 26)
+"""For templates that print today's date, which would change a score from one day to the next."""
 _MARK = "\ue000answer\ue001"
 
 
@@ -43,7 +48,10 @@ def _render(tokenizer: Any, messages: Messages) -> str:
         raise InputError(f"the tokenizer of {tokenizer.name_or_path} has no chat template")
     turns = [{"role": role, "content": content} for role, content in messages]
     try:
-        return tokenizer.apply_chat_template(turns, tokenize=False)
+        template = _TODAY.sub(
+            lambda call: repr(_DAY.strftime(call[2])), tokenizer.get_chat_template()
+        )
+        return tokenizer.apply_chat_template(turns, tokenize=False, chat_template=template)
     except Exception as error:  # The template is the model's code.
         raise InputError(f"the chat template fails: {first_line(error)}") from error
 

@@ -24,6 +24,8 @@ class Row(NamedTuple):
     messages: Messages
     style: str | None
     """How `phrase` made it, if it did."""
+    path: tuple[str, ...]
+    """The path that `phrase` made it of."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,7 +94,8 @@ def _read_row(row: Mapping[str, Any], label: str, line: int) -> Row:
     style = str(row.get("style")) if isinstance(row.get("wording"), str) else None
     # Other people's rows may have an `end` that means something else.
     end = style is not None and row.get("end") is True
-    return Row(line, text, answers, float(weight), end, messages, style)
+    path = tuple(row["path"]) if style and isinstance(row.get("path"), list) else ()
+    return Row(line, text, answers, float(weight), end, messages, style, path)
 
 
 def _is_span(span: Any, text: str) -> bool:
@@ -103,7 +106,7 @@ def _is_span(span: Any, text: str) -> bool:
 def _read_table(stored: Any, where: str) -> dict[str, Any]:
     try:
         table = dict(json.loads(stored))
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RecursionError):
         raise InputError(f"{where}: `templates` is damaged") from None
     files.check_format(table, where)
     return {key: table[key] for key in table if key != "format"}

@@ -1,6 +1,8 @@
 """A corpus as token ids, with the tokens that the loss covers."""
 
 import json
+import sys
+from bisect import bisect_left
 from collections.abc import Sequence
 
 from kg.errors import InputError
@@ -37,10 +39,13 @@ def rendered(corpus: Corpus, encoder: Encoder) -> list[tuple[str, Spans]]:
     return list(map(render, corpus.rows))
 
 
-def encode(corpus: Corpus, encoder: Encoder, loss: str) -> list[Example]:
+def encode(
+    corpus: Corpus, encoder: Encoder, loss: str, positions: int = sys.maxsize
+) -> list[Example]:
     """A conversation's loss is on the assistant's turns, whatever `loss` says."""
     rows, texts = corpus.rows, rendered(corpus, encoder)
     examples: list[Example] = []
+    names = sorted({row.text[start:end] for row in rows for start, end in row.answers})
     for start in range(0, len(rows), _CHUNK):
         chunk = slice(start, start + _CHUNK)
         spans = [
@@ -57,5 +62,23 @@ def encode(corpus: Corpus, encoder: Encoder, loss: str) -> list[Example]:
                 raise InputError(
                     f"{corpus.label}:{row.line}: nothing to predict; loss={loss} needs {need}"
                 )
-            examples.append(encoder.ended(example) if row.end else example)
+            if len(example.ids) - 1 > positions:
+                raise InputError(
+                    f"{corpus.label}:{row.line}: a sentence has {len(example.ids):,} tokens, but "
+                    f"the model takes at most {positions:,}"
+                )
+            ends = row.end or _could_go_on(row, names)
+            examples.append(encoder.ended(example) if ends else example)
     return examples
+
+
+def _could_go_on(row: Row, names: Sequence[str]) -> bool:
+    """Whether a longer name begins with the last answer and its closing mark.
+
+    After "John Jr." a model would otherwise only ever meet the " II" of "John Jr. II".
+    """
+    if not row.answers or row.answers[-1][1] == len(row.text):
+        return False
+    tail = row.text[row.answers[-1][0] :]
+    at = bisect_left(names, tail)
+    return at < len(names) and names[at].startswith(tail)

@@ -12,6 +12,7 @@ Path = tuple[str, ...]
 """Entity, relation, entity, ..."""
 MAX_PATHS = 1_000_000
 MAX_LENGTH = 32
+MAX_STEPS = 10_000_000
 
 
 def weighted_paths(
@@ -20,6 +21,7 @@ def weighted_paths(
     *,
     max_paths: int = MAX_PATHS,
     max_length: int = MAX_LENGTH,
+    max_steps: int = MAX_STEPS,
     avoid: Collection[tuple[str, str]] = (),
     round_trips: bool = False,
     zero_hop: bool = False,
@@ -46,13 +48,23 @@ def weighted_paths(
             found = (each for each in found if each[0][0] == each[0][-1])
         return (each for each in found if not _spans(each[0], avoid)) if avoid else found
 
-    totals = {0: float(len(mentioned(facts)))} if zero_hop else {}
+    sizes, work = dict[int, float](), 0
     for steps in range(1, length + 1):
-        count, total = walker.extend()
+        count, sizes[steps] = walker.extend()
         if steps > 1 and count > max_paths:
-            log.info(f"Sampling {max_paths:,} walks among the paths of {steps} steps.")
             sampled.add(steps)
-            total = max_paths
+            count = sizes[steps] = max_paths
+        if steps > 1 and (work := work + steps * count) > max_steps:
+            raise InputError(
+                f"the paths of up to {steps} steps hold over {max_steps:,} steps in all; lower "
+                "--length or --max-paths, or raise --max-steps"
+            )
+        if not count:
+            break
+    totals = {0: float(len(mentioned(facts)))} if zero_hop else {}
+    for steps, total in sizes.items():
+        if steps in sampled:
+            log.info(f"Sampling {max_paths:,} walks among the paths of {steps} steps.")
         if avoid or round_trips:
             total = sum(weight for _, weight in paths(steps))
         if total:
@@ -99,19 +111,26 @@ class _Walker:
         return sum(self._counts.values()), sum(self._survival[-1].values())
 
     def every(self, steps: int) -> Iterator[tuple[Path, float]]:
-        paths: Iterator[tuple[Path, float]] = (((entity,), 1.0) for entity in self._survival[steps])
-        for left in reversed(range(steps)):
-            paths = self._longer(paths, self._survival[left])
-        return paths
-
-    def _longer(
-        self, paths: Iterator[tuple[Path, float]], alive: Collection[str]
-    ) -> Iterator[tuple[Path, float]]:
-        for path, weight in paths:
-            exits = self._exits[path[-1]]
-            for step in exits:
-                if step[1] in alive:
-                    yield path + step, weight / len(exits)
+        """In order, depth first, with no recursion: a path can be thousands of steps long."""
+        waiting: list[tuple[int, Path, float]] = [
+            (0, (entity,), 1.0) for entity in reversed(self._survival[steps])
+        ]
+        trail: list[str] = []
+        while waiting:
+            done, last, weight = waiting.pop()
+            trail[max(0, 2 * done - 1) :] = last
+            if done == steps:
+                yield tuple(trail), weight
+                continue
+            exits, alive = self._exits[last[-1]], self._survival[steps - done - 1]
+            weight /= len(exits)
+            if done + 1 == steps:
+                path = tuple(trail)
+                yield from ((path + step, weight) for step in exits)
+            else:
+                waiting += [
+                    (done + 1, step, weight) for step in reversed(exits) if step[1] in alive
+                ]
 
     def sample(self, steps: int, draws: int, rng: random.Random) -> Iterator[tuple[Path, float]]:
         starts = self._survival[steps]

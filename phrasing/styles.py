@@ -11,7 +11,7 @@ from kg.split import Split
 from phrasing.bank import with_bank
 from phrasing.chat import as_chat
 from phrasing.frames import Sentence
-from phrasing.paths import MAX_LENGTH, MAX_PATHS, weighted_paths
+from phrasing.paths import MAX_LENGTH, MAX_PATHS, MAX_STEPS, weighted_paths
 from phrasing.remedies import BEST, Phraser, check_remedies, walkable
 from phrasing.templates import STYLES, Templates
 from phrasing.varied import Syllabus
@@ -56,6 +56,7 @@ def phrase_rows(
     no_shortcuts: bool = False,
     max_paths: int = MAX_PATHS,
     max_length: int = MAX_LENGTH,
+    max_steps: int = MAX_STEPS,
     without: Collection[str] = (),
     chat: bool = False,
     seed: int = 0,
@@ -80,6 +81,7 @@ def phrase_rows(
         length,
         max_paths=max_paths,
         max_length=max_length,
+        max_steps=max_steps,
         avoid=avoid,
         round_trips="round-trips" in remedies,
         zero_hop="zero-hop" in remedies,
@@ -123,7 +125,7 @@ def chat_rows(rows: Iterable[Mapping[str, Any]], weighted: bool) -> Iterator[dic
     english = Templates().hash
     for row in rows:
         kept = ["weight"] if weighted else []
-        kept += ["wording", "templates"] if row["wording"] != english else []
+        kept += ["style", "wording", "templates"] if row["wording"] != english else []
         yield as_chat(row) | {key: row[key] for key in kept}
 
 

@@ -161,6 +161,20 @@ class Templates:
                 if get_close_matches(relation, bare, cutoff=0.82):
                     raise error
                 log.warning(str(error))
+        self.check_distinct(relations)
+
+    def check_distinct(self, relations: Collection[str], by_noun: bool = False) -> None:
+        """Were two relations asked alike, one's true answer would be a rival for the other's."""
+        asked: dict[str, str] = {}
+        for relation in sorted(relations):
+            words = self.noun(relation) if by_noun else self.question("\0", relation)[0]
+            if (other := asked.setdefault(" ".join(words.split()), relation)) != relation:
+                named = [name for name in (relation, other) if name in self.table["relations"]]
+                raise InputError(
+                    f"{self._where(named[0]) + ': ' if named else ''}the relations {other!r} and "
+                    f"{relation!r} have the same wording; give each a noun of its own, or merge "
+                    "them with `import --map`"
+                )
 
     def noun(self, relation: str) -> str:
         return self.table["relations"].get(relation, {}).get("noun", relation.replace("_", " "))

@@ -144,7 +144,9 @@ class Encoder:
 
     def ended(self, example: Example) -> Example:
         """With the end token as a last target, if the tokenizer has one."""
-        if (end := self.tokenizer.eos_token_id) is None:
+        # A model from scratch has none, but never meets its token for unknown words.
+        end = self.tokenizer.unk_token_id if self._cut_into else self.tokenizer.eos_token_id
+        if end is None:
             return example
         return Example((*example.ids, end), (*example.targets, True))
 

@@ -1,11 +1,16 @@
 """The candidates' continuations as a token trie."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from kg.errors import InputError
 from phrasing.tokens import Ids
+
+MAX_TOKENS = 1024
+STOP = -1
+"""Ends a continuation that begins a longer one. It stands for every token that leads to no name."""
 
 
 class NameTrie:
@@ -14,16 +19,32 @@ class NameTrie:
     def __init__(self, continuations: Sequence[Ids], texts: Sequence[str]) -> None:
         self.continuations = continuations
         self.depth = max(map(len, continuations))
+        if self.depth > MAX_TOKENS:
+            longest = max(texts, key=len).strip()
+            raise InputError(
+                f"the name {longest[:40]!r}... has over {MAX_TOKENS:,} tokens, the limit"
+            )
+        order = sorted(range(len(continuations)), key=continuations.__getitem__)
+        self._spelling = list(continuations)
+        # In sorted order, a continuation comes just before any other that starts with it.
+        for name, later in pairwise(order):
+            if (ids := continuations[name]) == continuations[later]:
+                raise InputError(
+                    f"the tokenizer gives {texts[name]!r} and {texts[later]!r} the same tokens; "
+                    "use another model, or import with --rename"
+                )
+            if continuations[later][: len(ids)] == ids:
+                self._spelling[name] = (*ids, STOP)
+        self.longest = max(map(len, self._spelling))
         self.paths: list[Ids] = [()]
         """The tokens from the root to each node."""
         self._children: list[dict[int, int]] = [{}]
         leaves: dict[int, int] = {}
         sizes = [0]
-        # In sorted order, a continuation comes after any other that it starts with.
-        for name in sorted(range(len(continuations)), key=continuations.__getitem__):
+        for name in order:
             node = 0
             sizes[0] += 1
-            for token in continuations[name]:
+            for token in self._spelling[name]:
                 if token not in self._children[node]:
                     self._children[node][token] = len(self.paths)
                     self.paths.append((*self.paths[node], token))
@@ -31,10 +52,6 @@ class NameTrie:
                     sizes.append(0)
                 node = self._children[node][token]
                 sizes[node] += 1
-                if node in leaves:
-                    raise _prefix_error(
-                        texts[leaves[node]], texts[name], continuations[name], self.paths[node]
-                    )
             leaves[node] = name
         self.sizes = sizes
         """How many continuations pass through each node."""
@@ -66,24 +83,13 @@ class NameTrie:
 
     def spelt(self, ids: Ids) -> int | None:
         """The longest continuation that these tokens begin with."""
-        found = [int(self.names[node]) for node in self._walk(ids) if self.names[node] >= 0]
+        ends = (self._children[node].get(STOP, node) for node in self._walk(ids))
+        found = [int(self.names[node]) for node in ends if self.names[node] >= 0]
         return found[-1] if found else None
 
-    def nodes(self, name: int) -> Iterator[int]:
-        """The nodes of one continuation, from below the root to its leaf."""
+    def nodes(self, name: int) -> Iterator[tuple[int, int]]:
+        """The nodes of one continuation, from below the root to its leaf, each after its token."""
         node = 0
-        for token in self.continuations[name]:
+        for token in self._spelling[name]:
             node = self._children[node][token]
-            yield node
-
-
-def _prefix_error(first: str, second: str, ids: Ids, shared: Ids) -> InputError:
-    if ids == shared:
-        return InputError(
-            f"the tokenizer gives {first!r} and {second!r} the same tokens; "
-            "use another model, or import with --rename"
-        )
-    return InputError(
-        f"the tokens of {first!r} begin those of {second!r}, so the longer name could never win; "
-        'choose another closing mark: put end = ";" in a file and pass it as --templates'
-    )
+            yield token, node

@@ -19,6 +19,7 @@ from phrasing.templates import BACK, Templates
 PARTS = ("wordings", "backwards", "lists", "paths")
 """What can be left out, to see what it contributes."""
 MAX_FACTS = 100_000
+_LONGEST_NAME = 1000
 MAX_ANSWERS = 12
 """A question with more answers is not taught as a list, backwards or as a path."""
 _BACKWARDS, _LIST, _PATH = 0.6, 0.25, 0.5
@@ -63,6 +64,8 @@ class Syllabus:
                 f"{len(split.train):,} facts are over the limit of {MAX_FACTS:,} for varied "
                 "wordings; import a sample of the graph with --entities"
             )
+        if len(longest := max(split.entities.values(), key=len)) > _LONGEST_NAME:
+            raise InputError(f"the name {longest[:40]!r}... has over {_LONGEST_NAME:,} characters")
         self.split, self._without, self._avoid, self._seed = split, without, avoid, seed
         self._index = Index(split.train)
         self._pairs: dict[str, set[tuple[str, str]]] = defaultdict(set)

@@ -1,4 +1,4 @@
-"""Guessers that use no model. Each sees the training facts only, and is ranked like a model."""
+"""Guessers that use no model, ranked like one. Each sees the training facts, less the one asked."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -15,37 +15,44 @@ GUESSERS = ("neighbour", "frequent_object", "unseen_object", "lookalike")
 
 
 def baselines(split: Split, facts: Sequence[Fact], candidates: Candidates) -> dict[str, float]:
-    neighbours: dict[str, dict[str, int]] = defaultdict(dict)
+    links: dict[str, Counter[str]] = defaultdict(Counter)
     stated: dict[str, list[tuple[str, str]]] = defaultdict(list)
     holders: dict[tuple[str, str], list[str]] = defaultdict(list)
     for subject, relation, target in split.train:
-        neighbours[subject][target] = neighbours[target][subject] = 1
+        for start, end in {(subject, target), (target, subject)}:
+            links[start][end] += 1
         stated[subject].append((relation, target))
         holders[relation, target].append(subject)
 
-    def copied(subject: str, relation: str) -> dict[str, int]:
+    def copied(subject: str, relation: str, hidden: str) -> dict[str, int]:
         """The answers of other subjects, each scored by the facts that they share with this one.
 
         Siblings have the same grandparents, and copying one's answer needs no constraint.
         """
-        shared = Counter(other for pair in stated[subject] for other in holders[pair])
+        known = (pair for pair in stated[subject] if pair != (relation, hidden))
+        shared = Counter(other for pair in known for other in holders[pair])
         del shared[subject]
         closest_last = reversed(shared.most_common())
         return {
             o: count for other, count in closest_last for r, o in stated[other] if r == relation
         }
 
-    correct = defaultdict(list)
+    correct, trained = defaultdict(list), set(split.train)
     for relation in sorted({fact.relation for fact in facts}):
         number = {entity: at for at, entity in enumerate(candidates.pools[relation])}
-        frequency = np.array([len(holders.get((relation, entity), ())) for entity in number])
-        for subject, _, target in (fact for fact in facts if fact.relation == relation):
+        frequencies = np.array([len(holders.get((relation, entity), ())) for entity in number])
+        for fact in (fact for fact in facts if fact.relation == relation):
+            subject, _, target = fact
             true = [number[entity] for entity in candidates.answers[subject, relation]]
-            near = _spread(neighbours[subject], number)
-            guesses = (near, frequency, frequency == 0, _spread(copied(subject, relation), number))
+            near, frequency = _spread(links[subject], number), frequencies.copy()
+            if fact in trained:
+                near[number[target]] -= 1
+                frequency[number[target]] -= 1
+            alike = _spread(copied(subject, relation, target), number)
+            guesses = (near > 0, frequency, frequency == 0, alike)
             for name, scores in zip(GUESSERS, guesses, strict=True):
-                standing = Standing.of(float(scores[number[target]]), np.delete(scores, true))
-                correct[name].append(standing.correct)
+                rank = Standing.of(float(scores[number[target]]), np.delete(scores, true))
+                correct[name].append(rank.correct)
     return {name: fmean(values) for name, values in correct.items()}
 
 

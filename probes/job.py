@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
-from finetune.models import seen
 from finetune.models.devices import Processes
+from finetune.models.live import LiveModel
 from finetune.models.loading import is_tied, load_model
 from finetune.models.source import Source
 from kg import files
@@ -22,6 +22,7 @@ from phrasing.templates import BACK, Templates
 from phrasing.tokens import Encoder
 from probes.analyses import numbered
 from probes.baselines import baselines
+from probes.contamination import trained_on
 from probes.general import bits_per_byte, read_pieces
 from probes.generation import Replier
 from probes.metrics import summarise
@@ -35,17 +36,16 @@ class LoadedModel:
     """A stored model with the wording it was trained on, ready for questions about one split."""
 
     def __init__(
-        self, source: Source, split: Split, settings: ProbeSettings, templates: Templates | None
+        self, live: LiveModel, split: Split, settings: ProbeSettings, templates: Templates | None
     ) -> None:
-        self._source, self._revision = source, source.resolve()
-        self._split, self._settings = split, settings
-        self._training, self._tokenizer = source.training_record(), source.tokenizer()
+        self._live, self._split, self._settings = live, split, settings
+        self._training, self._tokenizer = live.training, live.tokenizer
         if settings.chat and not has_template(self._tokenizer):
-            raise InputError(f"--chat: the tokenizer of {source.name} has no chat template")
+            raise InputError(f"--chat: the tokenizer of {live.name} has no chat template")
         self._templates = self._choose(templates)
         self._general = read_pieces(settings.general_text) if settings.general_text else []
         self.processes = Processes()
-        self.model = load_model(source).to(self.processes.device).eval()
+        self.model = live.load()
 
     def _choose(self, templates: Templates | None) -> Templates:
         """The wording to ask in, with a warning for each way that it is not the one trained on."""
@@ -55,13 +55,14 @@ class LoadedModel:
         elif forms == ["chat"] and not self._settings.chat:
             log.warning("The model was taught in the chat form, not in plain text; pass --chat.")
         if templates is None or "ask" in templates.table:
-            own = wording_of(trained_with, self._source.name)
+            own = wording_of(trained_with, self._live.name)
             if templates is not None:
                 return own.asked_as(templates)
-            if self._count_trained(self._split.train[:1000], self._wordings(own)[0]) == 0:
+            taught = self._count_trained(self._split.train[:1000], self._wordings(own)[0])
+            if self._live.history.corpora and not taught:
                 log.warning(
-                    "The model was trained on none of these facts in the words that it is asked in"
-                    + ("." if trained_with else ": its corpus named no templates.")
+                    "The model was trained on none of these facts in the words that it is asked "
+                    "in. If its corpus has another wording, give that as --templates."
                 )
             return own
         if templates.table not in trained_with:
@@ -71,11 +72,11 @@ class LoadedModel:
         return templates
 
     def _wordings(self, templates: Templates) -> list[Templates]:
-        return _wordings(templates, self._split, self._settings)
+        return bank.for_probe(templates, self._split, self._settings.chat)
 
-    def _count_trained(self, facts: Iterable[Fact], templates: Templates) -> int | None:
-        names = self._split.entities
-        return seen.count(self._source, (templates.statement(fact, names) for fact in facts))
+    def _count_trained(self, facts: Iterable[Fact], templates: Templates) -> int:
+        stated = (templates.statement(fact, self._split.entities) for fact in facts)
+        return int(self._live.history.has(stated).sum())
 
     @cached_property
     def _general_loss(self) -> dict[str, Any]:
@@ -104,23 +105,22 @@ class LoadedModel:
         prober, wrong = probers[0], None
         if len(split.relations) > 1:
             wrong = mean_correct(prober.records(*asking, top=1, wrong_relation=True))
-        # A fact that was trained on is no inference in any other wording either.
-        own = Templates(tables[0]) if (tables := self._training.get("templates")) else templates
-        asked_in = [prober.templates, *self._wordings(own)[:1]]
-        counts = [self._count_trained(facts, wording) for wording in asked_in]
-        trained_on = max(counts, key=lambda count: count or 0)
-        if trained_on and which == "held-out" and not may_have_seen:
+        count, doubt = trained_on(self._live.history, split, facts, prober.templates)
+        if count and which == "held-out" and not may_have_seen:
             log.warning(
-                f"The model was trained on {trained_on} of these {len(facts)} held-out sentences, "
+                f"The model was trained on {count} of these {len(facts)} held-out sentences, "
                 "so this accuracy is not inference. Was its corpus made from another split?"
             )
+        elif doubt and which == "held-out" and self._live.history.corpora:
+            log.warning(f"It is not known whether the model was trained on these facts: {doubt}.")
         metrics = {
             **summarise(records, settings.top),
             "baselines": {**baselines(split, facts, prober.candidates), "wrong_relation": wrong},
             "facts": which,
-            "trained_on": trained_on,
-            "model": self._source.location,
-            "revision": self._revision,
+            "trained_on": count,
+            "trained_on_doubt": doubt,
+            "model": self._live.name,
+            "revision": self._live.revision,
             "tied": is_tied(self.model),
             "trimmed": self._training.get("settings", {}).get("trim_vocabulary", False),
             "split_hash": split.hash,
@@ -158,14 +158,6 @@ class LoadedModel:
         return bank.path_sentence(templates, steps, self._settings.chat)
 
 
-def _wordings(templates: Templates, split: Split, settings: ProbeSettings) -> list[Templates]:
-    table = templates.table
-    described = all("who" in table["relations"].get(r, {}) for r in split.relations)
-    if {"bank", "ask"} & table.keys() and not ("bank" in table and described):
-        templates = bank.with_bank(templates, split.facts, split.entities)
-    return bank.wordings(templates, {r: [r] for r in split.relations}, settings.chat)
-
-
 def load_replier(source: Source) -> Replier:
     """A model is asked in the form that it was taught in; failing that, in its chat template."""
     source.resolve()
@@ -178,7 +170,7 @@ def watcher(
     split: Split, templates: Templates, settings: ProbeSettings, seed: int, tokenizer: Any
 ) -> Callable[[Any], dict[str, Any]]:
     """The callback that the training loop takes as its probe."""
-    prober = Prober(split, _wordings(templates, split, settings)[0], tokenizer, settings)
+    prober = Prober(split, bank.for_probe(templates, split, settings.chat)[0], tokenizer, settings)
     processes = Processes()
     limit = min(settings.limit or settings.watch, settings.watch)
     held_out = choose_facts(split, "held-out", limit, seed) if split.held_out else []

@@ -40,6 +40,7 @@ class Prober:
         self, split: Split, templates: Templates, tokenizer: Any, settings: ProbeSettings
     ) -> None:
         self.split, self.templates, self.settings = split, templates, settings
+        templates.check_distinct(split.relations)
         self.candidates = Candidates(split, settings.typed)
         self._encoder = Encoder(tokenizer)
         self._names = {e: self._encoder.shield(name) for e, name in split.entities.items()}
@@ -86,7 +87,7 @@ class Prober:
             trie = self._tries[key]
             if own == [trie.continuations[numbers[entity]] for entity in checked]:
                 break
-        self._longest = max(self._longest, len(ids) + trie.depth - 1)
+        self._longest = max(self._longest, len(ids) + trie.longest - 1)
         true = self.candidates.answers[subject, relation] if objects else ()
         answers, filtered = [numbers[e] for e in objects], [numbers[e] for e in true]
         return Search(ids, trie, answers, filtered)

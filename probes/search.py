@@ -14,7 +14,9 @@ import numpy as np
 
 from finetune.models.runner import Runner
 from phrasing.tokens import Ids
-from phrasing.trie import NameTrie
+from phrasing.trie import STOP, NameTrie
+
+_ROUNDING = 1e-8
 
 
 @dataclass
@@ -41,7 +43,7 @@ class Search:
 
     def opening(self) -> list[int]:
         """The nodes on the way to the answers, parents first. They set the bound."""
-        inner = (node for name in self.answers for node in list(self.trie.nodes(name))[:-1])
+        inner = (node for name in self.answers for _, node in list(self.trie.nodes(name))[:-1])
         return sorted({0, *inner})
 
     def open(self, nodes: list[int], log_probs: Sequence[np.ndarray]) -> list[tuple[float, int]]:
@@ -49,14 +51,14 @@ class Search:
         trie, reached, after = self.trie, {0: 0.0}, dict(zip(nodes, log_probs, strict=True))
         for name in self.answers:
             parent = 0
-            for node, token in zip(trie.nodes(name), trie.continuations[name], strict=True):
+            for token, node in trie.nodes(name):
                 edge = np.searchsorted(trie.edges(parent)[0], token)
                 reached[node] = reached[parent] + after[parent][edge]
                 parent = node
             self.scores[name] = reached[parent]
         self._floor = min(self.scores.values(), default=self.floor)
         self._ceiling, self._better = max(self.scores.values(), default=math.inf), 0
-        through = Counter(node for name in self.filtered for node in trie.nodes(name))
+        through = Counter(node for name in self.filtered for _, node in trie.nodes(name))
         self._closed = {*reached, *(n for n, count in through.items() if count == trie.sizes[n])}
         return [item for node in nodes for item in self.expand(node, reached[node], after[node])]
 
@@ -76,6 +78,13 @@ class Search:
                 self._better += total > self._ceiling
         self.stopped = self.top is not None and self._better >= self.top
         return branches
+
+
+def _with_stop(tokens: np.ndarray, log_probs: np.ndarray) -> np.ndarray:
+    """A name that begins a longer one gets the probability that does not go on into that."""
+    if tokens[0] == STOP:
+        log_probs[0] = math.log(max(1 - np.exp(log_probs[1:]).sum(), _ROUNDING))
+    return log_probs
 
 
 def run(runner: Runner, searches: Sequence[Search]) -> None:
@@ -102,12 +111,9 @@ def run(runner: Runner, searches: Sequence[Search]) -> None:
 
         asked = [(search, node) for search, _, _, node in expansions]
         asked += [(search, node) for search, nodes in openings for node in nodes]
-        results = iter(
-            runner.next_log_probs(
-                [search.prompt + search.trie.paths[node] for search, node in asked],
-                [search.trie.edges(node)[0] for search, node in asked],
-            )
-        )
+        tokens = [search.trie.edges(node)[0] for search, node in asked]
+        contexts = [search.prompt + search.trie.paths[node] for search, node in asked]
+        results = map(_with_stop, tokens, runner.next_log_probs(contexts, tokens))
         # The likeliest branch was popped first; its children must end up on top.
         for (search, branches, score, node), values in reversed(
             [(expansion, next(results)) for expansion in expansions]

@@ -19,12 +19,12 @@ import entailed
 from entailed import InputError
 from finetune import adapting, checkpoint
 from finetune.data import Batches
-from finetune.folder import locked
 from finetune.loop import Trainer
 from finetune.models.loading import is_tied, load_model
 from finetune.models.source import Source
 from finetune.settings import TrainSettings
 from finetune.vocabulary import trim_tokenizer
+from kg.outputs import locked
 from phrasing.tokens import Example
 from tests import plain, tiny
 

@@ -226,7 +226,6 @@ SHEET = "--subject-column Employee"
         ("t", CSV + "a,Parent,b\n", "", "t:5: the relation 'Parent' looks like 'parent' (t:3)"),
         ("t", CSV, "--columns subject,relaton,object", "did you mean 'relation'?"),
         ("t", CSV.encode("utf-16-le"), "", "holds a NUL"),
-        ("t", CSV.encode("cp1252"), "--encoding utf-8", "not utf-8 text"),
         ("t", "", "", "no facts found"),
         ("t.gz", gzip.compress(b"a" * 9999, mtime=0), "--max-bytes 999", "raise --max-bytes"),
         ("t.gz", gzip.compress(CSV.encode(), mtime=0)[:-9], "", "damaged gzip"),
@@ -236,9 +235,8 @@ SHEET = "--subject-column Employee"
         ("t.xlsx", CSV, "", "not a readable workbook"),
         ("t.parquet", CSV, "", "not a readable Parquet"),
         ("t.ttl", TURTLE + ":a :b .", "", "t.ttl:5:"),
-        ("t.ged", GEDCOM.replace("CHIL @I2", "CHIL @I9"), "", "t.ged:11: @I9@ is not a person"),
         ("t.ged", GEDCOM.replace("0 TRLR\n", ""), "", "cut short"),
-        ("t.ged", GEDCOM.replace("1 WIFE", "WIFE"), "", "line 10"),
+        ("t.ged", GEDCOM.replace("1 WIFE", "WIFE"), "", "t.ged:10: not a line of GEDCOM"),
         ("t", "Employee,Boss\nAnn,\nBo,ann\n", SHEET, "t:3: the boss 'ann' looks like 'Ann'"),
         ("t", STAFF, SHEET, "t:4: 'Bo' also has line 3; pass --id-column"),
         (

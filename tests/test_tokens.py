@@ -45,11 +45,8 @@ def test_answers_only_covers_each_name_and_its_closing_token(wrap):
     assert tokenizer.decode(covered) == " Zoë Lee, Éva."
 
 
-def test_a_continuation_that_begins_another_is_refused():
+def test_two_names_with_the_same_tokens_are_refused():
     texts = [" J. Smith.", " J."]
-    _, continuations = Encoder(tiny.tokenizer()).continuations(" Ann is", texts)
-    with pytest.raises(InputError, match=r"' J\.' begin those of ' J\. Smith\.'.*closing mark"):
-        NameTrie(continuations, texts)
     with pytest.raises(InputError, match="the same tokens"):
         NameTrie([(1, 2), (1, 2)], texts)
 

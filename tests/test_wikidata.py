@@ -142,8 +142,9 @@ def test_faults_change_nothing_and_a_repeat_works_offline(service, waits, faults
     assert succession(service, refresh=True) == graph and len(service.requests) > asked
 
 
-def test_a_query_that_times_out_is_halved_not_repeated(service):
-    service.faults += [None, None, TIMEOUT]
+@pytest.mark.parametrize("fault", [TIMEOUT, (504, {}, b"")])
+def test_a_query_that_times_out_is_halved_not_repeated(service, fault):
+    service.faults += [None, None, fault]
     succession(service)
     assert [re.findall(r"office \{ (.*) \}", r.query) for r in service.requests[2:5]] == [
         ["wd:Q1 wd:Q2"],

@@ -5,14 +5,15 @@ import io
 import logging
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
+from typer.main import get_command
 
 import entailed
 from entailed.cli import graphs, models, sources, studies, teaching
 from entailed.display import say
-from kg.errors import InputError, log
+from kg.errors import InputError, log, unknown
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for part in (teaching, studies, sources, graphs, models):
@@ -58,7 +59,14 @@ def start(arguments: list[str] | None = None) -> None:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
+        _check_command(words := sys.argv[1:] if arguments is None else arguments)
         app(arguments, prog_name="entailed")
+    except SystemExit as ended:
+        if ended.code == 130:
+            say(f"\nInterrupted. {_how_to_go_on(words)}", stderr=True)
+        raise
+    except MemoryError:
+        _fail("out of memory", 1)
     except InputError as error:
         _fail(str(error), 2)
     except OSError as error:
@@ -71,6 +79,20 @@ def start(arguments: list[str] | None = None) -> None:
             distributed = sys.modules["torch"].distributed
             if distributed.is_initialized():
                 distributed.destroy_process_group()
+
+
+def _check_command(words: list[str]) -> None:
+    command: Any = get_command(app)
+    if words and not words[0].startswith("-") and words[0] not in command.commands:
+        listed = [name for name, each in command.commands.items() if not each.hidden]
+        raise unknown("command", words[0], listed)
+
+
+def _how_to_go_on(words: list[str]) -> str:
+    if words[0] not in ("teach", "finetune", "run", "extract"):
+        return "Nothing is half-written."
+    flags = " and ".join(flag for flag in ("--force", "--refresh") if flag in words)
+    return f"To resume, repeat the command{f' without {flags}' if flags else ''}."
 
 
 def _fail(message: str, status: int) -> None:

@@ -9,8 +9,8 @@ from typer import Argument, Option, Typer
 import entailed
 from entailed.cli import options
 from entailed.display import say
-from kg.files import check_free
-from phrasing.paths import MAX_LENGTH, MAX_PATHS
+from kg.split import SPLIT
+from phrasing.paths import MAX_LENGTH, MAX_PATHS, MAX_STEPS
 from phrasing.remedies import REMEDIES
 
 app = Typer()
@@ -38,7 +38,7 @@ def split(
     force: options.Force = False,
 ) -> None:
     """Hold out facts that provably follow from the rest."""
-    check_free(out, force)
+    SPLIT.check(out, force, [graph])
     made = entailed.split(
         graph,
         constraints=constraints or (),
@@ -85,6 +85,7 @@ def phrase(
     ] = False,
     max_paths: Annotated[int, Option(help="Sample a length with more paths.")] = MAX_PATHS,
     max_length: Annotated[int, Option(help="The most that --length may be.")] = MAX_LENGTH,
+    max_steps: Annotated[int, Option(help="The most steps in all paths together.")] = MAX_STEPS,
     seed: options.Seed = 0,
     force: options.Force = False,
 ) -> None:
@@ -101,6 +102,7 @@ def phrase(
         no_shortcuts=no_shortcuts,
         max_paths=max_paths,
         max_length=max_length,
+        max_steps=max_steps,
         seed=seed,
         force=force,
     )

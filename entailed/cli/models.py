@@ -8,6 +8,7 @@ from typer import Argument, Option, Typer
 import entailed
 from entailed.cli import options
 from entailed.display import percent, say, show_table, span
+from kg import files
 
 app = Typer()
 
@@ -95,7 +96,8 @@ def finetune(
         force=force,
         **settings,
     )
-    say(f"The model is in {out}.")
+    loss = files.read_json(out / "finetune.json").get("loss")
+    say(f"{'' if loss is None else f'The final loss is {loss:.3f}. '}The model is in {out}.")
 
 
 @app.command()
@@ -171,6 +173,8 @@ def probe(
     baselines = (f"{k.replace('_', ' ')} {percent(v)}" for k, v in metrics["baselines"].items())
     if general := metrics.get("general_text"):
         say(f"General text: {general['bits_per_byte']:.3f} bits a byte.")
+    if metrics["facts"] == "held-out" and metrics["trained_on"] is None:
+        say(f"Whether it was trained on these facts is not known: {metrics['trained_on_doubt']}.")
     say(f"Baselines: {', '.join(baselines)}.\nThe records are in {out}.")
 
 

@@ -12,9 +12,9 @@ import entailed
 from entailed.cli import options
 from entailed.display import percent, say, show_table
 from kg.closure import MAX_DERIVED
-from kg.files import check_free
-from kg.graph import Graph
+from kg.graph import GRAPH, Graph
 from kg.readers.reading import MAX_BYTES
+from kg.split import SPLIT
 from synthetic.worlds import WORLDS
 
 app = Typer()
@@ -65,7 +65,9 @@ def _mapping(pairs: list[str] | None) -> dict[str, str]:
 def import_(
     paths: Annotated[
         list[Path],
-        Argument(metavar="FILE...", help="Tables, RDF, SPARQL results or GEDCOM, gzipped or not."),
+        Argument(
+            metavar="FILE...", help="Tables, RDF, SPARQL results or GEDCOM, compressed or not."
+        ),
     ],
     out: GraphOut,
     labels: Labels = None,
@@ -77,6 +79,10 @@ def import_(
     sheet: Annotated[str | None, Option(help="The workbook's sheet, if several could do.")] = None,
     separator: Annotated[str | None, Option(help="One character or `tab`, if unclear.")] = None,
     encoding: Annotated[str | None, Option(help="If neither Unicode nor Windows-1252.")] = None,
+    split_cells: Annotated[
+        list[str] | None,
+        Option(metavar="NAME[=MARKS]", help="A column or relation whose cells are lists."),
+    ] = None,
     mapping: Maps = None,
     constraints: options.Constraints = None,
     one_to_one: OneToOne = False,
@@ -89,7 +95,7 @@ def import_(
     force: options.Force = False,
 ) -> None:
     """Make a graph from files, and add what its constraints imply."""
-    check_free(out, force)
+    GRAPH.check(out, force, [*paths, labels])
     graph = entailed.import_graph(
         paths,
         labels=labels,
@@ -99,6 +105,7 @@ def import_(
         sheet=sheet,
         separator=separator,
         encoding=encoding,
+        split_cells=split_cells or (),
         map=_mapping(mapping),
         constraints=constraints or (),
         one_to_one=one_to_one,
@@ -129,7 +136,7 @@ def world(
     force: options.Force = False,
 ) -> None:
     """Generate a world, with invented names."""
-    check_free(out, force)
+    GRAPH.check(out, force)
     graph = entailed.world(
         shape,
         entities=entities,
@@ -177,7 +184,7 @@ def wikidata(
     force: options.Force = False,
 ) -> None:
     """Fetch chains of office holders, or a connected family. Repeat the command to resume."""
-    check_free(out, force)
+    GRAPH.check(out, force)
     graph = entailed.extract_wikidata(
         kind,
         root=root,
@@ -213,7 +220,7 @@ def sparql(
     force: options.Force = False,
 ) -> None:
     """Make a graph from the rows of any SELECT query."""
-    check_free(out, force)
+    GRAPH.check(out, force, [query, labels])
     graph = entailed.extract_sparql(
         query,
         endpoint=endpoint,
@@ -281,7 +288,7 @@ def audit(
 ) -> None:
     """Tell which test facts follow from the training facts, by what, and at which depth."""
     if out:
-        check_free(out, force)
+        SPLIT.check(out, force, [train, test, valid, labels])
     found = entailed.audit(
         train,
         test,

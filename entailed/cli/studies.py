@@ -30,6 +30,7 @@ def run(
         Option(metavar="KEY=VALUE", help="Submit to Slurm, as in partition=gpu. Repeatable."),
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show jobs, tokens and memory.")] = False,
+    max_jobs: Annotated[int, Option(help="The most arms times seeds.")] = 1000,
     trust_remote_code: options.Trust = False,
     force: options.Force = False,
 ) -> None:
@@ -49,6 +50,7 @@ def run(
         devices_per_job=devices_per_job,
         slurm=parse_pairs(slurm, "--slurm") if slurm else None,
         dry_run=dry_run,
+        max_jobs=max_jobs,
         trust_remote_code=trust_remote_code,
         force=force,
     )

@@ -4,6 +4,7 @@ import re
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from os import fspath
 from pathlib import Path
 from typing import Any
@@ -13,16 +14,25 @@ from jinja2 import Environment, StrictUndefined
 import entailed
 from entailed.graphs import as_split
 from finetune.models.source import Source
-from kg import files
-from kg.errors import InputError, unknown
+from kg import files, outputs
+from kg.errors import InputError, log, unknown
 from kg.graph import Fact
-from kg.split import Split
+from kg.split import SPLIT, Split
 from phrasing.corpus import wording_of
 from phrasing.templates import Templates
 from probes.queries import choose_facts
 
 _HERE = Path(__file__).parent
 _MARKER = "export.json"
+_FILES = {
+    "lm-eval": ["queries.jsonl", "names.json", "task.py", "task.yaml"],
+    "hf": ["train.jsonl", "test.jsonl", "entities.jsonl", "README.md"]
+    + [f"split/{name}" for name in (SPLIT.marker, *SPLIT.names)],
+}
+
+
+def _written(folder: Path) -> list[str]:
+    return _FILES.get(files.read_json(folder / _MARKER).get("kind", ""), [])
 
 
 def export(
@@ -41,14 +51,15 @@ def export(
         raise unknown("format", format, writers)
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name):
         raise InputError(f"--name {name!r} must be a letter, then letters, digits, - and _")
-    split, wording = as_split(split), Templates.load(templates)
+    given, split, wording = split, as_split(split), Templates.load(templates)
     if templates is None and model is not None:
         (source := Source(fspath(model))).resolve()
         wording = wording_of(source.training_record().get("templates", []), source.name)
     wording.check_relations(split.relations)
     asked = choose_facts(split, "held-out", None, 0)
-    files.check_free(Path(out), force)
-    with files.staged_folder(Path(out), _MARKER) as stage:
+    output = outputs.Folder(_MARKER, _FILES[format], _written)
+    output.check(out, force, [given, templates, model])
+    with output.writing(out, force) as stage:
         writers[format](stage, split, asked, wording, name)
         about = {"kind": format, "name": name, "split_hash": split.hash, "templates": wording.table}
         files.write_json(stage / _MARKER, about)
@@ -75,6 +86,10 @@ def _fill(template: str, path: Path, **variables: object) -> None:
 def _write_task(
     folder: Path, split: Split, asked: Sequence[Fact], wording: Templates, name: str
 ) -> None:
+    names = sorted(name + wording.table["end"] for name in split.entities.values())
+    for short, longer in pairwise(names):
+        if wording.table["end"] and longer.startswith(short):
+            log.warning(f"The harness can never rank {longer!r} above {short!r}; `probe` can.")
     files.write_jsonl(folder / "queries.jsonl", _questions(split, asked, split.facts, wording))
     files.write_json(folder / "names.json", {"names": dict(split.entities)})
     shutil.copyfile(_HERE / "harness_task.py", folder / "task.py")

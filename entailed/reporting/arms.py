@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -48,6 +49,16 @@ class ArmResult:
     def best_guess(self) -> float:
         """The accuracy of the best guesser that uses no model."""
         return max(self.mean("baselines", name) or 0 for name in GUESSERS)
+
+    @property
+    def leaked(self) -> bool:
+        return any(trial.result.metrics.get("trained_on") for trial in self.trials)
+
+    @property
+    def doubt(self) -> str | None:
+        """Why the check for leaks could not be completed."""
+        doubts = (trial.result.metrics.get("trained_on_doubt") for trial in self.trials)
+        return next(filter(None, doubts), None) if self.trials[0].control != "untrained" else None
 
     @property
     def is_control(self) -> bool:
@@ -156,11 +167,11 @@ def write_results(rows: Sequence[dict[str, Any]], path: Path) -> None:
     writer = csv.DictWriter(
         text, list({key: 0 for row in rows for key in row}), lineterminator="\n"
     )
-    writer.writeheader()
+    writer.writerow({key: _inert(key) for key in writer.fieldnames})
     writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
     files.write_text(path, text.getvalue())
 
 
 def _inert(value: object) -> object:
     """Keep a spreadsheet from running a text as a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+    return f"'{value}" if isinstance(value, str) and re.match(r"[\t\r]|\s*[=+@-]", value) else value

@@ -3,6 +3,7 @@
 import random
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,15 +16,16 @@ from entailed.reporting.comparison import Comparison, compare
 from entailed.reporting.html import render
 from entailed.reporting.scores import ScoredStudy
 from entailed.study.config import TRAINING_TABLES
+from entailed.study.folder import unfinished
 from entailed.study.kinds import KINDS, kind_of
 from finetune.models.shape import Shape
-from kg import files
+from kg import files, outputs
 from kg.errors import InputError, log
 from kg.graph import Fact
 from kg.proofs import Prover
 from kg.settings import flatten
 
-_MARK = '<meta name="generator" content="entailed">'
+_MARK = b'<meta name="generator" content="entailed">'
 _SHOWN = 5
 
 
@@ -35,15 +37,15 @@ def report(
 ) -> Path:
     """Write the report of run, probe or teach folders: into the folder if there is one, else here.
 
-    Several folders are also compared, query by query.
+    Several folders are also compared, query by query. An earlier report is replaced and any other
+    file is not, with `force` or without.
     """
     paths = [Path(folder) for folder in listed(folders)]
     alone = len(paths) == 1 and (paths[0] / taught.MARKER).exists()
     studies = [] if alone else [load_study(path) for path in paths]
     target = Path(out or (paths[0] if len(paths) == 1 else Path()) / "report.html")
     # A report can be made again from its folders, so an older one is nobody's work.
-    if not (target.is_file() and _MARK.encode() in target.read_bytes()):
-        files.check_free(target, force, folder=False)
+    outputs.check_file(target, True, _MARK)
     if alone:
         taught.write_page(paths[0], target)
         return target
@@ -60,7 +62,10 @@ def report(
 
 def load_study(folder: Path) -> Study | ScoredStudy:
     about = files.read_json(folder / "run.json") if (folder / "run.json").exists() else {}
-    return (Study if kind_of(about, folder) is KINDS["facts"] else ScoredStudy).load(folder)
+    study = (Study if kind_of(about, folder) is KINDS["facts"] else ScoredStudy).load(folder)
+    if missing := unfinished(folder):
+        log.warning(f"{folder}: not finished, and so left out: {missing}.")
+    return replace(study, about={**study.about, "unfinished": missing}) if about else study
 
 
 def write_page(

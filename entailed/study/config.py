@@ -8,7 +8,7 @@ from finetune.models.shape import Shape
 from finetune.models.source import Source
 from finetune.settings import TrainSettings
 from kg.settings import Settings, Texts
-from phrasing.paths import MAX_LENGTH, MAX_PATHS
+from phrasing.paths import MAX_LENGTH, MAX_PATHS, MAX_STEPS
 from phrasing.remedies import check_remedies
 from phrasing.varied import check_parts
 from probes.settings import ProbeSettings
@@ -62,6 +62,7 @@ class PhraseSettings(Settings):
     no_shortcuts: bool = False
     max_paths: int = Field(default=MAX_PATHS, ge=1)
     max_length: int = Field(default=MAX_LENGTH, ge=1)
+    max_steps: int = Field(default=MAX_STEPS, ge=1)
     on_the_fly: bool | None = None
     remedies: Texts = Field(default_factory=list)
     without: Texts = Field(default_factory=list)

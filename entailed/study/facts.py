@@ -12,17 +12,21 @@ from entailed.study.config import ArmSettings
 from entailed.study.data import fingerprints, make_data, without_network
 from entailed.study.job import Job, MakeBar, is_done, unprobed
 from entailed.study.teaching import Teaching
+from finetune.models.shape import UNTRAINED
 from finetune.models.source import Source
 from finetune.settings import OPERATIONAL
 from kg import files
 from kg.errors import log
-from kg.graph import Fact, Graph
-from kg.split import Split
+from kg.graph import ROOM, Fact, Graph
+from kg.split import SPLIT, Split
 from phrasing.corpus import Corpus, wording_of
 from phrasing.leaks import check_no_leak
 from phrasing.lexicon import sample_texts
 from phrasing.templates import SYMBOLIC, Templates
+from phrasing.tokens import Encoder
+from phrasing.trie import NameTrie
 from probes.queries import FACTS
+from probes.result import PROBED
 from synthetic.rooms.room import Room
 
 
@@ -59,6 +63,7 @@ class FactJob(Job[ArmSettings]):
         for source in sources:
             source.config()
         splits: dict[str, Split] = {}
+        checked: set[tuple[str, str]] = set()
         for job in chosen:
             if is_done(job.folder):
                 continue
@@ -69,9 +74,18 @@ class FactJob(Job[ArmSettings]):
             if job.settings.trains:
                 job.teaching.check(splits[key])
             for wording in filter(None, (job.templates, job.reworded)):
-                for relation in splits[key].relations:
-                    wording.question("a", relation)
+                wording.check_distinct(splits[key].relations)
+            if job.pretrained and (asked := (key, job.templates.hash)) not in checked:
+                checked.add(asked)
+                job.check_names(splits[key])
         return {(job.arm, job.seed): job.identity(revisions.get(job.source)) for job in planned}
+
+    def check_names(self, split: Split) -> None:
+        """Raise now what the last probe would raise for names that it cannot tell apart."""
+        encoder = Encoder(self.source.tokenizer())
+        prompt, before, after = self.templates.question("a", split.relations[0])
+        texts = [before + encoder.shield(name) + after for name in split.entities.values()]
+        NameTrie(encoder.continuations(prompt, texts)[1], texts)
 
     def offline(self, scratch: Path) -> Self:
         settings: Any = without_network(self.settings, self.seed, scratch)
@@ -87,7 +101,9 @@ class FactJob(Job[ArmSettings]):
         return f"held-out {percent(held)}, training {percent(train)}"
 
     def identity(self, revision: str | None) -> dict[str, Any]:
-        tables = self.settings.model_dump(exclude={"train": OPERATIONAL, "probe": {"token_budget"}})
+        tables = self.settings.model_dump(
+            exclude={"train": OPERATIONAL, "probe": {"token_budget"}, "phrase": {"max_steps"}}
+        )
         tables["model"] = {"revision": revision}
         if not self.pretrained:
             tables["model"] = self.settings.model.shape.model_dump()
@@ -152,8 +168,8 @@ class FactJob(Job[ArmSettings]):
         folder, corpus = self.folder, self.folder / "corpus.jsonl"
         if not (folder / "split" / "split.json").exists():
             graph, split = self.make_data()
-            graph.save(folder / "graph", force=True)
-            split.save(folder / "split", force=True)
+            graph.save(ROOM.cleared(folder / "graph"), force=True)
+            split.save(SPLIT.cleared(folder / "split"), force=True)
         split = Split.load(folder / "split")
         if self.settings.trains:
             self._write_corpus(self.teaching, split, corpus)
@@ -171,7 +187,15 @@ class FactJob(Job[ArmSettings]):
             frames = Room.load(self.folder / "graph").frames
             views = {name: frames[entity] for entity, name in names.items()}
             facts = [templates.statement(fact, names) for fact in split.train]
-        save_new(self.folder / "initial", shape, texts, templates, self.seed, views, facts)
+        save_new(
+            UNTRAINED.cleared(self.folder / "initial"),
+            shape,
+            texts,
+            templates,
+            self.seed,
+            views,
+            facts,
+        )
 
     def _train(self, split: Split, make_bar: MakeBar) -> Source:
         from finetune.job import train
@@ -202,20 +226,21 @@ class FactJob(Job[ArmSettings]):
 
     def stages(self, make_bar: MakeBar) -> None:
         from finetune.models.devices import Processes
+        from finetune.models.live import LiveModel
         from probes.job import LoadedModel
 
         settings, folder, processes = self.settings, self.folder, Processes()
         processes.on_main(self.prepare)
         split = Split.load(folder / "split")
         source = self._train(split, make_bar) if settings.trains else self.source
-        loaded = LoadedModel(source, split, settings.probe, self.templates)
+        loaded = LoadedModel(LiveModel.stored(source), split, settings.probe, self.templates)
         limits = {"held-out": settings.probe.limit, "train": settings.probe.train_limit}
         may_have_seen = settings.phrase.oracle or settings.rounds.self_training
 
         def probe(facts: str, out: Path, templates: Templates | None = None) -> None:
             bar = make_bar(f"{self}: {facts} facts" + ", reworded" * bool(templates))
             result = loaded.probe(facts, limits[facts], self.seed, bar, may_have_seen, templates)
-            processes.on_main(partial(result.save, out / facts, force=True))
+            processes.on_main(lambda: result.save(PROBED.cleared(out / facts), force=True))
 
         # These come first, since the job counts as done once the others are there.
         if self.reworded:

@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,25 @@ import entailed
 from entailed.study.job import Job, is_done, job_folder
 from entailed.study.kinds import kind_of
 from entailed.study.recipe import Recipe
-from kg import files
+from finetune.folder import AGAIN, FINETUNED
+from finetune.models.shape import UNTRAINED
+from kg import files, outputs
 from kg.errors import InputError
+from kg.graph import ROOM
 from kg.settings import check_unchanged
+from kg.split import SPLIT
+from probes.result import PROBED
 
 _PACKAGES = ("torch", "transformers", "tokenizers", "accelerate", "peft", "datasets", "faker")
+RUN = outputs.Folder("run.json", ("results.csv", "report.html"))
+_OF_JOB = (
+    *(
+        name
+        for kind in (FINETUNED, UNTRAINED, ROOM, SPLIT, PROBED)
+        for name in (kind.marker, *kind.names)
+    ),
+    *("job.json", "corpus.jsonl", "guesses.tsv", "records.jsonl", "log.txt", ".lock"),
+)
 
 
 def stored_jobs(run: Path) -> list[tuple[str, int, Path]]:
@@ -26,13 +41,60 @@ def stored_jobs(run: Path) -> list[tuple[str, int, Path]]:
     return [job for job in jobs if (job[2] / "job.json").exists()]
 
 
-def check(
-    run: Path, recipe: Recipe, identities: Mapping[tuple[str, int], Any], force: bool
-) -> None:
-    """Arms and seeds may be added to a run, but nothing that it has begun may change."""
+def unfinished(run: Path) -> str:
+    """The jobs that the run was asked for and has no result of, in words."""
+    about = files.read_json(run / "run.json") if (run / "run.json").exists() else {"arms": []}
+    missing = {
+        arm: [str(seed) for seed in about["seeds"] if not is_done(job_folder(run, arm, seed))]
+        for arm in about["arms"]
+    }
+    return "; ".join(f"{arm} (seed {', '.join(seeds)})" for arm, seeds in missing.items() if seeds)
+
+
+def _files_of(run: Path) -> set[Path]:
+    """All that runs wrote in a folder. People's own files there have other names."""
+    found = (path for _, _, job in stored_jobs(run) for name in _OF_JOB for path in job.rglob(name))
+    return RUN.ours(run) | set(found)
+
+
+def place(
+    run: Path,
+    recipe: Recipe,
+    identities: Mapping[tuple[str, int], Any],
+    force: bool,
+    inputs: Sequence[object],
+) -> Path:
+    """Where to work. Forced work is done aside, so that the old run survives until it is done."""
     if force or not (run / "run.json").exists():
-        files.check_free(run, force)
-        return
+        RUN.check(run, force, inputs)
+        old = _files_of(run)
+        outputs.check_inputs(old, inputs)
+        for arm, seed in identities:
+            job = job_folder(run, arm, seed)
+            if others := {path for name in _OF_JOB for path in job.rglob(name)} - old:
+                raise InputError(f"{min(others)}: is not from a run; choose another --out")
+        return run / AGAIN if old else run
+    if (run / AGAIN / "run.json").exists():
+        with suppress(InputError):
+            _check_same(run / AGAIN, recipe, identities)
+            return run / AGAIN
+    _check_same(run, recipe, identities)
+    return run
+
+
+def replace_with(run: Path, work: Path) -> None:
+    old = _files_of(run)
+    with files.staged_folder(run, "run.json", old) as stage:
+        for entry in list(work.iterdir()):
+            entry.rename(stage / entry.name)
+    work.rmdir()
+    for folder in sorted({each for path in old for each in path.parents}, reverse=True):
+        if run in folder.parents and folder.exists() and not any(folder.iterdir()):
+            folder.rmdir()
+
+
+def _check_same(run: Path, recipe: Recipe, identities: Mapping[tuple[str, int], Any]) -> None:
+    """Arms and seeds may be added to a run, but nothing that it has begun may change."""
     if kind_of(files.read_json(run / "run.json"), run) != recipe.kind:
         raise InputError(f"{run}: holds another kind of study; choose another --out")
     for arm, seed, folder in stored_jobs(run):
@@ -46,12 +108,7 @@ def check(
         check_unchanged(begun, identities[arm, seed], recipe.kind.settings, run)
 
 
-def claim(run: Path, recipe: Recipe, force: bool) -> None:
-    if force:
-        for name in ("results.csv", "report.html"):
-            files.remove(run / name)
-        for _, _, folder in stored_jobs(run):
-            _discard(folder)
+def claim(run: Path, recipe: Recipe) -> None:
     versions = {"entailed": entailed.__version__, "python": platform.python_version()}
     about = {
         "recipe": recipe.name,

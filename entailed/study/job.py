@@ -10,8 +10,8 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from entailed.display import Update, number
 from finetune.settings import OPERATIONAL
-from kg import files
-from kg.settings import Settings
+from kg import files, outputs
+from kg.settings import Settings, flatten
 from probes.queries import FACTS
 
 S = TypeVar("S", bound=Settings)
@@ -62,6 +62,15 @@ class Job(ABC, Generic[S]):
         exclude: Any = {"train": OPERATIONAL}
         return {(job.arm, job.seed): job.settings.model_dump(exclude=exclude) for job in planned}
 
+    @property
+    def inputs(self) -> list[str]:
+        """Every setting that may name a file."""
+        return [
+            v
+            for v in flatten(self.settings.model_dump()).values()
+            if isinstance(v, str) and v and len(v) < 255
+        ]
+
     def offline(self, scratch: Path) -> Self:
         """The job as a dry run counts it."""
         return self
@@ -75,11 +84,10 @@ class Job(ABC, Generic[S]):
         """Do each stage that is not done yet."""
 
     def run(self, make_bar: MakeBar) -> None:
-        from finetune.folder import locked
         from finetune.models.devices import Processes
 
         with ExitStack() as stack:
-            Processes().on_main(lambda: stack.enter_context(locked(self.folder)))
+            Processes().on_main(lambda: stack.enter_context(outputs.locked(self.folder)))
             self.stages(make_bar)
 
     def outcome(self) -> str:

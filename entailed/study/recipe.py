@@ -1,6 +1,7 @@
 """Reading a recipe, and resolving its overrides and sweeps into the settings of each arm."""
 
 import itertools
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from kg.settings import Settings, flatten, keys_of, validate
 from phrasing.templates import BUILT_IN, STYLES
 from probes.settings import SHIPPED
 
+MAX_JOBS = 1000
 _FOLDER = Path(__file__).with_name("recipes")
 # Keys that name a file, or else one of these.
 _BUILT_IN = {
@@ -23,12 +25,19 @@ _BUILT_IN = {
     "probe.general_text": (SHIPPED,),
 }
 _PATHS = ("graph.path", "phrase.corpus", "phrase.function", *_BUILT_IN)
+_SOURCES = ("graph.path", "graph.world", "graph.wikidata", "graph.room")
+# Keys that shape one source of graphs only.
+_SHAPING = {
+    **dict.fromkeys(("graph.children", "graph.period", "graph.beta"), "graph.world"),
+    **dict.fromkeys(("graph.side", "graph.scene"), "graph.room"),
+    **dict.fromkeys(("graph.root", "graph.offices"), "graph.wikidata"),
+}
 # Setting one key of a group unsets the others.
 _ALTERNATIVES = (
     ("train.steps", "train.tokens"),
     ("split.held_out", "split.derived"),
     ("phrase.style", "phrase.function", "phrase.corpus"),
-    ("graph.path", "graph.world", "graph.wikidata", "graph.room"),
+    _SOURCES,
     ("model.name", "model.architecture"),
     ("train.tie", "train.untie"),
 )
@@ -67,7 +76,10 @@ def locate(recipe: files.PathLike) -> Path:
 
 
 def load(
-    recipe: files.PathLike, graph: Path | None = None, overrides: Mapping[str, Any] | None = None
+    recipe: files.PathLike,
+    graph: Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    max_jobs: int = MAX_JOBS,
 ) -> Recipe:
     path = locate(recipe)
     table = files.read_toml(path)
@@ -78,13 +90,13 @@ def load(
         if kind.settings is not ArmSettings:
             raise InputError(f"--graph: {path.stem} is not a study of a graph's facts")
         usual_size = study.base.get("graph.entities")
-        study.base = {key: v for key, v in study.base.items() if not key.startswith("graph.")}
-        study.base["graph.path"] = str(graph.resolve())
+        study.use_graph(graph)
     study.update(overrides or {}, Path.cwd(), "--set")
     about = validate(StudySettings, study.about, path)
     if len(set(about.seeds)) < len(about.seeds):
         raise InputError(f"{path}: seeds = {about.seeds} repeats a seed")
-    return Recipe(path.stem, kind, about.description, about.seeds, study.resolve(path), usual_size)
+    arms = study.resolve(path, max_jobs // len(about.seeds), max_jobs)
+    return Recipe(path.stem, kind, about.description, about.seeds, arms, usual_size)
 
 
 class _Study:
@@ -96,6 +108,7 @@ class _Study:
         self.base: Flat = {}
         self.sweep: Flat = {}
         self.arms: dict[str, Flat] = {}
+        self.own_graph = False
 
     def update(self, table: Mapping[str, Any], folder: Path, where: object) -> None:
         """Lay a table over what is there. Its relative paths start at `folder`."""
@@ -125,33 +138,61 @@ class _Study:
         for name, own in arms.items():
             self.arms[name] = _overlay(self._arm(name, where), own)
 
+    def use_graph(self, path: Path) -> None:
+        """In place of every graph that the recipe names. An arm that only sizes one still does."""
+        for table in (self.base, *self.arms.values()):
+            if table is self.base or table.keys() & set(_SOURCES):
+                for key in [key for key in table if key.startswith("graph.")]:
+                    del table[key]
+        self.base["graph.path"] = str(path.resolve())
+        self.own_graph = True
+
     def _arm(self, name: str, where: object) -> Flat:
         if not re.fullmatch(r"[A-Za-z0-9][\w-]*", name):
             raise InputError(f"{where}: the arm name {name!r} must be letters, digits, - and _")
         return self.arms.setdefault(name, {})
 
-    def resolve(self, where: Path) -> list[Arm]:
+    def resolve(self, where: Path, most_arms: int, max_jobs: int) -> list[Arm]:
         of_facts = self.kind.settings is ArmSettings
         arms = {"untrained": {}, **self.arms} if of_facts else self.arms
         if len(arms) == 1 and of_facts:
             arms |= {style: {} for style in STYLES}
         if not arms:
             raise InputError(f"{where}: needs at least one [arms.NAME] table")
-        resolved = []
+        resolved: list[Arm] = []
         for name, own in arms.items():
             implied: Flat = {"phrase.style": name} if of_facts and name in STYLES else {}
             if of_facts and name == "untrained":
                 own = _overlay(own, {"train.steps": 0})
             trains = own.get("train.steps") != 0
             swept = [key for key in self.sweep if key not in own and (trains or _probed(key))]
+            if len(resolved) + math.prod(len(self.sweep[key]) for key in swept) > most_arms:
+                raise InputError(
+                    f"{where}: its arms, sweeps and seeds make over {max_jobs:,} jobs; "
+                    "try fewer values, or raise --max-jobs"
+                )
             for values in itertools.product(*(self.sweep[key] for key in swept)):
                 point = dict(zip(swept, values, strict=True))
                 flat = _overlay(_overlay(_overlay(self.base, implied), point), own)
+                self._check_varied(flat, point, own, where)
                 label = name + "".join(f",{k.split('.')[1]}={v}" for k, v in point.items())
                 resolved.append(Arm(label, _settings(self.kind, flat, f"{where}, arm {name}")))
         if len({arm.name.lower() for arm in resolved}) < len(resolved):
             raise InputError(f"{where}: two arms have one name; does a sweep repeat a value?")
         return resolved
+
+    def _check_varied(self, flat: Flat, point: Flat, own: Flat, where: Path) -> None:
+        """Arms must not differ in name by a key that their graph ignores, or that replaces it."""
+        for key in (*point, *own):
+            source = _SHAPING.get(key)
+            ignored = source and not flat.get(source)
+            if flat.get(key) is None:
+                continue
+            if ignored or (self.own_graph and key in _SOURCES and key in point):
+                raise InputError(
+                    f"{where}: varies {key}, which does nothing to the graph that is given; "
+                    f"end that with --set {'' if key in point else 'arms.NAME.'}{key}=none"
+                )
 
 
 def _probed(key: str) -> bool:

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,12 @@ from entailed.reporting.arms import write_results
 from entailed.study import folder as run_folder
 from entailed.study import launch, recipe
 from entailed.study.job import Job, is_done, job_folder
-from kg import files
+from finetune.folder import AGAIN
+from kg import files, outputs
 from kg.errors import InputError, log, unknown
 from kg.graph import Graph
+
+_COST_NOTHING = {"lr", "weight_decay", "beta1", "beta2", "clip", "warmup", "decay", "cosine_to"}
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ def run(
     devices_per_job: int = 1,
     slurm: Mapping[str, Any] | None = None,
     dry_run: bool = False,
+    max_jobs: int = recipe.MAX_JOBS,
     trust_remote_code: bool = False,
     force: bool = False,
 ) -> RunResult:
@@ -55,7 +59,7 @@ def run(
             scratch = tempfile.TemporaryDirectory(".partial", ".graph", out.absolute().parent)
             graph.save(path := stack.enter_context(scratch))
             graph = path
-        study = recipe.load(name, None if graph is None else Path(graph), set)
+        study = recipe.load(name, None if graph is None else Path(graph), set, max_jobs)
         planned = [
             study.kind.job(arm, seed, settings, job_folder(out, arm, seed), trust_remote_code)
             for seed in study.seeds
@@ -67,10 +71,8 @@ def run(
         chosen = _choose(planned, listed(only))
         identities = study.kind.job.preflight(planned, chosen, study.usual_size)
         if dry_run:
-            rows = [{"arm": j.arm, "seed": j.seed, **j.estimate(devices_per_job)} for j in chosen]
-            return RunResult(out, rows)
+            return RunResult(out, _estimates(chosen, devices_per_job))
 
-        from finetune.folder import locked
         from finetune.models.devices import Processes
 
         processes = Processes()
@@ -78,15 +80,23 @@ def run(
         if apart and processes.count > 1:
             raise InputError("--jobs, --devices-per-job and --slurm start their own processes")
 
+        def place() -> Path:
+            inputs = [recipe.locate(name), *(path for job in planned for path in job.inputs)]
+            work = run_folder.place(out, study, identities, force, inputs)
+            stack.enter_context(outputs.locked(out))
+            if force:
+                files.remove(out / AGAIN)
+            run_folder.claim(work, study)
+            return work
+
         def begin() -> list[Path]:
-            run_folder.check(out, study, identities, force)
-            stack.enter_context(locked(out))
-            run_folder.claim(out, study, force)
             for job in chosen:
                 if not is_done(job.folder):
                     job.save(identities[job.arm, job.seed])
             return [job.folder for job in chosen if not is_done(job.folder)]
 
+        work = processes.on_main(place)
+        chosen = [replace(job, folder=job_folder(work, job.arm, job.seed)) for job in chosen]
         undone = processes.on_main(begin)
         todo = [job for job in chosen if job.folder in undone]
         try:
@@ -112,9 +122,23 @@ def run(
                         finished(job)
         except InputError:
             if processes.is_main:
-                run_folder.tidy_after_error(out, todo)
+                run_folder.tidy_after_error(work, todo)
             raise
+        if work != out:
+            processes.on_main(lambda: run_folder.replace_with(out, work))
         return RunResult(out, processes.on_main(lambda: _conclude(out)))
+
+
+def _estimates(jobs: Sequence[Job], devices: int) -> list[dict[str, Any]]:
+    """Jobs that differ only in what costs nothing, such as a rate, are counted once."""
+    counted: dict[str, dict[str, Any]] = {}
+    rows = []
+    for job in jobs:
+        free: Any = {"train": _COST_NOTHING}
+        if (key := repr((job.seed, job.settings.model_dump(exclude=free)))) not in counted:
+            counted[key] = job.estimate(devices)
+        rows.append({"arm": job.arm, "seed": job.seed, **counted[key]})
+    return rows
 
 
 def _choose(jobs: list[Job], only: Sequence[str]) -> list[Job]:

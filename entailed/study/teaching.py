@@ -105,6 +105,7 @@ class Teaching:
             no_shortcuts=phrase.no_shortcuts,
             max_paths=min(phrase.max_paths, _SHOWN_PATHS) if self.on_the_fly else phrase.max_paths,
             max_length=phrase.max_length,
+            max_steps=phrase.max_steps,
             without=phrase.without,
             seed=self.seed,
         )

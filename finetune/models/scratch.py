@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, GPT2Config, MambaConfig, PreTrain
 
 from finetune.models import frames, recurrent
 from finetune.models.registry import register
-from finetune.models.shape import Shape
+from finetune.models.shape import UNTRAINED, Shape
 from phrasing.support import InputError, files
 from phrasing.templates import SYMBOLIC, Templates
 from phrasing.tokens import Encoder
@@ -82,7 +82,7 @@ def save_new(
         model.show(tokens, torch.from_numpy(np.stack(list(views.values()))))
     if shape.sees == "pixel-shift":
         model.fit_shifts(torch.tensor(encoder.encode(facts)))
-    with files.staged_folder(folder, "config.json") as stage:
+    with UNTRAINED.writing(folder, force=True) as stage:
         model.save_pretrained(stage)
         tokenizer.save_pretrained(stage)
         files.write_json(stage / "scratch.json", about)

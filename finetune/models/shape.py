@@ -4,7 +4,10 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from phrasing.support import settings
+from finetune.models.source import MODEL_FILES
+from phrasing.support import outputs, settings
+
+UNTRAINED = outputs.Folder("scratch.json", MODEL_FILES)
 
 
 class Shape(settings.Settings):

@@ -4,12 +4,20 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
 from finetune.models.registry import register
 from phrasing.support import InputError, files, first_line
 
+MODEL_FILES = (
+    *("config.json", "generation_config.json", "model.safetensors*", "model-*-of-*.safetensors"),
+    *("adapter_config.json", "adapter_model.safetensors", "chat_template.jinja", "merges.txt"),
+    *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json"),
+    *("added_tokens.json", "vocab.json", "recurrent.py"),
+)
+"""What `transformers` and peft may save, or would load in place of what they saved."""
 _NOT_FOUND = (
     "it is not a folder, and the Hugging Face hub did not give it; check the name and the "
     "network, and run `hf auth login` for a gated model"
@@ -23,6 +31,15 @@ class Source:
     name: str
     revision: str | None = None
     trust_remote_code: bool = False
+
+    @classmethod
+    def given(cls, name: Any, revision: str | None, trust_remote_code: bool) -> "Source":
+        if not isinstance(name, str | PathLike):
+            raise InputError(
+                f"model must be a name or a folder here, not a {type(name).__name__}; "
+                "save it with save_pretrained"
+            )
+        return cls(fspath(name), revision, trust_remote_code)
 
     @property
     def is_folder(self) -> bool:
@@ -45,7 +62,9 @@ class Source:
         except (InputError, MemoryError):
             raise
         except Exception as error:
-            cause = first_line(error)
+            lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+            # A line that ends in a colon only announces the cause.
+            cause = lines[1][:300] if lines[1:] and lines[0].endswith(":") else first_line(error)
             if "trust_remote_code" in str(error):
                 cause = "it needs its own code to run; pass --trust-remote-code if you trust it"
             elif "safetensors" in cause and isinstance(error, OSError):
@@ -100,6 +119,14 @@ class Source:
 
         with self.explained():
             adapter = PeftConfig.from_pretrained(self.name, revision=self.revision)
+        if adapter.is_prompt_learning:
+            raise InputError(
+                f"model {self.name!r} is a {adapter.peft_type.value.lower().replace('_', '-')} "
+                "adapter; those that learn a prompt are not supported, only those that merge "
+                "into their base, as LoRA does"
+            )
+        if not adapter.base_model_name_or_path:
+            raise InputError(f"model {self.name!r}: its adapter_config.json names no base model")
         return Source(adapter.base_model_name_or_path, adapter.revision, self.trust_remote_code)
 
     def config(self) -> Any:

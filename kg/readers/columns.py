@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
 
 from kg.errors import InputError, log, unknown
-from kg.graph import as_fact
+from kg.graph import Fact, as_fact
 from kg.readers.reading import Reading, clean
 from kg.readers.tables import Row, Table
 from kg.wikidata.terms import UNKNOWN
@@ -18,13 +18,29 @@ TRIPLE = (
     ("relation", "predicate", "relationship", "property", "rel", "p"),
     ("object", "tail", "target", "to", "entity2", "o"),
 )
-LABEL = (("id", "qid", "entity", "item"), ("label", "name", "itemlabel", "entitylabel"))
+_LAYOUTS = (
+    (":startid", ":type", ":endid"),  # Neo4j's import files
+    ("start", "type", "end"),  # Neo4j's exports, through APOC
+    ("node1", "label", "node2"),  # KGTK
+    ("source", "metaedge", "target"),  # Hetionet
+)
+"""Headers that name the three columns together, in words that alone would mean little."""
+LABEL = (("id", "qid", "entity", "item", ":id"), ("label", "name", "itemlabel", "entitylabel"))
+_NEO4J = re.compile(r".*(:(?:startid|endid|type|id))(?:\((.*)\))?(?:\{.*\})?")
 _HEADER_WITHIN = 30
 
 
 def key(name: str) -> str:
-    """A column's name without what varies between files: case, spaces and underscores."""
-    return re.sub(r"[\s_]", "", clean(name).casefold()).lstrip("?")
+    """A column's name without what varies between files: case, spaces, underscores, types."""
+    name = re.sub(r"[\s_]", "", clean(name).casefold()).lstrip("?")
+    typed = _NEO4J.fullmatch(name) if ":" in name else None
+    return typed[1] if typed else name.removesuffix(":string")
+
+
+def _id_space(name: str) -> str:
+    """In Neo4j's `:START_ID(Person)`, the ids are those of people alone."""
+    found = re.search(r":(?:START_|END_)?ID\((.+?)\)", name)
+    return found[1] + ":" if found else ""
 
 
 def find_header(table: Table, fits: Callable[[list[str]], bool]) -> tuple[Row, list[Row]] | None:
@@ -43,12 +59,17 @@ def find_header(table: Table, fits: Callable[[list[str]], bool]) -> tuple[Row, l
     return None
 
 
-def column(table: Table, header: Row, names: Sequence[str]) -> int:
+def column(table: Table, header: Row, names: Sequence[str], rows: Sequence[Row] = ()) -> int:
+    """Of several that could be meant, the first with no empty cell in `rows`, if there is one."""
     line, keys = header[0], list(map(key, header[1]))
-    name = next(key(name) for name in names if key(name) in keys)
-    if keys.count(name) > 1:
-        raise InputError(f"{table.where}:{line}: two columns are named {name!r}")
-    return keys.index(name)
+    present = [keys.index(key(name)) for name in names if key(name) in keys]
+    full = (at for at in present if all(any(cells[at : at + 1]) for _, cells in rows))
+    at = next(full, present[0]) if len(present) > 1 else present[0]
+    if keys.count(keys[at]) > 1:
+        raise InputError(f"{table.where}:{line}: two columns are named {keys[at]!r}")
+    if rows and (others := [header[1][other] for other in present if other != at]):
+        log.info(f"{table.where}:{line}: the column {header[1][at]!r} is read, not {others[0]!r}.")
+    return at
 
 
 def no_such_column(table: Table, names: Sequence[str]) -> InputError:
@@ -68,7 +89,7 @@ def is_index(rows: Sequence[Row], at: int) -> bool:
     cells = [row[at] if at < len(row) else "" for _, row in rows]
     if not all(cell.isdecimal() for cell in cells):
         return False
-    numbers = list(map(int, cells))
+    numbers = [int(cell[:18]) for cell in cells]
     return numbers[:1] in ([0], [1]) and numbers == sorted(set(numbers))
 
 
@@ -95,13 +116,20 @@ def _locate(
     expected = ", ".join(names[0] for names in roles)
     if chosen and len(chosen) != len(roles):
         raise InputError(f"--columns needs {len(roles)} names or numbers: {expected}")
-    numbered = bool(chosen) and all(name.isdecimal() and int(name) for name in chosen)
+    numbered = bool(chosen) and all(name.isdecimal() and int(name[:9]) for name in chosen)
     named = [(name,) for name in chosen] if chosen and not numbered else roles
-    if found := find_header(table, has_roles(named)):
+    found = find_header(table, has_roles(named))
+    for layout in _LAYOUTS if roles is TRIPLE and named is roles else ():
+        if not found:
+            found = find_header(table, has_roles(named := [(name,) for name in layout]))
+    if found:
         header, rows = found
-        places = [column(table, header, names) for names in named]
+        places = [column(table, header, names, rows) for names in named]
         check_width(table, rows, len(header[1]))
         keys = list(map(key, header[1]))
+        for at in places:
+            for _, cells in rows if (space := _id_space(header[1][at])) else ():
+                cells[at : at + 1] = [space + text for text in cells[at : at + 1] if text] or [""]
     elif chosen and not numbered:
         raise no_such_column(table, chosen)
     elif table.header is not None:
@@ -119,14 +147,36 @@ def _locate(
     else:
         keys, rows = [], _below_title(table)
         places = [] if numbered else _unnamed(table, rows, roles)
+        if _is_counted(table, rows, len(roles)):
+            # OpenKE: head, tail and relation; or name and id.
+            places = [0, 2, 1] if roles is TRIPLE else [1, 0]
     return [int(name) - 1 for name in chosen] if numbered else places, keys, rows
 
 
 def _below_title(table: Table) -> list[Row]:
     first = next((at for at, row in enumerate(table.rows) if sum(map(bool, row[1])) > 1), 0)
+    rows = table.rows[first:]
     for line, cells in table.rows[:first]:
-        log.warning(f"{table.where}:{line}: skipped as a title: {''.join(cells)!r}")
-    return table.rows[first:]
+        if "".join(cells) != str(len(rows)):
+            log.warning(f"{table.where}:{line}: skipped as a title: {''.join(cells)!r}")
+    # pandas numbers the columns that have no names.
+    titles = [text for _, cells in rows[:1] for text in cells if text]
+    if titles == list(map(str, range(len(titles)))) and rows:
+        numbers = all(text.isdecimal() for _, cells in rows[1:] for text in cells if text)
+        if not numbers or (not rows[0][1][0] and is_index(rows[1:], 0)):
+            return rows[1:]
+    return rows
+
+
+def _is_counted(table: Table, rows: Sequence[Row], width: int) -> bool:
+    """Whether a lone number heads rows that end in numbers, as in OpenKE's files."""
+    above = [
+        text for _, cells in table.rows[: len(table.rows) - len(rows)] for text in cells if text
+    ]
+    if len(above) != 1 or not above[0].isdecimal() or not rows:
+        return False
+    numbers = slice(0 if width == 3 else 1, width)
+    return all(len(cells) >= width and "".join(cells[numbers]).isdecimal() for _, cells in rows)
 
 
 def _unnamed(table: Table, rows: Sequence[Row], roles: Roles) -> list[int]:
@@ -180,7 +230,9 @@ def read_triples(table: Table, chosen: Sequence[str], reading: Reading) -> None:
             )
         plain = len(cells) >= width and "\0" not in cells
         fact = as_fact(pick(cells) if plain else [cell(table, row, at) for at in places])
-        if not all(fact):
+        if not any(fact) and {"id", "labels"} <= set(keys):
+            _read_node(table, row, keys, reading)
+        elif not all(fact):
             if not table.ordered:
                 raise InputError(f"{table.where}:{line}: the {TRIPLE[fact.index('')][0]} is empty")
             reading.counts["rows with an unbound variable dropped"] += 1
@@ -193,14 +245,33 @@ def read_triples(table: Table, chosen: Sequence[str], reading: Reading) -> None:
             for at, beside in labelled:
                 if label := cell(table, row, beside):
                     reading.labels.setdefault(cell(table, row, at), label)
-    facts = reading.facts[start:]
-    if not keys and len(facts) > 1 and all(map(set(facts[0]).isdisjoint, facts[1:])):
+    if not keys:
+        _check_unnamed(f"{table.where}:{rows[0][0]}", reading.facts[start:], bool(chosen))
+
+
+def _read_node(table: Table, row: Row, keys: Sequence[str], reading: Reading) -> None:
+    """Neo4j exports its nodes as rows of the same table."""
+    entity = cell(table, row, keys.index("id"))
+    names = (cell(table, row, keys.index(name)) for name in ("name", "title") if name in keys)
+    reading.add_things({entity: next(filter(None, names), entity)}, f"{table.where}:{row[0]}")
+
+
+def _check_unnamed(where: str, facts: Sequence[Fact], is_chosen: bool) -> None:
+    """With no header, look for signs that there was one, or that the order is another."""
+    if len(facts) > 1 and all(map(set(facts[0]).isdisjoint, facts[1:])):
         # The first row shares nothing with the others, as a header in the user's own words would.
-        where, hint = f"{table.where}:{rows[0][0]}", f"--columns {','.join(facts[0])}"
+        hint = f"--columns {','.join(facts[0])}, put in the order subject, relation, object"
         if any(key(text) in names[:-1] for text, names in zip(facts[0], TRIPLE, strict=True)):
             raise InputError(f"{where}: this looks like a header; if it is, pass {hint}")
         if len(facts) > 3:
             log.warning(f"{where}: read as a fact; if it is a header, pass {hint}")
+    subjects, relations, objects = (set(map(itemgetter(at), facts[:2000])) for at in range(3))
+    if (
+        not is_chosen
+        and len(relations) > len(objects)
+        and 2 * len(relations & subjects) > len(relations)
+    ):
+        log.warning(f"{where}: if the relation is the last column, pass --columns 1,3,2")
 
 
 def read_labels(table: Table) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""N-Triples and Turtle, Wikidata's own exports, and the results of SPARQL queries."""
+"""RDF in its usual syntaxes, Wikidata's own exports, and the results of SPARQL queries."""
 
 import re
 from collections import Counter, defaultdict
@@ -16,6 +16,14 @@ from kg.readers.reading import Reading, clean
 from kg.readers.tables import Table, from_values
 from kg.wikidata.terms import is_item, is_unknown, shorten
 
+# N-Triples is a part of Turtle.
+FORMATS = {
+    **dict.fromkeys((".ttl", ".nt", ".owl", ".rdf", ".rdfs"), RdfFormat.TURTLE),
+    ".n3": RdfFormat.N3,
+    ".nq": RdfFormat.N_QUADS,
+    ".trig": RdfFormat.TRIG,
+    ".jsonld": RdfFormat.JSON_LD,
+}
 _NAMING = (
     "http://www.w3.org/2000/01/rdf-schema#label",
     "http://www.w3.org/2004/02/skos/core#prefLabel",
@@ -23,10 +31,13 @@ _NAMING = (
     "https://schema.org/name",
     "http://xmlns.com/foaf/0.1/name",
 )
-_LANGUAGES = {"en": 0, "mul": 1, None: 2}
 _SAME_AS = "http://www.w3.org/2002/07/owl#sameAs"
-_PROP = "http://www.wikidata.org/prop/"
-_DEPRECATED = "http://wikiba.se/ontology#DeprecatedRank"
+_WIKIDATA = "http://www.wikidata.org/"
+_PROP = _WIKIDATA + "prop/"
+_WIKIBASE = "http://wikiba.se/"
+_DEPRECATED = _WIKIBASE + "ontology#DeprecatedRank"
+_EXPORTED = (_WIKIBASE, "http://www.w3.org/", "http://schema.org/", "http://creativecommons.org/")
+"""The vocabularies in which Wikidata's exports describe themselves."""
 
 
 def local_name(iri: str) -> str:
@@ -37,46 +48,66 @@ def _syntax_error(where: object, error: SyntaxError) -> InputError:
     return InputError(f"{where}:{error.lineno or 1}: {first_line(SyntaxError(error.msg))}")
 
 
-def read_rdf(path: Path, text: str, reading: Reading) -> None:
+def is_xml(text: str) -> bool:
+    return re.match(r"\s*<(\?xml|!DOCTYPE|!--|[\w:]+\s+xml)", text) is not None
+
+
+def _preference(language: str | None) -> int:
+    """English, then its regional forms, names for all languages, and those with no language."""
+    if language and language.lower().startswith("en-"):
+        return 1
+    return {"en": 0, "mul": 2, None: 3}.get(language and language.lower(), 4)
+
+
+def read_rdf(path: Path, text: str, syntax: RdfFormat, reading: Reading) -> None:
     """Links between resources are facts. Literals are dropped, except that they give names."""
     blanks: dict[str, str] = {}
     links: list[Fact] = []
     names: dict[str, tuple[int, int, str]] = {}
+    if is_xml(text):
+        if "22-rdf-syntax-ns" not in text or re.search(r"<Ontology\b", text[:2000]):
+            raise InputError(f"{path}: is XML, but neither RDF/XML nor the results of a query")
+        if re.search(r"<!ENTITY[^>]*&\w+;[^>]*&\w+;", text):
+            raise InputError(
+                f"{path}: an XML entity repeats others, and so could grow without limit"
+            )
+        # It is decoded already, whatever encoding it declares.
+        text, syntax = re.sub(r"^\s*<\?xml[^>]*>", "", text), RdfFormat.RDF_XML
 
     def identify(term: Any) -> str:
         if isinstance(term, BlankNode):
             # The parser's own ids are random, and mean nothing outside one file.
-            return blanks.setdefault(term.value, f"_:b{len(reading.facts) + len(blanks)}")
-        return shorten(term.value)
+            return blanks.setdefault(term.value, f"_:b{reading.blank_nodes + len(blanks)}")
+        return shorten(clean(term.value))
 
     try:
-        # N-Triples is a part of Turtle.
-        for quad in pyoxigraph.parse(text, RdfFormat.TURTLE, base_iri="urn:file:/"):
-            predicate, target = quad.predicate.value, quad.object
-            if isinstance(target, NamedNode | BlankNode):
+        # With a base of its own, each file's `<#me>` is another thing.
+        base = "urn:file:/" + reading.next_prefix("RDF").rstrip(":")
+        for quad in pyoxigraph.parse(text, syntax, base_iri=base, lenient=True):
+            predicate, target = clean(quad.predicate.value), quad.object
+            if syntax == RdfFormat.N3 and isinstance(quad.graph_name, BlankNode):
+                reading.counts["quoted statements dropped"] += 1
+            elif isinstance(target, NamedNode | BlankNode):
                 links.append(Fact(identify(quad.subject), predicate, identify(target)))
             elif isinstance(target, Literal) and predicate in _NAMING and clean(target.value):
                 subject = identify(quad.subject)
-                name = (
-                    _LANGUAGES.get(target.language, 3),
-                    _NAMING.index(predicate),
-                    clean(target.value),
-                )
+                name = _preference(target.language), _NAMING.index(predicate), clean(target.value)
                 names[subject] = min(name, names.get(subject, name))
             else:
                 reading.counts["literal values dropped"] += 1
     except SyntaxError as error:
         raise _syntax_error(path, error) from None
+    reading.blank_nodes += len(blanks)
 
-    if any(link.relation.startswith(_PROP) for link in links):
-        facts = _wikidata_facts(links, reading)
-    else:
-        facts = with_short_relations(links)
-        reading.labels.update(
-            (e, local_name(e)) for s, _, o in facts for e in (s, o) if e not in reading.labels
-        )
+    facts, others = _wikidata_facts(links, reading)
+    facts += with_short_relations(others)
+    unnamed = {e for s, _, o in facts for e in (s, o) if e not in reading.labels and not is_item(e)}
+    reading.labels.update((entity, local_name(entity)) for entity in unnamed)
     reading.facts += facts
-    reading.labels.update((entity, name[-1]) for entity, name in names.items())
+    for entity, name in names.items():
+        if name <= (best := reading.preferred.setdefault(entity, name)):
+            reading.preferred[entity] = best = name
+        reading.labels[entity] = best[-1]
 
 
 def with_short_relations(facts: Iterable[Fact]) -> list[Fact]:
@@ -90,21 +121,37 @@ def with_short_relations(facts: Iterable[Fact]) -> list[Fact]:
     return [Fact(s, short[r] if uses[short[r]] == 1 else r, o) for s, r, o in facts]
 
 
-def _wikidata_facts(links: list[Fact], reading: Reading) -> list[Fact]:
-    """Best-rank links between items, and who replaces whom in a position held."""
+def _wikidata_facts(links: list[Fact], reading: Reading) -> tuple[list[Fact], list[Fact]]:
+    """Best-rank links between items and who replaces whom in a position held; and the links that
+    are not Wikidata's. What an export says about its own statements and pages is dropped.
+    """
     by_predicate = defaultdict(list)
     for subject, predicate, target in links:
         by_predicate[predicate].append((subject, target))
+    if not any(predicate.startswith(_PROP) for predicate in by_predicate):
+        return [], links
+    is_export = any(link.object.startswith(_WIKIBASE) for link in links)
     deprecated = {subject for subject, _, target in links if target == _DEPRECATED}
     holders = {s: person for person, s in by_predicate[f"{_PROP}P39"] if s not in deprecated}
-    found = [Fact(s, shorten(p), o) for s, p, o in links if shorten(p) != p]
-    for name in ("P1365", "P1366"):
-        qualifiers = by_predicate[f"{_PROP}qualifier/{name}"]
-        found += [Fact(holders[s], name, other) for s, other in qualifiers if s in holders]
-    reading.counts["unknown values dropped"] += sum(is_unknown(fact.object) for fact in found)
-    moved = dict(by_predicate[_SAME_AS])
-    items = (fact for fact in found if is_item(fact.subject) and is_item(fact.object))
-    return [Fact(moved.get(s, s), r, moved.get(o, o)) for s, r, o in items]
+    moved = {s: o for s, o in by_predicate[_SAME_AS] if is_item(s) and is_item(o)}
+    found, others = [], []
+    for link in links:
+        subject, predicate, target = link
+        relation = shorten(predicate)
+        if predicate in (f"{_PROP}qualifier/P1365", f"{_PROP}qualifier/P1366"):
+            subject, relation = holders.get(subject, subject), local_name(predicate)
+        theirs = is_item(subject) or subject.startswith(_WIKIDATA)
+        if relation != predicate and is_unknown(target):
+            reading.counts["unknown values dropped"] += 1
+        elif relation != predicate and (not theirs or (is_item(subject) and is_item(target))):
+            found.append(Fact(moved.get(subject, subject), relation, moved.get(target, target)))
+        elif predicate.startswith((_PROP, *(_EXPORTED if is_export else ()))) or (
+            predicate == _SAME_AS and subject in moved
+        ):
+            reading.counts["links of Wikidata's that join no two items dropped"] += 1
+        else:
+            others.append(link)
+    return found, others
 
 
 def results_format(text: str) -> QueryResultsFormat | None:

@@ -1,18 +1,30 @@
 """What every reader is given, and what it gives back."""
 
+import bz2
 import codecs
 import gzip
+import lzma
+import re
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from kg.errors import InputError, first_line, log
+from kg import files
+from kg.errors import InputError, first_line
 from kg.graph import Fact
 
 MAX_BYTES = 2_000_000_000
+_PACKED: dict[str, tuple[bytes, Callable[[Any], Any]]] = {
+    "gzip": (rb"\x1f\x8b", gzip.open),
+    "bzip2": (rb"BZh[1-9]1AY&SY", bz2.open),
+    "xz": (rb"\xfd7zXZ", lzma.open),
+}
+LIST_MARKS = ",;|"
+_SELECTORS = "\ufe0e\ufe0f\u034f"
 
 
 @dataclass(frozen=True)
@@ -24,6 +36,16 @@ class Options:
     separator: str | None = None
     encoding: str | None = None
     max_bytes: int = MAX_BYTES
+    split_cells: Mapping[str, str] = field(default_factory=dict)
+    """By a column's or a relation's name in lower case: the marks that part a cell's values."""
+
+    def __post_init__(self) -> None:
+        if self.encoding:
+            try:
+                b"a".decode(self.encoding, "ignore")
+            except (LookupError, ValueError):
+                raise InputError(f"--encoding {self.encoding}: no such encoding") from None
+            object.__setattr__(self, "encoding", codecs.lookup(self.encoding).name)
 
     def check_size(self, size: int, path: Path) -> None:
         if size > self.max_bytes:
@@ -42,6 +64,28 @@ class Reading:
     """Relations that are a sheet's column names, whose case means nothing."""
     constraints: list[str] = field(default_factory=list)
     """What the source itself guarantees. They apply unless the user gives constraints or a map."""
+    split_cells: set[str] = field(default_factory=set)
+    """The keys of `Options.split_cells` that named something."""
+    blank_nodes: int = 0
+    preferred: dict[str, tuple[int, int, str]] = field(default_factory=dict)
+    """The best of each resource's labels in any RDF file so far, with its rank."""
+    _files: Counter[str] = field(default_factory=Counter)
+
+    def next_prefix(self, kind: str) -> str:
+        """For ids that mean something in one file only: none for the first, then "2:", "3:"."""
+        self._files[kind] += 1
+        return f"{self._files[kind]}:" if self._files[kind] > 1 else ""
+
+    def add_things(self, names: Mapping[str, str], where: str) -> None:
+        """Ids and names from a source whose ids may be its own numbering."""
+        for entity, name in names.items():
+            earlier = self.labels.get(entity, entity)
+            if len({entity, name, earlier}) == 3:
+                raise InputError(
+                    f"{where}: the id {entity!r} is {name!r} here, and {earlier!r} in an earlier "
+                    "source; give each thing an id of its own"
+                )
+            self.labels[entity] = earlier if name == entity else name
 
     def add_labels(self, labels: dict[str, str], where: str) -> None:
         if self.facts and not any(s in labels or o in labels for s, _, o in self.facts):
@@ -56,45 +100,35 @@ def clean(text: str) -> str:
     return " ".join(text.split())
 
 
+def split_list(text: str, marks: str) -> list[str]:
+    return [part for each in re.split(f"[{re.escape(marks)}]", text) if (part := each.strip())]
+
+
 def outline(text: str) -> str:
-    """What is left of a text when the usual slips of typing are taken out."""
-    return unicodedata.normalize("NFKC", text).casefold().rstrip(".") if len(text) > 1 else text
+    """What is left of a text when the usual slips of typing, and invisible marks, are taken out."""
+    if not text.isascii():
+        visible = (c for c in text if unicodedata.category(c) != "Cf" and c not in _SELECTORS)
+        text = clean(unicodedata.normalize("NFKC", "".join(visible)))
+    return text.casefold().rstrip(".") if len(text) > 1 else text
 
 
 def read_bytes(path: Path, options: Options) -> bytes:
-    """A file's content, unpacked if it is gzipped."""
-    try:
-        with path.open("rb") as file:
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            chunks, size = [], 0
+    """A file's content, unpacked if it is compressed."""
+    with files.reading(path), path.open("rb") as file:
+        start = file.peek(10)
+        kind = next((k for k, (magic, _) in _PACKED.items() if re.match(magic, start)), None)
+        stream = _PACKED[kind][1](file) if kind else file
+        chunks, size = [], 0
+        try:
             while chunk := stream.read(1 << 24):
                 chunks.append(chunk)
                 options.check_size(size := size + len(chunk), path)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{path}: damaged gzip file: {first_line(error)}") from None
-    except OSError as error:
-        raise InputError(f"{path}: {(error.strerror or 'cannot be read').lower()}") from None
+        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+            if not kind:
+                raise
+            raise InputError(f"{path}: damaged {kind} file: {first_line(error)}") from None
     return b"".join(chunks)
 
 
 def read_text(path: Path, options: Options) -> str:
-    """By --encoding or a byte-order mark; else as UTF-8; else, with a warning, as Windows-1252."""
-    from bs4.dammit import UnicodeDammit
-
-    data = read_bytes(path, options)
-    try:
-        wanted = [codecs.lookup(options.encoding).name] if options.encoding else []
-    except LookupError:
-        raise InputError(f"--encoding {options.encoding}: no such encoding") from None
-    decoded = UnicodeDammit(data, wanted, user_encodings=["utf-8", "cp1252"])
-    text, used = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
-    expected = used in wanted if wanted else used.startswith(("utf-", "cp1252"))
-    if data and (not expected or decoded.contains_replacement_characters):
-        raise InputError(f"{path}: not {options.encoding or 'UTF-8'} text; name its --encoding")
-    if used == "cp1252" and not wanted:
-        log.warning(f"{path}: not UTF-8, so read as Windows-1252; --encoding names another.")
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise InputError(f"{path}:{line}: holds a NUL; if it is UTF-16, pass --encoding utf-16-le")
-    return text
+    return files.decode(read_bytes(path, options), path, options.encoding)

@@ -1,15 +1,19 @@
 """A sheet with a row per thing, in which each other column is a relation."""
 
+import re
+import shlex
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from kg.errors import InputError
+from kg.errors import InputError, log
 from kg.graph import Fact
 from kg.readers import columns
 from kg.readers.columns import cell, key
-from kg.readers.reading import Options, Reading, outline
+from kg.readers.reading import LIST_MARKS, Options, Reading, outline, split_list
 from kg.readers.tables import Row, Table
 from kg.wikidata.terms import is_unknown
+
+_TOTAL = re.compile(r"((grand|sub)[ -]?)?totals?( \w+)?:?|sum:?|average:?|count:?", re.IGNORECASE)
 
 
 def named_columns(options: Options) -> list[str]:
@@ -31,8 +35,9 @@ def read_sheet(table: Table, options: Options, reading: Reading) -> None:
         """The column `xLabel`, which names the ids of `x`; or else `x` itself."""
         return keys.index(keys[at] + "label") if keys[at] and keys[at] + "label" in keys else at
 
+    rows = _without_totals(table, rows, {id_at, name_at}, reading)
     names = _things(table, rows, id_at, beside(name_at), bool(options.id_column))
-    reading.labels.update(names)
+    reading.add_things(names, table.name)
     by_name = defaultdict(list)
     for entity, name in names.items():
         by_name[name].append(entity)
@@ -42,6 +47,9 @@ def read_sheet(table: Table, options: Options, reading: Reading) -> None:
         if at in skipped or (options.columns and keys[at] not in map(key, options.columns)):
             continue
         filled = [(row, text) for row in rows if (text := cell(table, row, at))]
+        if (marks := options.split_cells.get(title.lower())) is not None:
+            filled = [(row, part) for row, text in filled for part in split_list(text, marks)]
+            reading.split_cells.add(title.lower())
         unnamed = not title or keys[at].startswith(("unnamed:", "indexlevel"))
         if not filled or ((unnamed or keys[at] in ("index", "#")) and _all_numbers(filled)):
             continue
@@ -50,6 +58,11 @@ def read_sheet(table: Table, options: Options, reading: Reading) -> None:
         columns.column(table, header, [title])
         relation, values = title.lower(), {text for _, text in filled}
         reading.from_columns.add(relation)
+        if marks is None and (listed := _first_list(filled, values - by_name.keys())):
+            log.warning(
+                f"{table.where}:{listed[0][0]}: {listed[1]!r} is read as one {relation}; if it is "
+                f"several, pass --split-cells {shlex.quote(title)}"
+            )
         # A floor number may equal an id by chance. A column of links is mostly ids and names.
         links = 2 * sum(text in names or text in by_name for text in values) > len(values)
         spelt = dict(outlines)
@@ -76,8 +89,39 @@ def read_sheet(table: Table, options: Options, reading: Reading) -> None:
                 if is_id or text not in names
                 else f"{relation}:{text}"
             )
-            reading.labels.setdefault(target, cell(table, row, beside(at)) or text)
+            label = cell(table, row, beside(at)) if beside(at) != at and not marks else ""
+            reading.labels.setdefault(target, label or text)
             reading.facts.append(Fact(cell(table, row, id_at), relation, target))
+
+
+def _without_totals(
+    table: Table, rows: Sequence[Row], naming: Collection[int], reading: Reading
+) -> list[Row]:
+    """A row named Total sums the others, unless it has other words or something links to it."""
+    kept = []
+    for row in rows:
+        words = [(at, text) for at, text in enumerate(row[1]) if any(map(str.isalpha, text))]
+        if len(words) == 1 and _TOTAL.fullmatch(word := words[0][1]):
+            unnamed = all(cell(table, row, at) in ("", word) for at in naming)
+            others = (cells for _, cells in rows if cells is not row[1])
+            linked = (word == text for c in others for at, text in enumerate(c) if at not in naming)
+            if unnamed and not any(linked):
+                log.warning(f"{table.where}:{row[0]}: skipped as a row of totals: {word!r}")
+                reading.counts["rows of totals skipped"] += 1
+                continue
+        kept.append(row)
+    return kept
+
+
+def _first_list(
+    filled: Sequence[tuple[Row, str]], values: Collection[str]
+) -> tuple[Row, str] | None:
+    """A cell with a part that is also a whole cell. `Lee, Ann` has none."""
+    for row, text in filled:
+        parts = split_list(text, LIST_MARKS) if text in values else []
+        if len(parts) > 1 and any(part in values and not part.isdecimal() for part in parts):
+            return row, text
+    return None
 
 
 def _all_numbers(filled: Sequence[tuple[Row, str]]) -> bool:

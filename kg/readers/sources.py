@@ -1,5 +1,6 @@
 """Choosing the reader for a file or a Python object."""
 
+import re
 import sys
 from collections.abc import Sequence
 from os import PathLike
@@ -9,10 +10,19 @@ from typing import Any
 from kg.errors import InputError
 from kg.graph import Fact
 from kg.readers import columns, rdf, sheets, tables
-from kg.readers.reading import Options, Reading, clean, read_text
+from kg.readers.reading import Options, Reading, clean, read_text, split_list
 from kg.readers.tables import Table
 
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".xlsb")
+_UNREAD = {
+    **dict.fromkeys(
+        (".zip", ".tar", ".tgz", ".7z", ".rar", ".zst", ".gdz"),
+        "is an archive of a kind that is not read; unpack it first",
+    ),
+    **dict.fromkeys(
+        (".graphml", ".gexf", ".gml"), "load it with NetworkX, and give that to `import_graph`"
+    ),
+}
 
 
 def _is(source: Any, module: str, kind: str) -> bool:
@@ -21,7 +31,10 @@ def _is(source: Any, module: str, kind: str) -> bool:
 
 
 def _suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = Path(re.sub(r"\.(gz|bz2|xz)$", "", path.name.lower())).suffix
+    if suffix in _UNREAD:
+        raise InputError(f"{path}: {_UNREAD[suffix]}")
+    return suffix
 
 
 def describe(source: Any) -> str:
@@ -36,7 +49,7 @@ def read(source: Any, options: Options, reading: Reading) -> None:
         raise InputError("--id-column needs --subject-column")
     suffix = _suffix(Path(source)) if isinstance(source, str | PathLike) else None
     is_network = _is(source, "networkx", "Graph")
-    if (is_network or suffix in (".ged", ".nt", ".ttl")) and sheets.named_columns(options):
+    if (is_network or suffix in (".ged", *rdf.FORMATS)) and sheets.named_columns(options):
         raise InputError(f"{describe(source)}: is not a table, so it has no columns to choose")
     if is_network:
         _read_network(source, reading)
@@ -44,8 +57,10 @@ def read(source: Any, options: Options, reading: Reading) -> None:
         from kg.readers.gedcom import read_gedcom
 
         read_gedcom(Path(source), options, reading)
-    elif suffix in (".nt", ".ttl"):
-        rdf.read_rdf(Path(source), read_text(Path(source), options), reading)
+    elif suffix in rdf.FORMATS:
+        rdf.read_rdf(Path(source), read_text(Path(source), options), rdf.FORMATS[suffix], reading)
+    elif suffix == ".xml" and not rdf.results_format(text := read_text(Path(source), options)):
+        rdf.read_rdf(Path(source), text, rdf.FORMATS[".rdf"], reading)
     elif options.subject_column:
         named = [(name,) for name in sheets.named_columns(options)]
         sheets.read_sheet(_table(source, options, named, 2), options, reading)
@@ -54,8 +69,21 @@ def read(source: Any, options: Options, reading: Reading) -> None:
         table = _table(source, options, named or columns.TRIPLE, 3)
         start = len(reading.facts)
         columns.read_triples(table, options.columns, reading)
+        if options.split_cells:
+            reading.facts[start:] = _with_cells_split(reading.facts[start:], options, reading)
         if table.ordered:
             reading.facts[start:] = rdf.with_short_relations(reading.facts[start:])
+
+
+def _with_cells_split(facts: Sequence[Fact], options: Options, reading: Reading) -> list[Fact]:
+    found = []
+    for fact in facts:
+        if marks := options.split_cells.get(fact.relation.lower()):
+            reading.split_cells.add(fact.relation.lower())
+            found += [fact._replace(object=part) for part in split_list(fact.object, marks)]
+        else:
+            found.append(fact)
+    return found
 
 
 def read_labels(source: Any, options: Options) -> dict[str, str]:
@@ -100,6 +128,9 @@ def _table(source: Any, options: Options, roles: columns.Roles, needed: int) -> 
         return rdf.from_results(str(path), text, kind)
     if _suffix(path) in (".json", ".jsonl", ".ndjson", ".srj"):
         return tables.from_json(path, text)
+    if rdf.is_xml(text) or re.match(r"\s*(@prefix |@base |0 HEAD\b)", text):
+        kind_of_text = "GEDCOM (.ged)" if "0 HEAD" in text[:100] else "RDF (.ttl, .rdf) or XML"
+        raise InputError(f"{path}: looks like {kind_of_text}, not a table; mend its name's ending")
     return tables.from_delimited(path, text, options, needed)
 
 
@@ -143,6 +174,6 @@ def _read_network(graph: Any, reading: Reading) -> None:
         reading.facts.append(Fact(ids[start], relation, ids[end]))
         if not graph.is_directed():
             reading.facts.append(Fact(ids[end], relation, ids[start]))
-    for node, data in graph.nodes(data=True):
-        if name := clean(tables.as_text(data.get("name", data.get("label")))):
-            reading.labels[ids[node]] = name
+    nodes = graph.nodes(data=True)
+    names = {ids[n]: clean(tables.as_text(d.get("name", d.get("label")))) for n, d in nodes}
+    reading.add_things({entity: name for entity, name in names.items() if name}, "the graph")

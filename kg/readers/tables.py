@@ -7,12 +7,13 @@ import json
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from kg import files
 from kg.errors import InputError, first_line, unknown
 from kg.readers.reading import Options, clean, read_bytes
 from kg.wikidata.terms import shorten
@@ -98,21 +99,13 @@ def from_json(path: Path, text: str) -> Table:
     """JSON Lines, or one array. Numbers keep their spelling."""
     decode = json.JSONDecoder(parse_int=str, parse_float=str).decode
 
-    def lines() -> Iterator[tuple[int, Any]]:
-        for number, line in enumerate(text.split("\n"), 1):
-            try:
-                if line.strip():
-                    yield number, decode(line)
-            except json.JSONDecodeError as error:
-                raise InputError(f"{path}:{number}: not JSON: {error.msg}") from None
-
-    try:
-        whole = decode(text) if re.match(r"\s*\[\s*[\[{]", text) else None
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}:{error.lineno}: not JSON: {error.msg}") from None
-    if whole is None:
-        return from_records(str(path), lines())
-    return from_records(f"{path}, item", enumerate(whole, 1))
+    if re.match(r"\s*\[\s*[\[{]", text):
+        items = files.parse_json(text, path, 1, decode)
+        return from_records(f"{path}, item", enumerate(items, 1))
+    lines = ((n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip())
+    if re.match(r"\s*\{\s*\n", text):
+        raise InputError(f"{path}:1: holds one object; expected a list of rows, or a row a line")
+    return from_records(str(path), ((n, files.parse_json(x, path, n, decode)) for n, x in lines))
 
 
 def from_delimited(path: Path, text: str, options: Options, needed: int) -> Table:
@@ -122,28 +115,44 @@ def from_delimited(path: Path, text: str, options: Options, needed: int) -> Tabl
         separator, text = separator or declared[1], text[declared.end() :]
     if separator and len(separator) != 1:
         raise InputError(f"--separator {separator}: expected one character, or `tab`")
-    separator = separator or _find_separator(path, text, needed)
-    if '"' in text:
-        tidy = (
-            re.sub(f'" +(?={re.escape(separator)}|\n|$)', '"', text) if separator != " " else text
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(
+            f"{path}:{line}: holds a NUL, so is no table of text; if it is UTF-16, pass "
+            "--encoding utf-16-le, and if it is an archive, unpack it"
         )
-        reader = csv.reader(
-            io.StringIO(tidy), delimiter=separator, skipinitialspace=True, strict=True
-        )
-        numbered, line = [], 1
-        try:
-            for cells in reader:
-                numbered.append((line, cells))
-                line = reader.line_num + 1
-            return Table(str(path), _rows(numbered))
-        except csv.Error as error:
-            # Most tab-separated files are not quoted at all, and a quote there is part of a name.
-            if separator != "\t":
-                raise InputError(f"{path}:{line}: broken quoting: {error}") from None
-    split = (line.split(separator) for line in text.split("\n"))
-    if '"' in text:
-        split = (list(map(_unquoted, cells)) for cells in split)
+    if separator and separator in '"\n\r':
+        raise InputError(f"--separator {separator!r}: cannot be a quote or a line end")
+    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
+    separator, lines = separator or _find_separator(path, text, needed), text.split("\n")
+    if '"' not in text:
+        return Table(str(path), _rows(enumerate((line.split(separator) for line in lines), 1)))
+    try:
+        return Table(str(path), _rows(_quoted_rows(text, lines, separator, needed)))
+    except csv.Error as error:
+        # Most tab-separated files are not quoted at all, and a quote there is part of a name.
+        if separator != "\t":
+            raise InputError(f"{path}:{error}") from None
+    split = (list(map(_unquoted, line.split(separator))) for line in lines)
     return Table(str(path), _rows(enumerate(split, 1)))
+
+
+def _quoted_rows(text: str, lines: Sequence[str], separator: str, needed: int) -> list[Row]:
+    tidy = re.sub(f'" +(?={re.escape(separator)}|\n|$)', '"', text) if separator != " " else text
+    reader = csv.reader(io.StringIO(tidy), delimiter=separator, skipinitialspace=True, strict=True)
+    rows, line = [], 1
+    try:
+        for cells in reader:
+            rows.append((line, cells))
+            if reader.line_num > line or (separator == "\t" and len(cells) < needed):
+                # Two stray quotes pair up, and swallow all that is between them.
+                widths = {x.count(separator) + 1 for x in lines[line - 1 : reader.line_num] if x}
+                if len(widths) == 1 and min(widths) >= needed:
+                    raise csv.Error(f"a quote runs on to line {reader.line_num}, over whole rows")
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise csv.Error(f"{line}: broken quoting: {error}") from None
+    return rows
 
 
 def _unquoted(cell: str) -> str:
@@ -152,16 +161,20 @@ def _unquoted(cell: str) -> str:
 
 def _find_separator(path: Path, text: str, needed: int) -> str:
     """The one that cuts the most of the first lines into equally many fields."""
-    lines = list(islice((line for line in io.StringIO(text[:100_000]) if line.strip()), 200))
+    lines = list(islice((line for line in io.StringIO(text[:1_000_000]) if line.strip()), 200))
     votes = {}
     for separator in _SEPARATORS:
-        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        # A line at a time, so that one stray quote cannot hide the rest.
+        rows = (next(csv.reader([x], delimiter=separator, skipinitialspace=True)) for x in lines)
         widths = Counter(len(row) for row in rows if len(row) >= needed)
         votes[separator] = max(widths.values(), default=0)
     best = [separator for separator in votes if votes[separator] == max(votes.values())]
+    if not any(votes.values()) and any(line.count("\t") >= needed - 1 for line in lines):
+        return "\t"
     if not any(votes.values()):
         present = [separator for separator in _SEPARATORS if separator in "".join(lines)]
-        spaced = lines and all(line.strip().count(" ") == needed - 1 for line in lines)
+        # The first may be a title, or a count.
+        spaced = lines and all(x.strip().count(" ") == needed - 1 for x in lines[1:] or lines)
         return present[0] if present else " " if spaced else "\t"
     if len(best) > 1 and "\t" not in best:
         raise InputError(f"{path}:1: either {' or '.join(best)} could be the --separator; name it")

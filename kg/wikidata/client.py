@@ -27,6 +27,8 @@ _SOCKET_SECONDS = 75
 """Past the service's own limit of 60, so that its verdict arrives first."""
 _LONGEST_WAIT = 900
 _LONGEST_GET = 1500
+_TIMED_OUT = (408, 504, 524)
+"""A gateway may give up before the service does."""
 
 
 class _TooSlow(Exception):
@@ -160,6 +162,10 @@ class Client:
                 body = response.read()
         except (TimeoutError, IncompleteRead):
             raise _TooSlow from None
+        except HTTPError as error:
+            if error.code in _TIMED_OUT:
+                raise _TooSlow from None
+            raise
         except EndPointInternalError as error:
             if "timeout" in str(error).lower() or "timed out" in str(error).lower():
                 raise _TooSlow from None

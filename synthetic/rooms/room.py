@@ -9,7 +9,7 @@ import numpy as np
 
 from kg import files
 from kg.errors import InputError, first_line
-from kg.graph import Fact, Graph
+from kg.graph import ROOM, Fact, Graph
 
 Cell = tuple[int, int]
 MOVES = {"L": (-1, 0), "R": (1, 0), "F": (0, 1), "B": (0, -1)}
@@ -39,9 +39,8 @@ class Room:
         return cls(graph, {ids[c]: frames[c] for c in ids}, {ids[c]: c for c in ids})
 
     def save(self, folder: files.PathLike, *, force: bool = False) -> None:
-        files.check_free(Path(folder), force)
         ids = list(self.graph.entities)
-        with files.staged_folder(Path(folder), "graph.json") as stage:
+        with ROOM.writing(folder, force) as stage:
             self.graph.save(stage)
             frames = np.stack([self.frames[position] for position in ids])
             np.savez_compressed(stage / FRAMES, ids=np.array(ids), frames=frames)

@@ -1,0 +1,85 @@
+"""A model in memory, with what is known of it: one that we load, or one that the caller has."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from finetune.models.devices import Processes
+from finetune.models.history import History
+from finetune.models.loading import load_model
+from finetune.models.source import Source
+from phrasing.support import InputError, log
+
+
+@dataclass(frozen=True)
+class LiveModel:
+    load: Callable[[], Any]
+    """Gives the weights. What can be refused without them should be refused first."""
+    tokenizer: Any
+    name: str
+    revision: str
+    training: dict[str, Any]
+    """As `Source.training_record` gives it."""
+    history: History
+
+    @classmethod
+    def stored(cls, source: Source) -> "LiveModel":
+        return cls(
+            lambda: load_model(source).to(Processes().device).eval(),
+            name=source.location,
+            revision=source.resolve(),
+            tokenizer=source.tokenizer(),
+            training=source.training_record(),
+            history=History.of(source),
+        )
+
+
+@contextmanager
+def opened(
+    model: Any, tokenizer: Any, revision: str | None, trust_remote_code: bool
+) -> Iterator[LiveModel]:
+    """`model` is a name, a folder or a loaded model."""
+    if not hasattr(model, "parameters"):
+        stored = LiveModel.stored(Source.given(model, revision, trust_remote_code))
+        yield stored if tokenizer is None else replace(stored, tokenizer=tokenizer)
+        return
+    if not hasattr(model, "config") or model.get_output_embeddings() is None:
+        raise InputError(f"the {type(model).__name__} is not a causal language model")
+    if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
+        raise InputError("adapters that learn a prompt are not supported")
+    if next(model.parameters()).dtype != torch.float32:
+        log.warning("The model's weights are not fp32, so close names may change places.")
+    source = Source(getattr(model, "name_or_path", ""), revision, trust_remote_code)
+    if tokenizer is None and not source.name:
+        raise InputError("this loaded model has no name to find its tokenizer by; pass tokenizer=")
+    is_stored = bool(source.name) and source.is_folder
+    history = History.of(source) if is_stored else History.empty()
+    with borrowed(model):
+        yield LiveModel(
+            lambda: model,
+            source.tokenizer() if tokenizer is None else tokenizer,
+            source.name or type(model).__name__,
+            "in memory",
+            source.training_record() if is_stored else {},
+            replace(history, gap="a loaded model may have been trained since it was saved"),
+        )
+
+
+@contextmanager
+def borrowed(model: Any) -> Iterator[Any]:
+    """The model in eval mode and out of Accelerate's autocasting; afterwards, as it was."""
+    modes = [(module, module.training) for module in model.modules()]
+    wrapped = [(m, m.forward) for m in model.modules() if "_original_forward" in vars(m)]
+    try:
+        for module, _ in wrapped:
+            module.forward = module._original_forward
+        with torch.autocast(next(model.parameters()).device.type, enabled=False):
+            yield model.eval()
+    finally:
+        for module, forward in wrapped:
+            module.forward = forward
+        for module, was_training in modes:
+            module.training = was_training

@@ -1,0 +1,53 @@
+"""Whether a model was trained on the facts that it is asked about."""
+
+from collections.abc import Sequence
+from itertools import compress
+from pathlib import Path
+from typing import NamedTuple
+
+from finetune.models.history import History
+from kg import files
+from kg.graph import Fact
+from kg.split import Split
+from phrasing import bank
+from phrasing.corpus import Corpus
+from phrasing.leaks import Scan
+from phrasing.templates import Templates
+
+
+class TrainedOn(NamedTuple):
+    facts: int | None
+    """None where none was found, but not all could be searched."""
+    doubt: str | None
+    """Why there may be more."""
+
+
+def trained_on(
+    history: History, split: Split, facts: Sequence[Fact], asked: Templates
+) -> TrainedOn:
+    """A fact counts in the wording that it is asked in, and in any that was trained in."""
+    if not history.corpora:
+        return TrainedOn(None, history.gap or "the model has no record of its training")
+    tables = {files.digest(t): t for corpus in history.corpora for t in corpus["templates"]}
+    wordings = [asked, Templates()]
+    for own in map(Templates, tables.values()):
+        wordings += [own, *bank.for_probe(own, split, chat=True)]
+    left, doubt = set(facts), history.gap
+    for wording in wordings:
+        ordered = list(left)
+        whole_rows = history.has(wording.statement(fact, split.entities) for fact in ordered)
+        left -= set(compress(ordered, whole_rows))
+    for about in history.corpora:
+        # A built-in style gives each of its facts a row, so there the hashes have the last word.
+        if not left or about["phrased"]:
+            continue
+        path = Path(about["path"])
+        if not path.is_file() or files.digest_file(path) != about["hash"]:
+            doubt = f"its corpus, {path}, is gone or has changed"
+            continue
+        corpus = Corpus.load(path)
+        left -= Scan(corpus, left, split.entities).stated(wordings).keys()
+        if row := Scan(corpus, left, split.entities).suspect(asked):
+            doubt = f"{path}:{row.line} may state one in other words"
+    count = len(set(facts)) - len(left)
+    return TrainedOn(count or (None if doubt else 0), doubt if left else None)
