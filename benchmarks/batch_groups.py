@@ -12,7 +12,7 @@ from common import describe
 
 import entailed
 from entailed.cli.options import prepare_libraries
-from entailed.reporting.arms import Study
+from entailed.studies.facts.results import Study
 
 
 def main() -> None:

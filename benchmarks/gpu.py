@@ -22,18 +22,18 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import AutoModelForCausalLM, Gemma3TextConfig, PreTrainedTokenizerFast
 
 import entailed
-from finetune import adapting
-from finetune.data import Batches
+from finetune import prepare
+from finetune.batches import Batches
 from finetune.loop import Trainer
 from finetune.models.devices import Processes
 from finetune.models.runner import Runner
-from finetune.objective import NextToken
+from finetune.objectives.next_token import NextToken
 from finetune.parallel import Parallel
 from finetune.settings import TrainSettings
-from kg import files
-from phrasing.styles import phrase_rows
+from kg.common import files
+from phrasing.styles import PathSettings, phrase_rows
 from phrasing.templates import Templates
-from phrasing.tokens import Encoder
+from phrasing.tokens.encoder import Encoder
 from probes.prober import Prober
 from probes.settings import ProbeSettings
 
@@ -66,7 +66,10 @@ class Checks:
         self.cuda = self.processes.device.type == "cuda"
         graph = entailed.world("family", entities=32 if size == "tiny" else 512)
         self.split = entailed.split(graph, relations="child")
-        texts = [row["text"] for row in phrase_rows(self.split, "compositional", Templates())]
+        texts = [
+            row["text"]
+            for row in phrase_rows(self.split, "compositional", Templates(), PathSettings())
+        ]
         self.tokenizer = word_tokenizer(texts)
         self.examples = Encoder(self.tokenizer).examples(texts)
 
@@ -137,7 +140,7 @@ class Checks:
 
     def speed(self, label: str, **changes: Any) -> None:
         settings = TrainSettings(batch_size=BATCH, **changes)
-        model = adapting.adapt(self.model(), settings, 0)
+        model = prepare.adapt(self.model(), settings, 0)
         if self.cuda:
             torch.cuda.reset_peak_memory_stats()
         batches = Batches(self.examples, [1] * len(self.examples), settings, 0)

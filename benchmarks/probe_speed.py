@@ -17,19 +17,19 @@ import entailed
 from entailed import Split
 from finetune.models.devices import Processes
 from finetune.models.loading import load_model
-from finetune.models.source import Source
+from finetune.models.model_ref import ModelRef
 from kg.graph import Fact
 from phrasing.names import invent
 from phrasing.templates import Templates
 from probes.prober import Prober
 from probes.queries import Candidates
-from probes.ranking import Standing
+from probes.ranking import Rank
 from probes.settings import ProbeSettings
 
 
 def ours(name: str, split: Split, facts: list[Fact], top: int | None = None) -> tuple[float, list]:
     """Seconds a query, as the median of three whole probes, and the records."""
-    source, processes, seconds = Source(name), Processes(), []
+    source, processes, seconds = ModelRef(name), Processes(), []
     model, tokenizer = load_model(source).eval(), source.tokenizer()
     for _ in range(3):
         began = time.perf_counter()
@@ -44,7 +44,7 @@ def harness(name: str, split: Split, facts: list[Fact]) -> tuple[float, int, lis
     from lm_eval.api.instance import Instance
     from lm_eval.models.huggingface import HFLM
 
-    source, answers = Source(name), Candidates(split, False).answers
+    source, answers = ModelRef(name), Candidates(split, False).answers
     model, tokenizer = load_model(source).eval(), source.tokenizer()
 
     def rank(size: int, asked: list[Fact]) -> tuple[float, list[float]]:
@@ -55,7 +55,7 @@ def harness(name: str, split: Split, facts: list[Fact]) -> tuple[float, int, lis
             texts = [(prompt, before + split.entities[entity] + after) for entity in pool]
             requests = [Instance("loglikelihood", {}, pair, 0) for pair in texts]
             score, *rivals = (s for s, _ in peer.loglikelihood(requests, disable_tqdm=True))
-            ranks.append(Standing.of(score, rivals).rank)
+            ranks.append(Rank.of(score, rivals).rank)
         return (time.time() - began) / len(asked), ranks
 
     best = min((8, 16, 32, 64, 128), key=lambda size: rank(size, facts[:1])[0])

@@ -16,17 +16,17 @@ import torch
 from common import describe
 
 import entailed
-from finetune.dense import RowLoss, WalkedRows
-from finetune.folder import TrainingFolder
 from finetune.loop import Trainer
-from finetune.models import scratch
 from finetune.models.devices import Processes
-from finetune.models.shape import Shape
+from finetune.models.scratch import untrained
+from finetune.models.scratch.shape import Shape
+from finetune.objectives.symbolic import RowLoss, WalkedRows
+from finetune.output_dir import TrainingFolder
 from finetune.settings import TrainSettings
 from phrasing.lexicon import sample_texts
 from phrasing.templates import Templates
-from phrasing.tokens import Encoder
-from phrasing.walks import Walks
+from phrasing.tokens.encoder import Encoder
+from phrasing.tokens.walks import Walks
 
 STEPS, ROUNDS = 50, 7
 
@@ -47,7 +47,7 @@ def bare(parameters: list[torch.Tensor], loss: Callable[[], torch.Tensor]) -> Ca
 def contenders(shape: Shape, folder: Path, extras: bool) -> dict[str, Callable[[], Any]]:
     split = entailed.split(entailed.world("inverse", entities=256))
     texts = sample_texts(split.entities, split.relations, Templates.load("symbolic"))
-    encoder = Encoder(scratch.word_tokenizer(texts, symbolic=True))
+    encoder = Encoder(untrained.word_tokenizer(texts, symbolic=True))
     walks = Walks(split.train, split.entities, "compositional", 2, encoder)
     batch = WalkedRows(walks, TrainSettings(batch_size=256), 0)[1]
     arguments = {name: torch.as_tensor(rows) for name, rows in batch.rows.items()} | {
@@ -55,7 +55,7 @@ def contenders(shape: Shape, folder: Path, extras: bool) -> dict[str, Callable[[
     }
 
     def module(layout: str = "trie") -> RowLoss:
-        return RowLoss(scratch.build(shape, encoder.size, 0), layout)
+        return RowLoss(untrained.build(shape, encoder.size, 0), layout)
 
     def ours(**changes: Any) -> Callable[[], Any]:
         settings, loss = TrainSettings(steps=STEPS, batch_size=256, **changes), module()

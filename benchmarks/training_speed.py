@@ -14,22 +14,22 @@ from typing import Any
 from common import describe, isolated
 
 import entailed
-from finetune import adapting
-from finetune.data import Batches
+from finetune import prepare
+from finetune.batches import Batches
 from finetune.loop import Trainer
 from finetune.models.devices import Processes
 from finetune.models.loading import load_model
-from finetune.models.source import Source
+from finetune.models.model_ref import ModelRef
 from finetune.settings import TrainSettings
 from phrasing.corpus import Corpus
-from phrasing.tokens import Encoder, Example
+from phrasing.tokens.encoder import Encoder, Example
 
 BATCH = 128
 
 
 def ours(name: str, examples: list[Example], steps: int, changes: dict[str, Any]) -> float:
     settings = TrainSettings(batch_size=BATCH, precision="fp32", **changes)
-    model = adapting.adapt(load_model(Source(name)), settings, 0)
+    model = prepare.adapt(load_model(ModelRef(name)), settings, 0)
     batches = Batches(examples, [1] * len(examples), settings, 0)
     trainer = Trainer(model, batches, settings, Processes(), 0)
     trainer.step(1)
@@ -61,7 +61,7 @@ def trl(name: str, examples: list[Example], steps: int, changes: dict[str, Any])
         def on_log(self, *_: Any, **__: Any) -> None:
             pass
 
-    source = Source(name)
+    source = ModelRef(name)
     with tempfile.TemporaryDirectory() as scratch:
         fixed = {"use_cpu": True, "bf16": False, "gradient_checkpointing": False}
         quiet = {"save_strategy": "no", "report_to": "none", "disable_tqdm": True}
@@ -90,7 +90,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         corpus = entailed.phrase(split, style=options.style, out=Path(scratch, "corpus.jsonl"))
         texts = Corpus.load(corpus).texts
-    examples = Encoder(Source(options.model).tokenizer()).examples(texts)
+    examples = Encoder(ModelRef(options.model).tokenizer()).examples(texts)
     mean = sum(len(example.ids) for example in examples) / len(examples)
     print(f"{len(examples):,} {options.style} sentences of {mean:.1f} tokens", flush=True)
 

@@ -10,15 +10,19 @@ from typing import TYPE_CHECKING, Any
 from entailed import shadowing as _shadowing
 
 if TYPE_CHECKING:
-    from entailed.callback import ProbeCallback
-    from entailed.exporting.formats import export
-    from entailed.graphs import explain, phrase, room, split, world
-    from entailed.models import ask, chat, finetune, metric, probe, scratch
-    from entailed.reporting.page import report
-    from entailed.sources import audit, constraints, extract_sparql, extract_wikidata, import_graph
-    from entailed.study.running import RunResult, run
-    from entailed.teaching import teach
-    from kg.errors import InputError
+    from entailed.api.callback import ProbeCallback
+    from entailed.api.graphs import explain, export, phrase, room, split, world
+    from entailed.api.importing import (
+        audit,
+        constraints,
+        extract_sparql,
+        extract_wikidata,
+        import_graph,
+    )
+    from entailed.api.models import ask, chat, finetune, metric, probe, scratch
+    from entailed.api.studies import RunResult, report, run
+    from entailed.api.teaching import teach
+    from kg.common.errors import InputError
     from kg.graph import Graph
     from kg.split import Split
     from phrasing.styles import Walk
@@ -56,25 +60,17 @@ __all__ = [
 ]
 
 _HOMES = {
-    "entailed.callback": ("ProbeCallback",),
-    "entailed.exporting.formats": ("export",),
-    "entailed.graphs": ("explain", "phrase", "room", "split", "world"),
-    "entailed.models": ("ask", "chat", "finetune", "metric", "probe", "scratch"),
-    "entailed.reporting.page": ("report",),
-    "entailed.sources": (
-        "audit",
-        "constraints",
-        "extract_sparql",
-        "extract_wikidata",
-        "import_graph",
-    ),
-    "entailed.study.running": ("RunResult", "run"),
-    "entailed.teaching": ("teach",),
-    "kg.errors": ("InputError",),
-    "kg.graph": ("Graph",),
-    "kg.split": ("Split",),
-    "phrasing.styles": ("Walk",),
-    "probes.result": ("ProbeResult",),
+    "entailed.api.callback": "ProbeCallback",
+    "entailed.api.graphs": "explain export phrase room split world",
+    "entailed.api.importing": "audit constraints extract_sparql extract_wikidata import_graph",
+    "entailed.api.models": "ask chat finetune metric probe scratch",
+    "entailed.api.studies": "RunResult report run",
+    "entailed.api.teaching": "teach",
+    "kg.common.errors": "InputError",
+    "kg.graph": "Graph",
+    "kg.split": "Split",
+    "phrasing.styles": "Walk",
+    "probes.result": "ProbeResult",
 }
 
 if not _shadowing.is_command():
@@ -83,7 +79,7 @@ if not _shadowing.is_command():
 
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
-        if name in names:
+        if name in names.split():
             _shadowing.check()
             value = globals()[name] = getattr(import_module(module), name)
             return value

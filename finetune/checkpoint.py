@@ -9,7 +9,8 @@ from safetensors.torch import save_file
 
 from finetune.models.devices import Processes
 from finetune.parallel import shaped_like, whole
-from phrasing.support import InputError, files, first_line
+from kg.common import files
+from kg.common.errors import InputError, first_line
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 

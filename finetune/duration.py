@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from finetune.data import Batches, Feed
+from finetune.batches import Batches, Feed
 from finetune.models.devices import Processes
-from finetune.replay import count_samples
+from finetune.objectives.replay import count_samples
 from finetune.settings import TrainSettings
 
 _ROW = 32
@@ -46,7 +46,7 @@ class Pace:
         steps, layers = batches.count_steps(), settings.layers_of(self._layers)
         tokens, targets = batches.typical()
         replayed = settings.kl_batch * settings.kl_length if settings.kl else 0
-        tokens += replayed + _PROMPT * settings.kl_batch * bool(replayed)
+        tokens += replayed + _PROMPT * settings.kl_batch if replayed else 0
         trained = 0 if settings.lora else len(layers) / self._layers
         passes = 1 + (self._layers - layers.start) / self._layers + trained
         step = (tokens * passes * self._body + 2 * (targets + replayed) * self._head) / self._count

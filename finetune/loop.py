@@ -10,18 +10,18 @@ import numpy as np
 import torch
 
 from finetune import checkpoint, tracking
-from finetune.adapting import peak_rates
-from finetune.data import Batches, Feed
-from finetune.folder import TrainingFolder
+from finetune.batches import Batches, Feed
 from finetune.models.devices import Processes
 from finetune.models.runner import Layout
 from finetune.models.selfcheck import checked_runner
-from finetune.objective import NextToken
-from finetune.own_loss import OwnLoss
+from finetune.objectives.next_token import NextToken
+from finetune.objectives.own_loss import OwnLoss
+from finetune.objectives.replay import Replay
+from finetune.output_dir import TrainingFolder
 from finetune.parallel import Parallel, whole
-from finetune.replay import Replay
+from finetune.prepare import peak_rates
 from finetune.settings import TrainSettings
-from phrasing.support import InputError, log
+from kg.common.errors import InputError, log
 
 SAVE_SECONDS = 300
 
@@ -84,8 +84,8 @@ class Trainer:
         batch = self.batches[step]
         if self._replay and isinstance(self.objective, NextToken):
             batch = self.objective.with_replay(batch, self._replay[step], self.settings.kl)
-        mine, figures = self.parallel.backward(batch), self.objective.figures
-        loss, *others = self.processes.total([mine, *map(float, figures.values())])
+        mine, metrics = self.parallel.backward(batch), self.objective.metrics
+        loss, *others = self.processes.total([mine, *map(float, metrics.values())])
         gradients = [each.grad for each in self._parameters if each.grad is not None]
         norm = float(whole(total := torch.nn.utils.get_total_norm(gradients)))
         if not math.isfinite(loss + norm):
@@ -99,7 +99,7 @@ class Trainer:
         self.optimizer.step()
         self.done = step
         line = {"loss": loss, "lr": self.settings.lr * factor, "grad_norm": norm}
-        return line | dict(zip(figures, others, strict=True))
+        return line | dict(zip(metrics, others, strict=True))
 
     def run(
         self, folder: TrainingFolder, probe: Probe | None, progress: Progress

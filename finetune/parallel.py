@@ -12,7 +12,7 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from finetune.models.devices import Processes, is_out_of_memory
-from phrasing.support import InputError
+from kg.common.errors import InputError
 
 
 def whole(tensor: torch.Tensor) -> torch.Tensor:
@@ -29,7 +29,7 @@ def shaped_like(tensor: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
 
 
 class Parallel:
-    """Drives an objective: `finetune.objective.NextToken` or `finetune.own_loss.OwnLoss`."""
+    """Drives an objective: `NextToken` or `OwnLoss`."""
 
     def __init__(self, objective: Any, processes: Processes, shard: bool, precision: str) -> None:
         self._objective, self._processes = objective, processes

@@ -6,7 +6,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from phrasing.support import InputError, settings
+from kg.common import settings
+from kg.common.errors import InputError
 
 DEFAULT_STEPS = 1000
 OPERATIONAL = {

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from phrasing.support import InputError, first_line, settings
+from kg.common import settings
+from kg.common.errors import InputError, first_line
 
 EVERY = 10
 """Steps between lines of the loss. A tracker flushes each one, which a small model would feel."""
@@ -24,8 +25,8 @@ class Trackers:
 
     def log(self, line: Mapping[str, Any], prefix: str) -> None:
         for tracker in self._started:
-            figures = {f"{prefix}/{key}": v for key, v in settings.flatten(line).items()}
-            numbers = {key: v for key, v in figures.items() if isinstance(v, int | float)}
+            metrics = {f"{prefix}/{key}": v for key, v in settings.flatten(line).items()}
+            numbers = {key: v for key, v in metrics.items() if isinstance(v, int | float)}
             tracker.log(numbers, step=numbers.pop(f"{prefix}/step"))
 
 

@@ -13,8 +13,8 @@ from tokenizers.pre_tokenizers import ByteLevel
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from finetune.models.loading import is_tied
-from phrasing.support import InputError
-from phrasing.tokens import Encoder
+from kg.common.errors import InputError
+from phrasing.tokens.encoder import Encoder
 
 _ROLES = ("bos_token", "eos_token", "unk_token", "pad_token")
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from kg.closure import close
+from kg.common.errors import InputError
 from kg.constraints import compile_rules, parse
-from kg.errors import InputError
 from kg.graph import Fact, Graph, check_relations
 from kg.index import Index
 from kg.mining import mine

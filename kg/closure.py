@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
+from kg.common.errors import InputError
 from kg.constraints import Rule
-from kg.errors import InputError
 from kg.graph import Fact, as_fact, mentioned
 from kg.index import Index, reverse
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from kg.errors import InputError
+from kg.common.errors import InputError
 from kg.graph import check_relations
 from kg.index import Index, Step, Steps, reverse
 
@@ -33,8 +33,8 @@ class Constraint(NamedTuple):
 
     def rules(self) -> Iterator[Rule]:
         """Every rule that the constraint can mean, whether or not a given graph allows it."""
-        sides = [(self.left, self.right), (self.right, self.left)][: 1 + self.equality]
-        for known, other in sides:
+        sides = (self.left, self.right)
+        for known, other in (sides, sides[::-1]) if self.equality else (sides,):
             if not other:
                 continue
             # Going back along all but the last step of one side and then down the other side
@@ -105,7 +105,7 @@ def spell(left: Steps, right: Steps, equality: bool) -> Constraint:
         name = step.relation
         if name == "1" or re.search(r'->|[=/^"]', name):
             name = '"' + name.replace('"', '""') + '"'
-        return "^" * step.backwards + name
+        return str(Step(name, step.backwards))
 
     sides = ("/".join(map(word, side)) or "1" for side in (left, right))
     return Constraint((" = " if equality else " -> ").join(sides), left, right, equality)

@@ -11,8 +11,8 @@ from operator import itemgetter, lt, ne
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kg import files, outputs
-from kg.errors import InputError, unknown
+from kg.common import files, outputs
+from kg.common.errors import InputError, unknown
 
 COLUMNS = ("subject", "relation", "object")
 _TABLES = ("entities.tsv", "triples.tsv", "derived.tsv")

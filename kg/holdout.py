@@ -5,8 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 
 from kg.closure import close, supports
+from kg.common.errors import InputError, log
+from kg.common.settings import Settings, Texts, option
 from kg.constraints import Rule, compile_rules, parse
-from kg.errors import InputError, log
 from kg.graph import Fact, Graph, check_relations, restrict
 from kg.index import Index
 from kg.laws import split_by_law
@@ -16,19 +17,23 @@ _PATIENCE = 50
 """How many chains in a row may add nothing to a depth that lacks facts."""
 
 
-def make_split(
-    graph: Graph,
-    *,
-    constraints: Sequence[str] = (),
-    relations: Sequence[str] = (),
-    keep: Sequence[str] = (),
-    held_out: float | None = None,
-    derived: bool = False,
-    max_depth: int | None = None,
-    per_depth: int | None = None,
-    by_law: bool = False,
-    seed: int = 0,
-) -> Split:
+class SplitSettings(Settings):
+    constraints: Texts = option(
+        [], "Such as 'child = ^parent'. Repeatable.", "--constraint", "TEXT"
+    )
+    relations: Texts = option([], "Hold out only these.", "--relation", "NAME")
+    keep: Texts = option([], "Drop other relations.", metavar="NAME")
+    held_out: float | None = option(None, "The share: 0.1 unless given.")
+    derived: bool = option(False, "Hold out what `import` derived.")
+    max_depth: int | None = option(None, "The deepest proof: 1 unless given.")
+    per_depth: int | None = option(None, "Hold out at least this many facts at each depth.")
+    by_law: bool = option(False, "For a room: mine its laws, and keep away from collisions.")
+
+
+def make_split(graph: Graph, wanted: SplitSettings, seed: int) -> Split:
+    constraints, relations, keep = wanted.constraints, wanted.relations, wanted.keep
+    held_out, derived = wanted.held_out, wanted.derived
+    max_depth, per_depth = wanted.max_depth, wanted.per_depth
     if derived and held_out is not None:
         raise InputError("give --held-out or --derived, not both")
     share = 0.1 if held_out is None else held_out
@@ -38,7 +43,7 @@ def make_split(
         raise InputError(f"--max-depth must be at least 1, not {max_depth}")
     if per_depth is not None and (per_depth < 1 or derived):
         raise InputError("--per-depth must be at least 1, and cannot go with --derived")
-    if by_law:
+    if wanted.by_law:
         if constraints or relations or keep or derived or max_depth or per_depth:
             raise InputError("--by-law finds its own constraints, and goes with --held-out only")
         return split_by_law(graph, share, seed)
@@ -64,13 +69,13 @@ def make_split(
         depths = _hold_derived(graph, graph.derived.intersection(pool), rules, max_depth)
     else:
         max_depth = max_depth or 1
-        wanted = max(1, round(share * len(pool))) if by_share else 0
+        asked = max(1, round(share * len(pool))) if by_share else 0
         (rng := random.Random(seed)).shuffle(pool)
         holder = _Holder(graph.facts, index, rules, max_depth)
         concluded = {rule.relation for rule in rules}
         pool = [fact for fact in pool if fact.relation in concluded]
         for fact in pool:
-            if len(holder.depths) == wanted:
+            if len(holder.depths) == asked:
                 break
             holder.offer(fact)
         lacking = holder.fill_depths(pool, per_depth, rng) if per_depth else {}
@@ -81,23 +86,16 @@ def make_split(
                 + (f" of {', '.join(relations)}" if relations else "")
                 + f" follows from the others under {'; '.join(c.text for c in parsed)}"
             )
-        if len(depths) < wanted:
+        if len(depths) < asked:
             log.warning(
-                f"Found {len(depths)} facts to hold out, of {wanted} asked for: "
+                f"Found {len(depths)} facts to hold out, of {asked} asked for: "
                 f"no other keeps every proof within depth {max_depth}."
             )
         if lacking:
             found = ", ".join(f"{count} at depth {depth}" for depth, count in lacking.items())
             log.warning(f"Of {per_depth} facts asked for at each depth, found {found}.")
-    settings = {
-        "relations": list(relations),
-        "keep": list(keep),
-        "held_out": share if by_share else None,
-        "derived": derived,
-        "max_depth": max_depth,
-        "per_depth": per_depth,
-        "seed": seed,
-    }
+    settings = wanted.model_dump(exclude={"constraints", "by_law"})
+    settings |= {"held_out": share if by_share else None, "max_depth": max_depth, "seed": seed}
     train = tuple(fact for fact in graph.facts if fact not in depths)
     texts = tuple(constraint.text for constraint in parsed)
     return Split(graph.entities, train, dict(sorted(depths.items())), texts, settings)

@@ -8,30 +8,37 @@ from itertools import chain
 from typing import Any
 
 from kg.closure import MAX_DERIVED, close
+from kg.common.errors import InputError, log, unknown
+from kg.common.settings import Settings, Texts, option
 from kg.constraints import Constraint, compile_rules, parse
-from kg.errors import InputError, log, unknown
 from kg.graph import Fact, Graph, check_relations, in_order, mentioned
 from kg.index import Index, Step
 from kg.readers.reading import Reading, clean, outline
 from kg.sampling import sample
 
 
+class ImportSettings(Settings):
+    constraints: Texts = option(
+        [], "Such as 'child = ^parent'. Repeatable.", "--constraint", "TEXT"
+    )
+    one_to_one: bool = option(False, "Drop branching pairs.")
+    entities: int | None = option(None, "Keep a connected sample of this size.")
+    max_derived: int = option(MAX_DERIVED, "The most facts to derive.")
+
+
 def build_graph(
     reading: Reading,
     source: Mapping[str, Any],
-    *,
+    wanted: ImportSettings,
     mapping: Mapping[str, str] | None = None,
-    constraints: Sequence[str] = (),
-    one_to_one: bool = False,
-    entities: int | None = None,
-    max_derived: int = MAX_DERIVED,
     seed: int = 0,
 ) -> Graph:
     """The graph's `source` gains `counts`: all that was dropped, merged or noticed on the way."""
     from kg.matrices import on_cycles
 
     parsed = [
-        parse(clean(text)) for text in constraints or (() if mapping else reading.constraints)
+        parse(clean(text))
+        for text in wanted.constraints or (() if mapping else reading.constraints)
     ]
     if not reading.facts:
         raise InputError(f"{', '.join(source.get('files', ['the source']))}: no facts found")
@@ -45,7 +52,7 @@ def build_graph(
         )
     facts: Collection[Fact] = in_order(rows)
     counts["repeated facts merged"] = len(rows) - len(facts)
-    if one_to_one:
+    if wanted.one_to_one:
         counts["branching facts dropped"] = len(facts) - len(facts := _one_to_one(facts, parsed))
         if not facts:
             raise InputError("--one-to-one leaves no facts: every pair branches")
@@ -55,8 +62,8 @@ def build_graph(
     functional = {r for _, r in stated} - {r for (_, r), count in stated.items() if count > 1}
 
     ids = mentioned(facts)
-    if entities is not None:
-        facts = sample(Graph({e: e for e in ids}, tuple(facts)), entities, seed).facts
+    if wanted.entities is not None:
+        facts = sample(Graph({e: e for e in ids}, tuple(facts)), wanted.entities, seed).facts
         ids = mentioned(facts)
     labels = reading.labels
     names = _unique_names(ids, labels)
@@ -66,9 +73,9 @@ def build_graph(
     counts["self-loops kept"] += sum(fact.subject == fact.object for fact in facts)
     for relation, count in Counter(on_cycles(facts)).most_common(3):
         counts[f"entities on {relation} cycles"] = count
-    about = {**source, "map": mapping, "one_to_one": one_to_one, "counts": dict(+counts)}
+    about = {**source, "map": mapping, "one_to_one": wanted.one_to_one, "counts": dict(+counts)}
     graph = Graph(names, tuple(facts), source=about, seed=seed)
-    return apply_constraints(graph, parsed, functional, max_derived)
+    return apply_constraints(graph, parsed, functional, wanted.max_derived)
 
 
 def _respell(reading: Reading, wanted: Collection[str]) -> list[Fact]:

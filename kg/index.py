@@ -14,7 +14,7 @@ class Step(NamedTuple):
     backwards: bool = False
 
     def __str__(self) -> str:
-        return "^" * self.backwards + self.relation
+        return f"^{self.relation}" if self.backwards else self.relation
 
     @property
     def reversed(self) -> "Step":

@@ -4,8 +4,8 @@ import random
 from collections.abc import Iterable
 
 from kg.closure import close
+from kg.common.errors import InputError, log
 from kg.constraints import Constraint, compile_rules
-from kg.errors import InputError, log
 from kg.graph import Fact, Graph
 from kg.index import Index
 from kg.split import Split
@@ -19,7 +19,9 @@ def laws_of(split: Split) -> dict[Fact, str]:
     if not split.settings.get("by_law"):
         return {}
     joined = {(start, end) for start, _, end in split.train}
-    return {fact: LAWS[(fact.object, fact.subject) not in joined] for fact in split.held_out}
+    return {
+        fact: LAWS[0 if (fact.object, fact.subject) in joined else 1] for fact in split.held_out
+    }
 
 
 def _is_law(constraint: Constraint) -> bool:
@@ -57,7 +59,7 @@ def split_by_law(graph: Graph, share: float, seed: int) -> Split:
             continue
         alone = 2 * singles <= len(depths) or all(not each.constraint.right for each in mined)
         if found := proved([*depths, *([fact] if alone else between[ends])]):
-            depths, singles, used = found, singles + alone, used | ends
+            depths, singles, used = found, singles + 1 if alone else singles, used | ends
     if not depths:
         raise InputError("the split is empty: no move away from collisions follows from the others")
     if len(depths) < wanted:

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from kg.common.errors import InputError, log
 from kg.constraints import Constraint, Rule, spell
-from kg.errors import InputError, log
 from kg.graph import Graph
 from kg.implication import Theory
 from kg.index import Step
@@ -118,7 +118,7 @@ class _Miner:
                 if step.backwards and head != other and {head, other} <= self.single_valued:
                     yield from self._measured((other, head), ())
                 elif both := list(self._measured((head,), (step,))):
-                    yield from both * (head <= other)
+                    yield from both if head <= other else ()
                 else:
                     yield mined
 

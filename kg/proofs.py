@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from kg.closure import close, supports
+from kg.common.errors import InputError
 from kg.constraints import compile_rules, parse
-from kg.errors import InputError
 from kg.graph import Fact
 from kg.index import Index
 from kg.split import Split

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from kg.closure import close
+from kg.common.errors import InputError, log
 from kg.constraints import compile_rules, parse
-from kg.errors import InputError, log
 from kg.graph import Graph, restrict
 from kg.index import Index
 

@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from kg import files, outputs
 from kg.closure import close
+from kg.common import files, outputs
+from kg.common.errors import InputError, log
 from kg.constraints import compile_rules, parse
-from kg.errors import InputError, log
 from kg.graph import (
     COLUMNS,
     Fact,

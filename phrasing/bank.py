@@ -3,13 +3,13 @@
 from collections.abc import Collection, Mapping, Sequence
 from itertools import product
 
-from kg import files
-from kg.errors import InputError
+from kg.common import files
+from kg.common.errors import InputError
 from kg.graph import Fact
 from kg.index import Steps
 from kg.split import Split
-from phrasing.frames import Frame, Slot
 from phrasing.nouns import describe
+from phrasing.slots import Pattern, Slot
 from phrasing.templates import BACK, IN_ENGLISH, WORDINGS, Templates
 
 STATEMENT_LAYOUTS = (" {}", "{}")
@@ -27,7 +27,7 @@ def with_bank(templates: Templates, facts: Collection[Fact], names: Mapping[str,
     return templates.changed(bank=bank, relations=entries)
 
 
-def prompts(templates: Templates, kind: str, path: Sequence[str]) -> list[Frame]:
+def prompts(templates: Templates, kind: str, path: Sequence[str]) -> list[Pattern]:
     """The wordings of one kind for a path. Of a path that goes backwards, for one step only.
 
     `kind` is a list of the bank, or with "ask." before it one of those that are only probed in.
@@ -48,19 +48,19 @@ def prompts(templates: Templates, kind: str, path: Sequence[str]) -> list[Frame]
     return found
 
 
-def _nested(outer: Frame, inner: Frame) -> Frame:
+def _nested(outer: Pattern, inner: Pattern) -> Pattern:
     before = inner.texts[0] if outer.texts[0] else inner.texts[0].capitalize()
-    return Frame([outer.texts[0] + before, inner.texts[1] + outer.texts[1]], outer.slots)
+    return Pattern([outer.texts[0] + before, inner.texts[1] + outer.texts[1]], outer.slots)
 
 
-def sentence(prompt: Frame, layout: str, end: str) -> Frame:
+def sentence(prompt: Pattern, layout: str, end: str) -> Pattern:
     """The prompt in a layout, then its answer and the closing mark."""
     before, after = layout.split("{}")
     texts = [before + prompt.texts[0], prompt.texts[1] + after + " ", end]
-    return Frame(texts, [Slot(0, False), Slot(1, True)])
+    return Pattern(texts, [Slot(0, False), Slot(1, True)])
 
 
-def ways_to_ask(templates: Templates, kind: str, path: Sequence[str], chat: bool) -> list[Frame]:
+def ways_to_ask(templates: Templates, kind: str, path: Sequence[str], chat: bool) -> list[Pattern]:
     """The sentences of one kind, as a probe puts them."""
     layouts = QUESTION_LAYOUTS if kind.endswith("questions") else STATEMENT_LAYOUTS
     layout, end = "{}" if chat else layouts[0], templates.table["end"]
@@ -81,13 +81,13 @@ def wordings(
     else:
         return [templates]
     ways = {
-        name: [frame for kind in kinds for frame in ways_to_ask(templates, kind, path, chat)]
+        name: [pattern for kind in kinds for pattern in ways_to_ask(templates, kind, path, chat)]
         for name, path in paths.items()
     }
     if not (count := min(map(len, ways.values()))):
         raise InputError(f"the templates have no {kinds[-1]} to ask in")
     return [
-        templates.asking({name: frames[at] for name, frames in ways.items()})
+        templates.asking({name: patterns[at] for name, patterns in ways.items()})
         for at in range(count if "ask" in templates.table else 1)
     ]
 
@@ -101,16 +101,18 @@ def for_probe(templates: Templates, split: Split, chat: bool) -> list[Templates]
     return wordings(templates, {relation: [relation] for relation in split.relations}, chat)
 
 
-def path_sentence(templates: Templates, steps: Steps, chat: bool) -> Frame:
+def path_sentence(templates: Templates, steps: Steps, chat: bool) -> Pattern:
     """The sentence that names only a path's two ends."""
     path, forwards = tuple(map(str, steps)), not any(step.backwards for step in steps)
     if "bank" in templates.table and (forwards or len(steps) == 1):
-        for frame in ways_to_ask(templates, "questions" if chat else "statements", path, chat):
-            return frame
-    frame = templates.frame("compositional" if forwards else IN_ENGLISH, path, "compositional")
-    if [slot.name for slot in frame.slots if slot.name] != [len(path)] or not frame.slots[-1].name:
+        for pattern in ways_to_ask(templates, "questions" if chat else "statements", path, chat):
+            return pattern
+    pattern = templates.pattern("compositional" if forwards else IN_ENGLISH, path, "compositional")
+    if [slot.name for slot in pattern.slots if slot.name] != [len(path)] or not pattern.slots[
+        -1
+    ].name:
         raise InputError("to ask along a path, its template must name only the two ends, in order")
-    return frame.ending()
+    return pattern.ending()
 
 
 def bare(prompt: str) -> str:

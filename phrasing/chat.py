@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from kg.errors import InputError, first_line
+from kg.common.errors import InputError, first_line
 
 Messages = tuple[tuple[str, str], ...]
 """The role and content of each turn."""

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kg import files
-from kg.errors import InputError
+from kg.common import files
+from kg.common.errors import InputError
 from phrasing.chat import Messages, read_messages
 from phrasing.templates import Templates
 

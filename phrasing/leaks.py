@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-from kg.errors import InputError
+from kg.common.errors import InputError
 from kg.graph import Fact
 from kg.split import Split
 from phrasing.corpus import Corpus, Row

@@ -3,14 +3,16 @@
 import random
 from collections.abc import Callable
 from dataclasses import replace
-
-from faker.providers.person.en_US import Provider
+from typing import Any
 
 from kg.graph import Graph
+from phrasing.tokens.encoder import Encoder
 
 
 def invent(count: int, seed: int, is_one_token: Callable[[str], bool] | None = None) -> list[str]:
     """Unique names of two words or, given a test for them, of one token while such names last."""
+    from faker.providers.person.en_US import Provider
+
     rng = random.Random(f"names {seed}")
     first, last = sorted(Provider.first_names), sorted(Provider.last_names)
     names: dict[str, None] = {}
@@ -30,7 +32,8 @@ def invent(count: int, seed: int, is_one_token: Callable[[str], bool] | None = N
     return chosen
 
 
-def rename(graph: Graph, seed: int, is_one_token: Callable[[str], bool] | None = None) -> Graph:
+def rename(graph: Graph, seed: int, tokenizer: Any = None) -> Graph:
+    is_one_token = None if tokenizer is None else Encoder(tokenizer).is_one_token
     names = invent(len(graph.entities), seed, is_one_token)
     entities = dict(zip(graph.entities, names, strict=True))
     return replace(graph, entities=entities, source={**graph.source, "renamed": True})

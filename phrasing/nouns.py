@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from kg import files
+from kg.common import files
 from kg.graph import Fact
 from phrasing.templates import WORDINGS, Templates
 

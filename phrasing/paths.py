@@ -5,14 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from itertools import accumulate
 
-from kg.errors import InputError, log
+from kg.common.errors import InputError, log
 from kg.graph import Fact, in_order, mentioned
 
 Path = tuple[str, ...]
 """Entity, relation, entity, ..."""
 MAX_PATHS = 1_000_000
 MAX_LENGTH = 32
-MAX_STEPS = 10_000_000
+MAX_HOPS = 10_000_000
 
 
 def weighted_paths(
@@ -21,7 +21,7 @@ def weighted_paths(
     *,
     max_paths: int = MAX_PATHS,
     max_length: int = MAX_LENGTH,
-    max_steps: int = MAX_STEPS,
+    max_hops: int = MAX_HOPS,
     avoid: Collection[tuple[str, str]] = (),
     round_trips: bool = False,
     zero_hop: bool = False,
@@ -34,8 +34,6 @@ def weighted_paths(
     No stretch of two or more steps leads from the first to the second of a pair in `avoid`.
     With `round_trips`, such a path must end where it began. `zero_hop` adds the length 0.
     """
-    if length < 1 or max_paths < 1:
-        raise InputError("--length and --max-paths must be at least 1")
     if length > max_length:
         raise InputError(f"--length {length} is over the limit of {max_length}; raise --max-length")
     walker, sampled = _Walker(facts), set()
@@ -54,10 +52,10 @@ def weighted_paths(
         if steps > 1 and count > max_paths:
             sampled.add(steps)
             count = sizes[steps] = max_paths
-        if steps > 1 and (work := work + steps * count) > max_steps:
+        if steps > 1 and (work := work + steps * count) > max_hops:
             raise InputError(
-                f"the paths of up to {steps} steps hold over {max_steps:,} steps in all; lower "
-                "--length or --max-paths, or raise --max-steps"
+                f"the paths of up to {steps} steps hold over {max_hops:,} steps in all; lower "
+                "--length or --max-paths, or raise --max-hops"
             )
         if not count:
             break

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, count, product
 
-from kg.errors import InputError, unknown
+from kg.common.errors import InputError, unknown
 from kg.graph import Fact
-from phrasing.frames import Frame, Sentence
+from phrasing.slots import Pattern, Sentence
 from phrasing.templates import BACK, Templates
 
 REMEDIES = (
@@ -58,21 +58,21 @@ class Phraser:
         self._templates = templates
         if "reversed" in remedies:
             self._templates = templates.with_nouns(made_up_nouns(relations, templates))
-        self._frames: dict[tuple[str, ...], list[tuple[Frame, int]]] = {}
+        self._patterns: dict[tuple[str, ...], list[tuple[Pattern, int]]] = {}
 
     def __call__(
         self, names: Sequence[str], relations: tuple[str, ...]
     ) -> list[tuple[Sentence, int]]:
-        if relations not in self._frames:
-            ways = [frames for frames in self._ways(relations) if frames]
-            self._frames[relations] = [(f, len(ways) * len(way)) for way in ways for f in way]
+        if relations not in self._patterns:
+            ways = [patterns for patterns in self._ways(relations) if patterns]
+            self._patterns[relations] = [(f, len(ways) * len(way)) for way in ways for f in way]
         names = names if relations else [*names, *names]
-        return [(frame.fill(names), among) for frame, among in self._frames[relations]]
+        return [(pattern.fill(names), among) for pattern, among in self._patterns[relations]]
 
-    def _ways(self, relations: tuple[str, ...]) -> Iterator[list[Frame]]:
+    def _ways(self, relations: tuple[str, ...]) -> Iterator[list[Pattern]]:
         templates, remedies, words = self._templates, self._remedies, self._templates.remedies
         if not relations:
-            yield [templates.frame("remedies.zero-hop", ("",))]
+            yield [templates.pattern("remedies.zero-hop", ("",))]
             return
         yield [plain := self._plain(relations)]
         if "word-reversal" in remedies:
@@ -86,12 +86,12 @@ class Phraser:
             copies = {name: plain.hiding(name, words["mask"]) for name in (0, 1)}
             yield [copy.followed_by(words["gap"], plain.asking(n)) for n, copy in copies.items()]
         if len(relations) == 1 and "paraphrases" in remedies and not self._in_english(relations):
-            yield [templates.frame(key, relations) for key in templates.paraphrases(relations[0])]
+            yield [templates.pattern(key, relations) for key in templates.paraphrases(relations[0])]
 
     def _in_english(self, relations: tuple[str, ...]) -> bool:
         return "reversed-english" in self._remedies and any(r.startswith(BACK) for r in relations)
 
-    def _plain(self, relations: tuple[str, ...]) -> Frame:
+    def _plain(self, relations: tuple[str, ...]) -> Pattern:
         if self._in_english(relations):
-            return self._templates.frame("remedies.reversed-english", relations, self._style)
-        return self._templates.frame(self._style, relations)
+            return self._templates.pattern("remedies.reversed-english", relations, self._style)
+        return self._templates.pattern(self._style, relations)

@@ -5,18 +5,28 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kg import files
-from kg.errors import InputError, first_line, unknown
+from kg.common import files
+from kg.common.errors import InputError, first_line, unknown
+from kg.common.settings import Settings, Texts, option
 from kg.split import Split
 from phrasing.bank import with_bank
 from phrasing.chat import as_chat
-from phrasing.frames import Sentence
-from phrasing.paths import MAX_LENGTH, MAX_PATHS, MAX_STEPS, weighted_paths
-from phrasing.remedies import BEST, Phraser, check_remedies, walkable
+from phrasing.paths import MAX_HOPS, MAX_LENGTH, MAX_PATHS, weighted_paths
+from phrasing.remedies import BEST, REMEDIES, Phraser, check_remedies, walkable
+from phrasing.slots import Sentence
 from phrasing.templates import STYLES, Templates
 from phrasing.varied import Syllabus
 
 BUILT_IN_STYLES = (*STYLES, "best", "varied")
+
+
+class PathSettings(Settings):
+    length: int = option(2, "The most steps in a sentence.", ge=1)
+    remedies: Texts = option([], f"Repeatable: {', '.join(REMEDIES)}.", "--remedy", "NAME")
+    no_shortcuts: bool = option(False, "Drop the paths that span a held-out fact.")
+    max_paths: int = option(MAX_PATHS, "Sample a length with more paths.", ge=1)
+    max_length: int = option(MAX_LENGTH, "The most that --length may be.", ge=1)
+    max_hops: int = option(MAX_HOPS, "The most steps in all paths together.", ge=1)
 
 
 @dataclass(frozen=True)
@@ -50,13 +60,8 @@ def phrase_rows(
     split: Split,
     style: Style,
     templates: Templates,
+    wanted: PathSettings,
     *,
-    length: int = 2,
-    remedies: Collection[str] = (),
-    no_shortcuts: bool = False,
-    max_paths: int = MAX_PATHS,
-    max_length: int = MAX_LENGTH,
-    max_steps: int = MAX_STEPS,
     without: Collection[str] = (),
     chat: bool = False,
     seed: int = 0,
@@ -66,9 +71,9 @@ def phrase_rows(
     `without` and `chat` are for the style `varied`, which then keeps to its questions.
     """
     label = style if isinstance(style, str) else getattr(style, "__name__", "function")
-    style, remedies = resolve_style(style, remedies)
+    style, remedies = resolve_style(style, wanted.remedies)
     templates.check_relations(split.relations)
-    avoid = shortcuts(split) if no_shortcuts else ()
+    length, avoid = wanted.length, shortcuts(split) if wanted.no_shortcuts else ()
     if style == "varied":
         if length not in (1, 2):
             raise InputError(f"the style varied has paths of 1 or 2 steps, not {length}")
@@ -79,9 +84,7 @@ def phrase_rows(
     paths = weighted_paths(
         walkable(split.train, remedies),
         length,
-        max_paths=max_paths,
-        max_length=max_length,
-        max_steps=max_steps,
+        **wanted.model_dump(include={"max_paths", "max_length", "max_hops"}),
         avoid=avoid,
         round_trips="round-trips" in remedies,
         zero_hop="zero-hop" in remedies,

@@ -14,10 +14,10 @@ from typing import Any, NoReturn
 from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from kg import files
-from kg.errors import InputError, first_line, log, unknown
+from kg.common import files
+from kg.common.errors import InputError, first_line, log, unknown
 from kg.graph import Fact
-from phrasing.frames import Frame, Sentence, Slot
+from phrasing.slots import Pattern, Sentence, Slot
 
 STYLES = ("next-state", "compositional")
 BUILT_IN = ("symbolic", "unseen", "unseen-all")
@@ -67,7 +67,7 @@ class Templates:
                 raise unknown("key", key, known, self._where(key))
         self._sources = {key: self.table[key] for key in defaults if key != "relations"}
         self._compiled: dict[str, Template] = {}
-        self._frames: dict[tuple[str, tuple[str, ...], str], Frame] = {}
+        self._patterns: dict[tuple[str, tuple[str, ...], str], Pattern] = {}
         relations, own = self.table["relations"], self.table.get("remedies", {})
         if not isinstance(relations, dict) or not all(type(v) is dict for v in relations.values()):
             raise InputError(f"{path}: each relation needs a table, such as [relations.parent]")
@@ -107,7 +107,7 @@ class Templates:
                 self._compiled[key] = _JINJA.from_string(self._sources[key])
             except TemplateSyntaxError as error:
                 raise InputError(f"{self._where(key)}: {key}: {error.message}") from None
-            known = (*_VARIABLES, *["style"] * (key == IN_ENGLISH))
+            known = (*_VARIABLES, "style") if key == IN_ENGLISH else _VARIABLES
             if strangers := used - {*known, *_JINJA.globals}:
                 raise unknown("variable", min(strangers), known, self._where(key))
         return self._compiled[key]
@@ -137,10 +137,10 @@ class Templates:
             self.table | {"ask": other.table["ask"], "relations": entries}, other._path
         )
 
-    def asking(self, frames: Mapping[str, Frame]) -> "Templates":
+    def asking(self, patterns: Mapping[str, Pattern]) -> "Templates":
         """With these one-step sentences, by relation. Any path's text can stand for a relation."""
         other = copy.copy(self)
-        other._frames = {("", (relation,), ""): frame for relation, frame in frames.items()}
+        other._patterns = {("", (relation,), ""): pattern for relation, pattern in patterns.items()}
         return other
 
     @property
@@ -190,7 +190,7 @@ class Templates:
 
     def sentence(self, style: str, names: Sequence[str], relations: Sequence[str]) -> Sentence:
         """The sentence for a path. One-step sentences are the same in every style."""
-        return self.frame(style, tuple(relations)).fill(names)
+        return self.pattern(style, tuple(relations)).fill(names)
 
     def statement(self, fact: Fact, names: Mapping[str, str]) -> str:
         """A fact as its one-step sentence."""
@@ -198,27 +198,27 @@ class Templates:
 
     def question(self, subject: str, relation: str) -> tuple[str, str, str]:
         """The prompt, and the text that a continuation has before and after its name."""
-        frame = self.frame("", (relation,))
-        lead = Frame(frame.texts[:-1], frame.slots[:-1]).fill([subject]).text
+        pattern = self.pattern("", (relation,))
+        lead = Pattern(pattern.texts[:-1], pattern.slots[:-1]).fill([subject]).text
         # Tokenizers attach a space to the word after it, so it belongs to the continuation.
         prompt = lead.rstrip(" ")
-        return prompt, lead[len(prompt) :], frame.texts[-1]
+        return prompt, lead[len(prompt) :], pattern.texts[-1]
 
-    def frame(self, key: str, relations: tuple[str, ...], style: str = "") -> Frame:
+    def pattern(self, key: str, relations: tuple[str, ...], style: str = "") -> Pattern:
         """`key` is a style, or the key of a remedy's template, which may depend on a `style`."""
-        if (key, relations, style) not in self._frames:
-            self._frames[key, relations, style] = self._render(key, relations, style)
-        return self._frames[key, relations, style]
+        if (key, relations, style) not in self._patterns:
+            self._patterns[key, relations, style] = self._render(key, relations, style)
+        return self._patterns[key, relations, style]
 
-    def prompt(self, key: str, relation: str) -> Frame:
+    def prompt(self, key: str, relation: str) -> Pattern:
         """A wording of the bank: the words around the one name that it is given."""
         given = "object" if key.rpartition(".")[2].startswith("backward-") else "subject"
         texts, numbers = self._cut(key, (relation,))
         if numbers != [("subject", "object").index(given)]:
             raise self._bad(key, f"must print {{{{ {given} }}}} once, and stop before the answer")
-        return Frame([texts[0], texts[1].rstrip(" ")], [Slot(0, False)])
+        return Pattern([texts[0], texts[1].rstrip(" ")], [Slot(0, False)])
 
-    def _render(self, key: str, relations: tuple[str, ...], style: str) -> Frame:
+    def _render(self, key: str, relations: tuple[str, ...], style: str) -> Pattern:
         if len(relations) == 1 and "." not in key:
             own = f"relations.{relations[0]}.template"
             key = own if own in self._sources else "fact"
@@ -228,7 +228,7 @@ class Templates:
         if len(relations) == 1 and numbers.index(1) != len(numbers) - 1:
             cause = "must print {{ object }} once, after the subject: a probe stops there"
             raise self._bad(key, cause)
-        return Frame(texts, [Slot(number, number > 0) for number in numbers])
+        return Pattern(texts, [Slot(number, number > 0) for number in numbers])
 
     def _cut(
         self, key: str, relations: tuple[str, ...], style: str = ""

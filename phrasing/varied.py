@@ -7,13 +7,13 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from kg.closure import close
+from kg.common.errors import InputError, unknown
 from kg.constraints import compile_rules, parse
-from kg.errors import InputError, unknown
 from kg.index import Index, Step, Steps
 from kg.split import Split
 from phrasing import bank
-from phrasing.frames import Frame
 from phrasing.nouns import is_value
+from phrasing.slots import Pattern
 from phrasing.templates import BACK, Templates
 
 PARTS = ("wordings", "backwards", "lists", "paths")
@@ -102,7 +102,7 @@ class Syllabus:
         return Index(close(split.train, rules))
 
     def _along(self, step: Step) -> Iterator[Lesson]:
-        starts = sorted({pair[step.backwards] for pair in self._pairs[step.relation]})
+        starts = sorted({o if step.backwards else s for s, o in self._pairs[step.relation]})
         answers = {start: tuple(self._index.ends(start, step)) for start in starts}
         has_lists = "lists" not in self._without and any(ends[1:] for ends in answers.values())
         weight = _BACKWARDS if step.backwards else 1.0
@@ -151,7 +151,7 @@ class Syllabus:
         """`templates` must hold the bank. With `chat`, every row is a bare question."""
         rng, names = random.Random(f"wordings {self._seed}"), self.split.entities
         most = max(_FEWEST_WORDINGS, _ROWS // len(self.lessons))
-        wordings: dict[tuple[object, ...], list[list[Frame]]] = {}
+        wordings: dict[tuple[object, ...], list[list[Pattern]]] = {}
         for lesson in self.lessons:
             if (key := (lesson.steps, lesson.is_list)) not in wordings:
                 wordings[key] = self._wordings(templates, lesson, chat)
@@ -164,9 +164,13 @@ class Syllabus:
                 weight = lesson.weight / len(ways)
                 yield {"text": text, "path": _path(lesson), "answers": answers, "weight": weight}
 
-    def _wordings(self, templates: Templates, lesson: Lesson, chat: bool) -> list[list[Frame]]:
+    def _wordings(self, templates: Templates, lesson: Lesson, chat: bool) -> list[list[Pattern]]:
         """Each wording in each of its layouts. The first is the one that a probe asks in."""
-        path, end, prefix = lesson.relations, templates.table["end"], "list-" * lesson.is_list
+        path, end, prefix = (
+            lesson.relations,
+            templates.table["end"],
+            "list-" if lesson.is_list else "",
+        )
         forms: dict[str, Sequence[str]] = {"questions": ["{}"]}
         if not chat:
             forms = {"statements": bank.STATEMENT_LAYOUTS, "questions": bank.QUESTION_LAYOUTS}
@@ -177,7 +181,7 @@ class Syllabus:
         ]
         if len(path) == 1 and not (chat or lesson.is_list or lesson.steps[0].backwards):
             own = ["", *templates.keys(f"relations.{path[0]}.paraphrases")]
-            ways[:0] = [[templates.frame(key, path)] for key in own]
+            ways[:0] = [[templates.pattern(key, path)] for key in own]
         return [layouts[:1] for layouts in ways[:1]] if "wordings" in self._without else ways
 
 

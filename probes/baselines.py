@@ -9,7 +9,7 @@ import numpy as np
 from kg.graph import Fact
 from kg.split import Split
 from probes.queries import Candidates
-from probes.ranking import Standing
+from probes.ranking import Rank
 
 GUESSERS = ("neighbour", "frequent_object", "unseen_object", "lookalike")
 
@@ -51,7 +51,7 @@ def baselines(split: Split, facts: Sequence[Fact], candidates: Candidates) -> di
             alike = _spread(copied(subject, relation, target), number)
             guesses = (near > 0, frequency, frequency == 0, alike)
             for name, scores in zip(GUESSERS, guesses, strict=True):
-                rank = Standing.of(float(scores[number[target]]), np.delete(scores, true))
+                rank = Rank.of(float(scores[number[target]]), np.delete(scores, true))
                 correct[name].append(rank.correct)
     return {name: fmean(values) for name, values in correct.items()}
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from finetune.models.history import History
-from kg import files
+from kg.common import files
 from kg.graph import Fact
 from kg.split import Split
 from phrasing import bank

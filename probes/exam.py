@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 from finetune.models.devices import Processes
 from finetune.models.runner import max_positions
-from kg import files
+from kg.common import files
 from kg.graph import Fact
 from kg.split import Split
 from phrasing import bank
 from phrasing.templates import Templates
-from phrasing.tokens import Encoder
+from phrasing.tokens.encoder import Encoder
 from phrasing.varied import Syllabus
 from probes.baselines import baselines
-from probes.general import bits_per_byte, pieces_that_fit
 from probes.generation import Replier, is_whole_list
+from probes.lm_loss import bits_per_byte, pieces_that_fit
 from probes.metrics import interval
 from probes.prober import Prober, Record
 from probes.queries import Candidates, along, choose_facts

@@ -6,9 +6,9 @@ from typing import Any
 from finetune.models.decoding import decode, end_tokens
 from finetune.models.runner import Runner, max_positions
 from finetune.models.selfcheck import checked_runner
-from kg.errors import InputError
-from phrasing.prompts import question_prompt
-from phrasing.tokens import Encoder, Ids
+from kg.common.errors import InputError
+from phrasing.tokens.encoder import Encoder, Ids
+from phrasing.tokens.prompts import question_prompt
 from probes.search import Search
 
 MAX_QUESTION = 2048

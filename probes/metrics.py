@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from probes.ranking import Standing
+from probes.ranking import Rank
 
 Records = Sequence[Mapping[str, Any]]
 RESAMPLES = 2000
@@ -17,17 +17,17 @@ _Z = 1.959964
 
 def summarise(records: Records, top: int | None = None) -> dict[str, Any]:
     """With `top`, ranks beyond it are not known: there is no MRR, and no hits@k above it."""
-    summary = _figures(records, top)
+    summary = _metrics(records, top)
     for field in [key for key in ("relation", "depth", "law", "wording") if key in records[0]]:
         groups = defaultdict(list)
         for record in records:
             groups[record[field]].append(record)
-        summary[f"by_{field}"] = {str(key): _figures(groups[key], top) for key in sorted(groups)}
+        summary[f"by_{field}"] = {str(key): _metrics(groups[key], top) for key in sorted(groups)}
     return summary
 
 
-def _figures(records: Records, top: int | None) -> dict[str, Any]:
-    standings = [Standing(round(r["rank"] - 1 - r["ties"] / 2), r["ties"]) for r in records]
+def _metrics(records: Records, top: int | None) -> dict[str, Any]:
+    standings = [Rank(round(r["rank"] - 1 - r["ties"] / 2), r["ties"]) for r in records]
     cutoffs = sorted({k for k in (1, 3, 10, top or 1) if top is None or k <= top})
     generated = [r["generated_correct"] for r in records if "generated" in r]
     return {

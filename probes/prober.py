@@ -16,12 +16,12 @@ from kg.proofs import Prover
 from kg.split import Split
 from phrasing.chat import chat_question
 from phrasing.templates import Templates
-from phrasing.tokens import Encoder
-from phrasing.trie import NameTrie
+from phrasing.tokens.encoder import Encoder
+from phrasing.tokens.trie import NameTrie
 from probes import search
 from probes.generation import NameWriter
 from probes.queries import Candidates
-from probes.ranking import Standing
+from probes.ranking import Rank
 from probes.search import Search
 from probes.settings import ProbeSettings
 
@@ -164,7 +164,7 @@ class Prober:
         prompt, before, after = self.question(fact.subject, wording, fact)
         answer = self._numbers[fact.relation][fact.object]
         score = float(found.scores[answer])
-        standing = Standing.of(score, list(found.rivals.values()))
+        standing = Rank.of(score, list(found.rivals.values()))
         scores = {**found.rivals, answer: score}
         return {
             **fact._asdict(),

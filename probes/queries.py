@@ -4,7 +4,7 @@ import random
 from collections import defaultdict
 from collections.abc import Mapping
 
-from kg.errors import InputError, log, unknown
+from kg.common.errors import InputError, log, unknown
 from kg.graph import Fact, mentioned
 from kg.index import Index, Steps
 from kg.split import Split

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kg.errors import InputError
+from kg.common.errors import InputError
 
 
-class Standing(NamedTuple):
+class Rank(NamedTuple):
     """How many rivals beat an answer, and how many equal it. Ties are shared, as by lot."""
 
     better: int
     ties: int
 
     @classmethod
-    def of(cls, score: float, rivals: Sequence[float] | np.ndarray) -> "Standing":
+    def of(cls, score: float, rivals: Sequence[float] | np.ndarray) -> "Rank":
         others = np.asarray(rivals, np.float64)
         if not (np.isfinite(score) and np.isfinite(others).all()):
             raise InputError("a non-finite score cannot be ranked")

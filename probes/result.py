@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kg import files, outputs
-from kg.errors import InputError
+from kg.common import files, outputs
+from kg.common.errors import InputError
 
 PROBED = outputs.Folder("metrics.json", ("queries.jsonl",))
 _METRICS = {"accuracy", "interval", "chance", "mrr", "hits", "queries", "baselines", "by_depth"}

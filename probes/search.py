@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from finetune.models.runner import Runner
-from phrasing.tokens import Ids
-from phrasing.trie import STOP, NameTrie
+from phrasing.tokens.encoder import Ids
+from phrasing.tokens.trie import STOP, NameTrie
 
 _ROUNDING = 1e-8
 
@@ -75,7 +75,8 @@ class Search:
                 branches.append((total, child))
             else:
                 self.rivals[name] = total
-                self._better += total > self._ceiling
+                if total > self._ceiling:
+                    self._better += 1
         self.stopped = self.top is not None and self._better >= self.top
         return branches
 

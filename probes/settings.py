@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from kg.settings import Settings
+from kg.common.settings import Settings
 
 SHIPPED = "shipped"
 """The `general_text` that comes with the package."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kg.errors import InputError, log
+from kg.common.errors import InputError, log
 from kg.graph import Fact, Graph
 from synthetic.purity import accidental_law
 

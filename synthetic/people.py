@@ -3,8 +3,8 @@
 import random
 from collections import deque
 
+from kg.common.errors import InputError
 from kg.constraints import parse
-from kg.errors import InputError
 from kg.graph import Fact, Graph
 from kg.importing import apply_constraints
 

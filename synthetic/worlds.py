@@ -3,7 +3,7 @@
 import random
 from collections import deque
 
-from kg.errors import InputError, unknown
+from kg.common.errors import InputError, unknown
 from kg.graph import Fact, Graph
 from synthetic import people
 from synthetic.monoids import MONOIDS, monoid, state_ids

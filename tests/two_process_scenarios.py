@@ -8,10 +8,10 @@ from unittest.mock import patch
 import torch
 
 import entailed
-from finetune import replay
 from finetune.loop import Trainer
 from finetune.models.devices import Processes
 from finetune.models.runner import Runner
+from finetune.objectives import replay
 from probes import prober
 
 # An odd batch; a batch that leaves one process idle; micro-batches that differ in number.

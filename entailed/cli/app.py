@@ -8,16 +8,61 @@ import sys
 from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
-from typer.main import get_command
+from typer.core import TyperGroup
 
 import entailed
-from entailed.cli import graphs, models, sources, studies, teaching
+from entailed.cli import graphs, importing, models, studies, teaching
 from entailed.display import say
-from kg.errors import InputError, log, unknown
+from kg.common.errors import InputError, log, unknown
 
-app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for part in (teaching, studies, sources, graphs, models):
+_LLM = "HuggingFaceTB/SmolLM2-135M"
+_EXAMPLES = {
+    "Teach a model, and ask it": {
+        "teach": f"graph --model {_LLM} --out model",
+        "chat": 'model "Who is Paul Lin\'s manager?"',
+        "probe": "graph --model model --generate --out scores",
+        "ask": 'graph "Paul Lin" manager/manager --model model',
+    },
+    "Make a graph": {
+        "import": "staff.csv --subject-column Employee --out graph",
+        "extract": "wikidata family --out graph",
+        "world": "family --entities 64 --out graph",
+        "constraints": "graph",
+    },
+    "Make a dataset, and train on it": {
+        "split": "graph --relation child --held-out 0.25 --out split",
+        "explain": "split p05 child p00",
+        "phrase": "split --style varied --out corpus.jsonl",
+        "export": "split --format hf --out dataset",
+        "finetune": f"corpus.jsonl --model {_LLM} --steps 500 --out model",
+    },
+    "Run a study": {
+        "run": "quickstart",
+        "recipes": "quickstart > mine.toml",
+        "report": "before after",
+        "audit": "train.tsv test.tsv",
+        "scratch": "split --architecture gru --out untrained",
+        "room": "--side 12 --out room",
+    },
+}
+"""The commands, in their groups and their order."""
+
+
+class _Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return [name for group in _EXAMPLES.values() for name in group]
+
+
+app = Typer(
+    cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
+for part in (teaching, studies, importing, graphs, models):
     app.add_typer(part.app)
+    for info in (*part.app.registered_commands, *part.app.registered_groups):
+        name = info.name or getattr(info.callback, "__name__", "")
+        for title in (title for title, group in _EXAMPLES.items() if name in group):
+            info.rich_help_panel = title
+            info.epilog = f"Example: entailed {name} {_EXAMPLES[title][name]}"
 
 
 def _version(wanted: bool) -> None:
@@ -32,7 +77,7 @@ def _main(
         bool, Option("--version", callback=_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Does a model learn what its training facts entail? Start with `entailed run quickstart`."""
+    """Does a model learn what its training facts entail? Start with `teach` or `run`."""
 
 
 class _Notices(logging.Handler):
@@ -43,7 +88,7 @@ class _Notices(logging.Handler):
         self._shown: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        text = "warning: " * (record.levelno >= logging.WARNING) + record.getMessage()
+        text = ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
         if text not in self._shown:
             self._shown.add(text)
             say(text, stderr=True)
@@ -82,10 +127,9 @@ def start(arguments: list[str] | None = None) -> None:
 
 
 def _check_command(words: list[str]) -> None:
-    command: Any = get_command(app)
-    if words and not words[0].startswith("-") and words[0] not in command.commands:
-        listed = [name for name, each in command.commands.items() if not each.hidden]
-        raise unknown("command", words[0], listed)
+    known = [name for group in _EXAMPLES.values() for name in group]
+    if words and not words[0].startswith("-") and words[0] not in (*known, "job"):
+        raise unknown("command", words[0], known)
 
 
 def _how_to_go_on(words: list[str]) -> str:

@@ -8,7 +8,7 @@ from typer import Argument, Option, Typer
 import entailed
 from entailed.cli import options
 from entailed.display import percent, say, show_table, span
-from kg import files
+from kg.common import files
 
 app = Typer()
 
@@ -26,8 +26,8 @@ def scratch(
     force: options.Force = False,
 ) -> None:
     """Make a small untrained model, with a token for each of a split's names."""
-    from finetune.models.shape import Shape
-    from kg.settings import parse_pairs, validate
+    from finetune.models.scratch.shape import Shape
+    from kg.common.settings import parse_pairs, validate
 
     shape: dict[str, Any] = {"architecture": architecture, "width": width, "layers": layers}
     shape |= {k.removeprefix("model."): v for k, v in parse_pairs(overrides or ()).items()}
@@ -69,33 +69,9 @@ def finetune(
     force: options.Force = False,
 ) -> None:
     """Finetune a causal language model. Repeat the command to resume."""
-    settings = options.settings(
-        "train",
-        overrides,
-        steps=steps,
-        tokens=tokens,
-        lr=lr,
-        embedding_lr=embedding_lr,
-        batch_size=batch_size,
-        loss=loss,
-        lora=lora,
-        untie=untie,
-        trim_vocabulary=trim_vocabulary,
-        probe_every=probe_every,
-        save_every=save_every,
-    )
+    given = options.with_overrides("train", locals())
     options.prepare_libraries()
-    entailed.finetune(
-        corpus,
-        model=model,
-        out=out,
-        split=split,
-        revision=revision,
-        trust_remote_code=trust_remote_code,
-        seed=seed,
-        force=force,
-        **settings,
-    )
+    entailed.finetune(**given)
     loss = files.read_json(out / "finetune.json").get("loss")
     say(f"{'' if loss is None else f'The final loss is {loss:.3f}. '}The model is in {out}.")
 
@@ -123,22 +99,9 @@ def probe(
     force: options.Force = False,
 ) -> None:
     """Rank every name for each fact, in the wording that the model was trained on."""
-    settings = options.settings(
-        "probe", overrides, limit=limit, top=top, typed=typed, chat=chat, generate=generate
-    )
+    given = options.with_overrides("probe", locals())
     options.prepare_libraries()
-    metrics = entailed.probe(
-        split,
-        model=model,
-        out=out,
-        facts=facts,
-        templates=templates,
-        revision=revision,
-        trust_remote_code=trust_remote_code,
-        seed=seed,
-        force=force,
-        **settings,
-    ).metrics
+    metrics = entailed.probe(**given).metrics
     title = "all facts" if metrics["facts"] == "all" else f"all {metrics['facts']} facts"
     groups = [(title, metrics), *metrics["by_relation"].items()]
     groups += [(f"wording {n}", each) for n, each in metrics.get("by_wording", {}).items()]
@@ -193,17 +156,7 @@ def ask(
 ) -> None:
     """Show the likeliest names for one question, and where the true ones stand."""
     options.prepare_libraries()
-    answers = entailed.ask(
-        split,
-        subject,
-        relation,
-        model=model,
-        templates=templates,
-        typed=typed,
-        chat=chat,
-        revision=revision,
-        trust_remote_code=trust_remote_code,
-    )
+    answers = entailed.ask(**options.passed(locals(), "top"))
     show_table(
         ["", "name", "true", "log-probability"],
         (

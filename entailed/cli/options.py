@@ -6,6 +6,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from entailed.api.arguments import taking
+from finetune.settings import TrainSettings
+from kg.common.settings import Settings, parse_pairs, validate
+from probes.settings import ProbeSettings
+
 Seed = Annotated[int, Option(min=0, help="Seed of every random choice.")]
 Force = Annotated[bool, Option("--force", help="Replace what is already at --out.")]
 GraphFolder = Annotated[
@@ -34,16 +39,34 @@ Overrides = Annotated[
 ]
 
 
-def settings(stage: str, overrides: list[str] | None, **flags: Any) -> dict[str, Any]:
-    """The flags that were given, and then `--set`, whose keys may be written as in a recipe."""
-    from finetune.settings import TrainSettings
-    from kg.settings import parse_pairs, validate
-    from probes.settings import ProbeSettings
+def flags(kind: type[Settings]) -> Any:
+    """Give a command a flag for each key of a table."""
 
-    given = {key: value for key, value in flags.items() if value is not None and value is not False}
-    given |= {k.removeprefix(f"{stage}."): v for k, v in parse_pairs(overrides or ()).items()}
-    validate(TrainSettings if stage == "train" else ProbeSettings, given, "settings")
-    return given
+    def flag(name: str, field: Any) -> Any:
+        spelt, metavar = field.json_schema_extra["flag"], field.json_schema_extra["metavar"]
+        hint: Any = list[str] | None if field.default == [] else field.annotation
+        spelt = spelt or "--" + name.replace("_", "-")
+        return Annotated[hint, Option(spelt, metavar=metavar or None, help=field.description)]
+
+    return taking(kind, flag)
+
+
+def passed(arguments: dict[str, Any], *own: str) -> dict[str, Any]:
+    """A command's `locals()` as its function's keywords, less its `own` and those not given."""
+    given = {**arguments, **arguments.get("more", {})}
+    return {key: v for key, v in given.items() if v is not None and key not in (*own, "more")}
+
+
+def with_overrides(stage: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """As `passed`, and then `--set`, whose keys may be written as in a recipe."""
+    kind = TrainSettings if stage == "train" else ProbeSettings
+    pairs = parse_pairs(arguments["overrides"] or ())
+    settings = {key.removeprefix(f"{stage}."): value for key, value in pairs.items()}
+    given = passed(arguments, "overrides")
+    validate(
+        kind, {key: given[key] for key in given.keys() & kind.model_fields} | settings, "settings"
+    )
+    return given | settings
 
 
 def prepare_libraries() -> None:

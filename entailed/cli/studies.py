@@ -1,6 +1,7 @@
 """The commands that run recipes and report on them."""
 
 import os
+import re
 import threading
 from pathlib import Path
 from typing import Annotated
@@ -9,11 +10,19 @@ from typer import Argument, Option, Typer
 
 import entailed
 from entailed.cli import options
-from entailed.display import percent, progress_bars, say, show_table, span
-from kg import files
-from kg.errors import log
+from entailed.display import progress_bars, say, show_table
+from kg.common import files
+from kg.common.errors import log
+from kg.common.settings import parse_pairs
 
 app = Typer()
+_GROUPS = {
+    "Start here": "quickstart|teach",
+    "Pretrained models": "llm-",
+    "Remedies": "remedies-",
+    "From scratch": "(?!room-|neo-|mechanisms)",
+    "Other studies": "",
+}
 
 
 @app.command()
@@ -35,25 +44,12 @@ def run(
     force: options.Force = False,
 ) -> None:
     """Run every arm and seed of a recipe, and write its report. Repeat the command to resume."""
-    from entailed.reporting.page import load_study
-    from entailed.reporting.scores import ScoredStudy
-    from kg.settings import parse_pairs
+    given = options.passed(locals(), "recipe", "overrides", "slurm")
+    from entailed.api.studies import load_results
 
     options.prepare_libraries()
-    result = entailed.run(
-        recipe,
-        out=out,
-        graph=graph,
-        only=only or (),
-        set=parse_pairs(overrides or ()),
-        jobs=jobs,
-        devices_per_job=devices_per_job,
-        slurm=parse_pairs(slurm, "--slurm") if slurm else None,
-        dry_run=dry_run,
-        max_jobs=max_jobs,
-        trust_remote_code=trust_remote_code,
-        force=force,
-    )
+    cluster = parse_pairs(slurm, "--slurm") if slurm else None
+    result = entailed.run(recipe, set=parse_pairs(overrides or ()), slurm=cluster, **given)
     if dry_run:
         counts = ("seed", "sentences", "steps", "tokens", "parameters")
         show_table(
@@ -66,29 +62,10 @@ def run(
         tokens = sum(row["tokens"] for row in result.rows)
         say(f"{len(result.rows)} jobs and {tokens:,} tokens. Memory is an estimate, per device.")
         return
-    study = load_study(result.folder)
-    if isinstance(study, ScoredStudy):
-        _, columns, rows, caption = study.headline()
-        show_table(columns, rows)
-        say(f"{caption}\nThe report is {result.report}")
-        return
-    arms = study.arms
-    show_table(
-        ["arm", "seeds", "held-out", "95% interval", "training", "chance", "best guess"],
-        (
-            [
-                arm.name + arm.caveat,
-                str(len(arm.trials)),
-                percent(arm.mean("accuracy")),
-                span(arm.interval),
-                percent(arm.train_accuracy),
-                percent(arm.mean("chance")),
-                percent(arm.best_guess),
-            ]
-            for arm in arms
-        ),
-    )
-    if short := [arm.name for arm in arms if arm.undertrained]:
+    columns, rows, caption = (study := load_results(result.folder)).headline()
+    show_table(columns, rows)
+    say(caption)
+    if short := [arm.name for arm in study.arms if getattr(arm, "undertrained", False)]:
         log.warning(f"Under 90% of the training facts were learned by: {'; '.join(short)}.")
     say(f"The report is {result.report}")
 
@@ -96,18 +73,23 @@ def run(
 @app.command()
 def recipes(name: Annotated[str | None, Argument(help="A recipe to print.")] = None) -> None:
     """List the recipes, or print one to copy and edit."""
-    from entailed.study.recipe import locate, shipped
+    from entailed.runs.recipe import Study, shipped
+    from entailed.studies.kinds import kind_of
 
     if name:
-        print(files.read_text(locate(name)), end="")
-    else:
-        rows = ([key, files.read_toml(path)["description"]] for key, path in shipped().items())
-        show_table(["recipe", "what it asks"], rows, left=2)
+        print(Study(name, kind_of).as_one_file(), end="")
+        return
+    left = {key: files.read_toml(path)["description"] for key, path in shipped().items()}
+    for title, start in _GROUPS.items():
+        names = [key for key in left if re.match(start, key)]
+        show_table([title, "what it asks"], [[key, left.pop(key)] for key in names], left=2)
 
 
 @app.command()
 def report(
-    folders: Annotated[list[Path], Argument(metavar="DIR...", help="From `run` or `probe`.")],
+    folders: Annotated[
+        list[Path], Argument(metavar="DIR...", help="From `run`, `probe` or `teach`.")
+    ],
     out: Annotated[Path | None, Option(metavar="FILE", help="report.html unless given.")] = None,
     force: options.Force = False,
 ) -> None:
@@ -122,7 +104,7 @@ def job(
     while_stdin_open: Annotated[bool, Option("--while-stdin-open")] = False,
 ) -> None:
     """Do one job of a run. `run --jobs` and `run --slurm` start this."""
-    from entailed.study.kinds import load_job
+    from entailed.studies.kinds import load_job
 
     def end_with_parent() -> None:
         while os.read(0, 1):

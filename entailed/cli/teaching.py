@@ -10,7 +10,7 @@ from typer import Argument, Option, Typer
 import entailed
 from entailed.cli import options
 from entailed.display import is_main, percent, say, show_table
-from kg.errors import InputError, log
+from kg.common.errors import InputError, log
 
 app = Typer()
 _SHOWN = 5
@@ -36,22 +36,11 @@ def teach(
     force: options.Force = False,
 ) -> None:
     """Teach a model a graph's facts, and leave it usable. Repeat the command to resume."""
+    given = options.with_overrides("train", locals())
     from entailed.reporting.taught import COLUMNS, Taught
 
-    settings = options.settings("train", overrides, lora=lora, steps=steps)
     options.prepare_libraries()
-    entailed.teach(
-        graph,
-        model=model,
-        out=out,
-        templates=templates,
-        chat=chat,
-        revision=revision,
-        trust_remote_code=trust_remote_code,
-        seed=seed,
-        force=force,
-        **settings,
-    )
+    entailed.teach(**given)
     if not is_main():
         return
     taught = Taught.load(out)

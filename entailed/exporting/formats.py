@@ -1,24 +1,19 @@
 """A split as a task of lm-evaluation-harness, or as a Hugging Face dataset."""
 
-import re
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from importlib.metadata import version
 from itertools import pairwise
-from os import fspath
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-import entailed
-from entailed.graphs import as_split
-from finetune.models.source import Source
-from kg import files, outputs
-from kg.errors import InputError, log, unknown
+from kg.common import files, outputs
+from kg.common.errors import log
 from kg.graph import Fact
 from kg.split import SPLIT, Split
-from phrasing.corpus import wording_of
 from phrasing.templates import Templates
 from probes.queries import choose_facts
 
@@ -35,35 +30,14 @@ def _written(folder: Path) -> list[str]:
     return _FILES.get(files.read_json(folder / _MARKER).get("kind", ""), [])
 
 
-def export(
-    split: Split | files.PathLike,
-    *,
-    format: str,
-    out: files.PathLike,
-    name: str = "entailed",
-    templates: files.PathLike | None = None,
-    model: files.PathLike | None = None,
-    force: bool = False,
-) -> Path:
-    """Write a split as "lm-eval" or "hf", in the wording of `templates` or of a trained `model`."""
-    writers = {"lm-eval": _write_task, "hf": _write_dataset}
-    if format not in writers:
-        raise unknown("format", format, writers)
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name):
-        raise InputError(f"--name {name!r} must be a letter, then letters, digits, - and _")
-    given, split, wording = split, as_split(split), Templates.load(templates)
-    if templates is None and model is not None:
-        (source := Source(fspath(model))).resolve()
-        wording = wording_of(source.training_record().get("templates", []), source.name)
-    wording.check_relations(split.relations)
+FORMATS = {kind: outputs.Folder(_MARKER, names, _written) for kind, names in _FILES.items()}
+
+
+def write(stage: Path, format: str, split: Split, wording: Templates, name: str) -> None:
     asked = choose_facts(split, "held-out", None, 0)
-    output = outputs.Folder(_MARKER, _FILES[format], _written)
-    output.check(out, force, [given, templates, model])
-    with output.writing(out, force) as stage:
-        writers[format](stage, split, asked, wording, name)
-        about = {"kind": format, "name": name, "split_hash": split.hash, "templates": wording.table}
-        files.write_json(stage / _MARKER, about)
-    return Path(out)
+    (_write_task if format == "lm-eval" else _write_dataset)(stage, split, asked, wording, name)
+    about = {"kind": format, "name": name, "split_hash": split.hash, "templates": wording.table}
+    files.write_json(stage / _MARKER, about)
 
 
 def _questions(
@@ -111,5 +85,5 @@ def _write_dataset(
     files.write_jsonl(folder / "entities.jsonl", entities)
     split.save(folder / "split")
     depths = sorted(Counter(split.held_out[fact] for fact in asked).items())
-    about = {"name": name, "split": split, "depths": depths, "version": entailed.__version__}
+    about = {"name": name, "split": split, "depths": depths, "version": version("entailed")}
     _fill("card.md.jinja", folder / "README.md", **about)

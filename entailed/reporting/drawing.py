@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -21,13 +21,30 @@ _STYLE: Any = {
     "axes.spines.right": False,
     "axes.formatter.use_mathtext": False,
     "font.size": 10,
+    "pdf.fonttype": 42,  # Journals refuse Type 3 fonts.
 }
+
+
+_USUAL = ("next-state", "compositional")
+_DASHES = ["-", "--", ":", "-."]
 
 
 class Picture(NamedTuple):
     title: str
-    url: str
     caption: str
+    svg: bytes
+    pdf: bytes
+
+    @classmethod
+    def of(cls, title: str, figure: Figure, caption: str) -> "Picture":
+        svg, pdf = io.BytesIO(), io.BytesIO()
+        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        return cls(title, caption, svg.getvalue(), pdf.getvalue())
+
+    @property
+    def url(self) -> str:
+        return "data:image/svg+xml;base64," + base64.b64encode(self.svg).decode()
 
 
 def styled() -> AbstractContextManager[None]:
@@ -35,13 +52,16 @@ def styled() -> AbstractContextManager[None]:
 
 
 def colours_of(names: Iterable[str]) -> dict[str, str]:
-    return {name: _COLOURS[at % len(_COLOURS)] for at, name in enumerate(dict.fromkeys(names))}
+    """The arms of one sweep share a colour, and the two styles have the same in every report."""
+    stems = {name: name.partition(",")[0] for name in names}
+    order = list(dict.fromkeys([*_USUAL, *stems.values()]))
+    return {name: _COLOURS[order.index(stem) % len(_COLOURS)] for name, stem in stems.items()}
 
 
-def data_url(figure: Figure) -> str:
-    image = io.BytesIO()
-    figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+def dashes_of(name: str, names: Iterable[str]) -> str:
+    """What tells the arms of one sweep apart."""
+    alike = [other for other in names if other.partition(",")[0] == name.partition(",")[0]]
+    return _DASHES[alike.index(name) % len(_DASHES)]
 
 
 def panel(height: float = 3.0) -> tuple[Figure, Axes]:
@@ -61,9 +81,19 @@ def legend(figure: Figure, axes: Axes, place: Any = "outside right upper", **opt
         figure.legend(unique.values(), unique, loc=place, frameon=False, **options)
 
 
-def plot_curve(axes: Axes, points: np.ndarray, colour: str, label: str, marked: bool) -> None:
+def plot_curve(
+    axes: Axes, points: np.ndarray, colours: Mapping[str, str], label: str, marked: bool
+) -> None:
     if len(points):
         # Means of neighbours keep a long run's curve readable, and the page small.
         means = np.array([part.mean(0) for part in np.array_split(points, min(len(points), 100))])
         marker = "." if marked or len(points) == 1 else ""
-        axes.plot(*means.T, color=colour, label=label, lw=1.2, alpha=0.85, marker=marker)
+        axes.plot(
+            *means.T,
+            color=colours[label],
+            ls=dashes_of(label, colours),
+            label=label,
+            lw=1.2,
+            alpha=0.85,
+            marker=marker,
+        )

@@ -8,8 +8,9 @@ from entailed.display import percent, span
 
 
 def render(template: str, **variables: object) -> str:
+    """`template` is a path in the package."""
     environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
+        loader=FileSystemLoader(Path(__file__).parents[1]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -1,154 +1,122 @@
-"""The report: one HTML file that needs nothing else."""
+"""The report: one HTML file that needs nothing else, and its figures and table as files."""
 
-import random
+import csv
+import io
+import re
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
-from entailed.display import span
-from entailed.graphs import listed
-from entailed.reporting import taught
-from entailed.reporting.arms import LEARNED, ArmResult, Study
-from entailed.reporting.comparison import Comparison, compare
+from entailed.reporting.drawing import Picture, colours_of, styled
 from entailed.reporting.html import render
-from entailed.reporting.scores import ScoredStudy
-from entailed.study.config import TRAINING_TABLES
-from entailed.study.folder import unfinished
-from entailed.study.kinds import KINDS, kind_of
-from finetune.models.shape import Shape
-from kg import files, outputs
-from kg.errors import InputError, log
-from kg.graph import Fact
-from kg.proofs import Prover
-from kg.settings import flatten
+from kg.common import files, outputs
+from kg.common.settings import flatten
 
-_MARK = b'<meta name="generator" content="entailed">'
-_SHOWN = 5
-
-
-def report(
-    folders: files.PathLike | Sequence[files.PathLike],
-    *,
-    out: files.PathLike | None = None,
-    force: bool = False,
-) -> Path:
-    """Write the report of run, probe or teach folders: into the folder if there is one, else here.
-
-    Several folders are also compared, query by query. An earlier report is replaced and any other
-    file is not, with `force` or without.
-    """
-    paths = [Path(folder) for folder in listed(folders)]
-    alone = len(paths) == 1 and (paths[0] / taught.MARKER).exists()
-    studies = [] if alone else [load_study(path) for path in paths]
-    target = Path(out or (paths[0] if len(paths) == 1 else Path()) / "report.html")
-    # A report can be made again from its folders, so an older one is nobody's work.
-    outputs.check_file(target, True, _MARK)
-    if alone:
-        taught.write_page(paths[0], target)
-        return target
-    of_facts = [(str(p), s) for p, s in zip(paths, studies, strict=True) if isinstance(s, Study)]
-    comparisons = list(compare(of_facts)) if len(of_facts) > 1 else None
-    write_page(studies, target, comparisons)
-    for each in comparisons or ():
-        points = f"{100 * each.difference:+.1f} points ({span(each.interval)})"
-        log.info(f"{each.second} less {each.first}: {points} on {len(each.pairs)} queries")
-    if comparisons == []:
-        log.warning("These folders share no query on one split, so nothing is paired.")
-    return target
+MARK = b'<meta name="generator" content="entailed">'
+_LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+}
 
 
-def load_study(folder: Path) -> Study | ScoredStudy:
-    about = files.read_json(folder / "run.json") if (folder / "run.json").exists() else {}
-    study = (Study if kind_of(about, folder) is KINDS["facts"] else ScoredStudy).load(folder)
-    if missing := unfinished(folder):
-        log.warning(f"{folder}: not finished, and so left out: {missing}.")
-    return replace(study, about={**study.about, "unfinished": missing}) if about else study
+class Results(Protocol):
+    """A run, or a probe."""
+
+    name: str
+    about: dict[str, Any]
+    """As in `run.json`."""
+    template: str
+    """Its part of the page, by its path in this package."""
+
+    @property
+    def arm_names(self) -> list[str]: ...
+
+    def rows(self) -> list[dict[str, Any]]:
+        """A row for each arm and seed."""
+
+    def averages(self) -> list[dict[str, Any]]:
+        """A row for each arm."""
+
+    def headline(self) -> tuple[list[str], list[list[str]], str]:
+        """Columns, cells and caption, as people read them."""
+
+    def sections(self, colours: Mapping[str, str]) -> list[Any]:
+        """Its pictures, and any tables between them."""
+
+    def settings_in_use(self, settings: Mapping[str, Any]) -> Collection[str]:
+        """The dotted keys that matter to an arm."""
 
 
-def write_page(
-    studies: Sequence[Study | ScoredStudy],
-    path: Path,
-    comparisons: Sequence[Comparison] | None = None,
-) -> None:
-    from entailed.reporting.figures import draw
+class Part(NamedTuple):
+    study: Results
+    sections: list[Any]
+    settings: list[tuple[str, str]]
+    unfinished: str
 
-    page = render(
-        "report.html.jinja",
-        studies=studies,
-        comparisons=comparisons,
-        learned=LEARNED,
-        draw=draw,
-        breakdown=_breakdown,
-        samples=_samples,
-        worst=_worst,
-        settings_table=_settings_table,
-    )
+
+def write_page(parts: Sequence[Part], path: Path, comparisons: Sequence[Any] | None = None) -> None:
+    page = render("reporting/report.html.jinja", parts=parts, comparisons=comparisons)
+    beside = outputs.Folder("report.json", (), _listed)
+    with beside.writing(path.with_name(f"{path.stem}-files"), force=True) as stage:
+        for number, (study, sections, *_) in enumerate(parts, 1):
+            prefix = f"{number}-" if len(parts) > 1 else ""
+            for picture in (each for each in sections if isinstance(each, Picture)):
+                name = prefix + "-".join(re.findall(r"\w+", picture.title.lower()))[:100]
+                (stage / f"{name}.svg").write_bytes(picture.svg)
+                (stage / f"{name}.pdf").write_bytes(picture.pdf)
+            write_csv(study.averages(), stage / f"{prefix}table.csv")
+            files.write_text(stage / f"{prefix}table.tex", _as_latex(*study.headline()))
+        files.write_json(stage / "report.json", {"files": sorted(p.name for p in stage.iterdir())})
     files.write_text(path, page)
 
 
-def _breakdown(study: Study, field: str) -> dict[Any, dict[str, tuple[float, int]]]:
-    """By each value of a field and then by arm: accuracy and queries, over all seeds."""
-    correct: dict[Any, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for arm in study.arms:
-        for query in (query for trial in arm.trials for query in trial.result.queries):
-            if field in query:
-                correct[query[field]][arm.name].append(query["correct"])
-    return {
-        value: {arm: (fmean(found), len(found)) for arm, found in correct[value].items()}
-        for value in sorted(correct)
-    }
+def _listed(folder: Path) -> list[str]:
+    return [Path(name).name for name in files.read_json(folder / "report.json")["files"]]
 
 
-def _samples(arm: ArmResult) -> list[str]:
-    """Two sentences of each length, from the first seed's corpus."""
-    path = arm.trials[0].folder / "corpus.jsonl"
-    by_length = defaultdict(list)
-    for _, row in files.read_jsonl(path) if path.exists() else ():
-        by_length[len(row["path"]) if isinstance(row.get("path"), list) else 0].append(row["text"])
-    rng = random.Random(0)
-    drawn = [rng.sample(texts, min(2, len(texts))) for _, texts in sorted(by_length.items())]
-    return [text for texts in drawn for text in texts][:8]
+def draw(studies: Sequence[Results]) -> list[list[Any]]:
+    """Each study's sections. An arm has one colour throughout."""
+    colours = colours_of(name for study in studies for name in study.arm_names)
+    with styled():
+        return [study.sections(colours) for study in studies]
 
 
-def _worst(arm: ArmResult) -> list[dict[str, Any]]:
-    errors = [(q, trial) for trial in arm.trials for q in trial.result.queries if q["correct"] < 1]
-    errors.sort(key=lambda error: (-error[0]["rank"], error[0]["log_prob"]))
-    shown = []
-    for trial in arm.trials:
-        if own := [query for query, source in errors[:_SHOWN] if source is trial]:
-            split = trial.split()
-            prover = split and Prover(split)
-            for query in own:
-                fact = Fact(query["subject"], query["relation"], query["object"])
-                try:
-                    proof = str(prover.prove(fact)) if prover else "The split was not found."
-                except InputError as error:
-                    proof = str(error)
-                guess = split.entities[query["predicted"]] if split else query["predicted"]
-                shown.append({**query, "seed": trial.seed, "guess": guess, "proof": proof})
-    return sorted(shown, key=lambda query: -query["rank"])
+def changed_settings(study: Results, defaults: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Each key that is not at its default: once where the arms agree, and else by arm."""
+    users: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for name, settings in study.about.get("arms", {}).items():
+        for key in study.settings_in_use(flat := flatten(settings)):
+            users[key][str(flat[key])].append(name)
+    for key, values in users.items():
+        if len(values) > 1:
+            yield key, "; ".join(f"{value} ({', '.join(arms)})" for value, arms in values.items())
+        elif str(defaults.get(key)) not in values:
+            yield key, next(iter(values))
 
 
-def _settings_table(study: Study | ScoredStudy) -> list[tuple[str, str]]:
-    """Each key that is set: once where the arms agree, and by arm where they do not."""
-    arms = {name: flatten(settings) for name, settings in study.about["arms"].items()}
-    rows = []
-    shape = {f"model.{key}" for key in Shape.model_fields}
-    for key in next(iter(arms.values())):
-        users = defaultdict(list)
-        for name, settings in arms.items():
-            # A pretrained model has no shape, and one from scratch has no name.
-            if "model.name" in settings and key.startswith("model."):
-                applies = (key in shape) == bool(settings.get("model.architecture"))
-            else:
-                applies = settings["train.steps"] != 0 or not key.startswith(TRAINING_TABLES)
-            if applies:
-                users[str(settings.get(key))].append(name)
-        if len(users) > 1:
-            rows.append((key, "; ".join(f"{v} ({', '.join(n)})" for v, n in users.items())))
-        elif users.keys() - {"None", "[]", "False"}:
-            rows.append((key, next(iter(users))))
-    return rows
+def write_csv(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
+    text, columns = io.StringIO(), list({key: 0 for row in rows for key in row})
+    table: list[list[Any]] = [columns, *([row.get(key) for key in columns] for row in rows)]
+    csv.writer(text, lineterminator="\n").writerows(map(_inert, cells) for cells in table)
+    files.write_text(path, text.getvalue())
+
+
+def _inert(value: object) -> object:
+    """Keep a spreadsheet from running a text as a formula."""
+    return f"'{value}" if isinstance(value, str) and re.match(r"[\t\r]|\s*[=+@-]", value) else value
+
+
+def _as_latex(columns: Sequence[str], rows: Sequence[Sequence[str]], caption: str) -> str:
+    escapes = str.maketrans(_LATEX)
+    head, *body = (
+        " & ".join(c.translate(escapes) for c in row) + r" \\" for row in [columns, *rows]
+    )
+    start = rf"\begin{{tabular}}{{l{'r' * (len(columns) - 1)}}}"
+    lines = [f"% {caption} Needs booktabs.", start, r"\toprule", head, r"\midrule", *body]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])

@@ -7,7 +7,7 @@ from typing import Any
 
 from entailed.display import percent
 from entailed.reporting.html import render
-from kg import files
+from kg.common import files
 
 MARKER = "teach.json"
 _PARTS = {
@@ -107,4 +107,6 @@ class Taught:
 
 
 def write_page(folder: Path, path: Path) -> None:
-    files.write_text(path, render("taught.html.jinja", taught=Taught.load(folder), columns=COLUMNS))
+    files.write_text(
+        path, render("reporting/taught.html.jinja", taught=Taught.load(folder), columns=COLUMNS)
+    )

@@ -7,7 +7,7 @@ import torch
 
 from finetune.models.runner import Runner, finite
 from phrasing import chat
-from phrasing.tokens import Encoder, Ids
+from phrasing.tokens.encoder import Encoder, Ids
 
 Choose = Callable[[torch.Tensor, list[int], int], Sequence[int]]
 """Takes log-probabilities [K, V], the number of each row's prompt, and how many tokens each has

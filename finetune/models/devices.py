@@ -8,7 +8,7 @@ import torch
 from accelerate import PartialState
 from accelerate.utils import broadcast_object_list, gather_object
 
-from phrasing.support import InputError
+from kg.common.errors import InputError
 
 T = TypeVar("T")
 

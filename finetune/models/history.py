@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from finetune.models.source import Source
+from finetune.models.model_ref import ModelRef
+from kg.common.errors import InputError, first_line
 from phrasing.corpus import Corpus
 from phrasing.styles import BUILT_IN_STYLES
-from phrasing.support import InputError, first_line
 
 FILE = "sentences.npy"
 _OF_OTHER_TRAINERS = ("training_args.bin", "trainer_state.json", "adapter_config.json")
@@ -38,7 +38,7 @@ class History:
         return cls([], _hashes([]), gap)
 
     @classmethod
-    def of(cls, source: Source) -> "History":
+    def of(cls, source: ModelRef) -> "History":
         record = source.training_record()
         if "corpus" not in record:
             elsewhere = source.is_folder and any(map(source.find, _OF_OTHER_TRAINERS))
@@ -49,7 +49,7 @@ class History:
             return cls(record["history"]["corpora"], sentences, gap)
         # An earlier version recorded only the last finetune.
         own = {**record["corpus"], "templates": record["templates"], "phrased": False}
-        earlier, base = cls.empty(), Source(record["model"])
+        earlier, base = cls.empty(), ModelRef(record["model"])
         if Path(base.name).is_absolute():
             is_there = base.is_folder and base.resolve() == record["revision"]
             gone = f"its base, {base.name}, is gone or has changed"
@@ -74,7 +74,7 @@ class History:
         return np.isin(_hashes(texts), self.sentences)
 
 
-def _read(source: Source) -> np.ndarray:
+def _read(source: ModelRef) -> np.ndarray:
     if (path := source.find(FILE)) is None:
         return _hashes([])
     try:

@@ -10,8 +10,8 @@ import torch
 from finetune.models.devices import Processes
 from finetune.models.history import History
 from finetune.models.loading import load_model
-from finetune.models.source import Source
-from phrasing.support import InputError, log
+from finetune.models.model_ref import ModelRef
+from kg.common.errors import InputError, log
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,11 @@ class LiveModel:
     name: str
     revision: str
     training: dict[str, Any]
-    """As `Source.training_record` gives it."""
+    """As `ModelRef.training_record` gives it."""
     history: History
 
     @classmethod
-    def stored(cls, source: Source) -> "LiveModel":
+    def stored(cls, source: ModelRef) -> "LiveModel":
         return cls(
             lambda: load_model(source).to(Processes().device).eval(),
             name=source.location,
@@ -43,7 +43,7 @@ def opened(
 ) -> Iterator[LiveModel]:
     """`model` is a name, a folder or a loaded model."""
     if not hasattr(model, "parameters"):
-        stored = LiveModel.stored(Source.given(model, revision, trust_remote_code))
+        stored = LiveModel.stored(ModelRef.given(model, revision, trust_remote_code))
         yield stored if tokenizer is None else replace(stored, tokenizer=tokenizer)
         return
     if not hasattr(model, "config") or model.get_output_embeddings() is None:
@@ -52,7 +52,7 @@ def opened(
         raise InputError("adapters that learn a prompt are not supported")
     if next(model.parameters()).dtype != torch.float32:
         log.warning("The model's weights are not fp32, so close names may change places.")
-    source = Source(getattr(model, "name_or_path", ""), revision, trust_remote_code)
+    source = ModelRef(getattr(model, "name_or_path", ""), revision, trust_remote_code)
     if tokenizer is None and not source.name:
         raise InputError("this loaded model has no name to find its tokenizer by; pass tokenizer=")
     is_stored = bool(source.name) and source.is_folder

@@ -6,12 +6,12 @@ import torch
 from safetensors import safe_open
 from transformers import AutoModelForCausalLM
 
-from finetune.models.registry import register
-from finetune.models.source import Source
-from phrasing.support import InputError
+from finetune.models.model_ref import ModelRef
+from finetune.models.scratch.registry import register
+from kg.common.errors import InputError
 
 
-def load_model(source: Source) -> Any:
+def load_model(source: ModelRef) -> Any:
     """A plain `transformers` model. An adapter comes merged into its base."""
     source.resolve()
     register()
@@ -48,7 +48,7 @@ def load_model(source: Source) -> Any:
     return model
 
 
-def _fit_vocabulary(model: Any, adapter: Source) -> None:
+def _fit_vocabulary(model: Any, adapter: ModelRef) -> None:
     """Resize the base as it was for training: to the embeddings that the adapter saved, or else,
     as peft's `AutoPeftModel` does, to a tokenizer that has grown.
     """

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 
 from finetune.models.devices import is_out_of_memory
-from finetune.models.store import Store, StoreCache
-from phrasing.layout import Grid, Row, lay_out, passes
-from phrasing.support import InputError, log
-from phrasing.tokens import Ids
+from finetune.models.kv_cache import KVCache, PassCache
+from kg.common.errors import InputError, log
+from phrasing.tokens.encoder import Ids
+from phrasing.tokens.packing import Grid, Row, lay_out, passes
 
 Layout = Literal["rows", "trie", "cached-trie"]
 T = TypeVar("T")
@@ -39,7 +39,7 @@ class Runner:
         self._config = model.config.get_text_config()
         self.budget = budget or default_budget(self._config, self.device.type)
         """The most tokens in one forward pass."""
-        self._store = Store(0)
+        self._store = KVCache(0)
         plain = model.get_base_model() if hasattr(model, "get_base_model") else model
         has_cache = "cache" in inspect.signature(plain.forward).parameters
         self._cache_argument = "cache" if has_cache else "past_key_values"
@@ -63,7 +63,7 @@ class Runner:
             inputs["position_ids"] = self._tensor(grid.positions[:, grid.past :])
         cache = None
         if self._store.capacity:
-            cache = StoreCache(self._store, grid, self.device)
+            cache = PassCache(self._store, grid, self.device)
             inputs.update({self._cache_argument: cache, "use_cache": True})
 
         # A hook, as `logits_to_keep` would keep the same columns of every row. Either way the
@@ -119,7 +119,7 @@ class Runner:
             ) from None
         error.__traceback__ = None  # Its frames hold the tensors of the pass that failed.
         self.budget //= 2
-        self._store = Store(0)
+        self._store = KVCache(0)
         gc.collect()
         torch.cuda.empty_cache()
         log.warning(f"Out of memory; going on with {self.budget} tokens a pass.")
@@ -159,7 +159,7 @@ class Runner:
     def _after(self, contexts: Sequence[Ids], read: Read[T]) -> list[T]:
         if self.layout == "cached-trie":
             if not self._store.capacity:
-                self._store = Store(self.capacity)
+                self._store = KVCache(self.capacity)
             if len(self._store.slots) + len(contexts) > self._store.capacity:
                 self.forget()
         results: dict[int, T] = {}

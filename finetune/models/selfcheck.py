@@ -9,8 +9,8 @@ import torch
 
 from finetune.models.devices import is_out_of_memory
 from finetune.models.runner import Layout, Runner, max_positions, sliding_window
-from phrasing.support import InputError, first_line, log
-from phrasing.tokens import Ids
+from kg.common.errors import InputError, first_line, log
+from phrasing.tokens.encoder import Ids
 
 _SLOWER: dict[Layout, Layout] = {"cached-trie": "trie", "trie": "rows"}
 
@@ -108,6 +108,6 @@ class _Trial:
         # A leak can be too faint to show above at first, and grow in training. With the same
         # shapes, not one bit may differ, unless tokens are regrouped by expert.
         routed = any("expert" in name for name, _ in self._model.named_modules())
-        if np.abs(scores[2] - beside[2]).mean() > self._tolerance / 10 * routed:
+        if np.abs(scores[2] - beside[2]).mean() > (self._tolerance / 10 if routed else 0):
             return f"in the layout {layout!r} one sentence affects another"
         return None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
 
-from kg.errors import InputError, log, unknown
+from kg.common.errors import InputError, log, unknown
 from kg.graph import Fact, as_fact
 from kg.readers.reading import Reading, clean
 from kg.readers.tables import Row, Table

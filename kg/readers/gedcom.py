@@ -11,8 +11,8 @@ from pathlib import Path
 
 import ansel
 
-from kg import files
-from kg.errors import InputError, log
+from kg.common import files
+from kg.common.errors import InputError, log
 from kg.graph import Fact
 from kg.readers.reading import Options, Reading, clean, read_bytes
 
@@ -58,7 +58,7 @@ def read_gedcom(path: Path, options: Options, reading: Reading) -> None:
     for number, record in enumerate(records):
         for tag, pointer in record.links:
             if pointer not in (children if tag == "FAMC" else people):
-                reading.counts["links to missing records dropped"] += pointer != "@VOID@"
+                reading.counts["links to missing records dropped"] += 1
             elif tag == "FAMC" and record.kind == "INDI":
                 children[pointer].add(people[record.id or f"@line {record.line}@"])
             elif tag != "FAMC" and record.kind == "FAM":
@@ -90,7 +90,7 @@ def _records(path: Path, text: str, reading: Reading) -> Iterator[_Record]:
             yield (record := _Record(number, key, tag))
         elif level == 1 and tag == "NAME":
             record.names.append({"NAME": value})
-        elif level == 1 and tag in _LINKS:
+        elif level == 1 and tag in _LINKS and value != "@VOID@":
             record.links.append((tag, value))
         elif level == 2 and under == "NAME" and tag in ("CONC", "CONT"):
             record.names[-1]["NAME"] += value if tag == "CONC" else " " + value

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import pyoxigraph
 from pyoxigraph import BlankNode, Literal, NamedNode, QueryResultsFormat, RdfFormat
 
-from kg.errors import InputError, first_line
+from kg.common.errors import InputError, first_line
 from kg.graph import Fact
 from kg.readers.reading import Reading, clean
 from kg.readers.tables import Table, from_values

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kg import files
-from kg.errors import InputError, first_line
+from kg.common import files
+from kg.common.errors import InputError, first_line
 from kg.graph import Fact
 
 MAX_BYTES = 2_000_000_000

@@ -5,7 +5,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from kg.errors import InputError, log
+from kg.common.errors import InputError, log
 from kg.graph import Fact
 from kg.readers import columns
 from kg.readers.columns import cell, key

@@ -13,8 +13,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from kg import files
-from kg.errors import InputError, first_line, unknown
+from kg.common import files
+from kg.common.errors import InputError, first_line, unknown
 from kg.readers.reading import Options, clean, read_bytes
 from kg.wikidata.terms import shorten
 

@@ -13,12 +13,14 @@ from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
+import tenacity
 from filelock import FileLock
+from platformdirs import user_cache_path
 from SPARQLWrapper import GET, JSON, POST, SPARQLWrapper
 from SPARQLWrapper.SPARQLExceptions import EndPointInternalError, SPARQLWrapperException
 
-from kg import files
-from kg.errors import InputError, first_line, log
+from kg.common import files
+from kg.common.errors import InputError, first_line, log
 from kg.wikidata.terms import checked_item, shorten
 
 WIKIDATA = "https://query.wikidata.org/sparql"
@@ -35,10 +37,17 @@ class _TooSlow(Exception):
     """The query ran out of time. A smaller one may not."""
 
 
+class _Fault(Exception):
+    def __init__(self, cause: str, attempts: int = ATTEMPTS, pause: float | None = None) -> None:
+        super().__init__(cause)
+        self.attempts, self.pause = attempts, pause
+
+
 class Client:
     def __init__(
-        self, endpoint: str = WIKIDATA, contact: str | None = None, refresh: bool = False
+        self, endpoint: str | None = None, contact: str | None = None, refresh: bool = False
     ) -> None:
+        endpoint = WIKIDATA if endpoint is None else endpoint
         try:
             address = urlsplit(endpoint)
         except ValueError:
@@ -50,10 +59,8 @@ class Client:
         self._contact = contact or os.environ.get("ENTAILED_CONTACT", "")
         if not (self._contact.isascii() and self._contact.isprintable()):
             raise InputError("--contact must be one line of ASCII: an e-mail address or a URL")
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "entailed")
-        self._cache = Path(
-            os.environ.get("ENTAILED_CACHE") or home, "sparql", files.digest(endpoint)
-        )
+        home = os.environ.get("ENTAILED_CACHE") or user_cache_path("entailed", appauthor=False)
+        self._cache = Path(home, "sparql", files.digest(endpoint))
 
     def select(self, query: str) -> dict[str, Any]:
         """The whole reply to a SELECT query, in the W3C's JSON format."""
@@ -101,43 +108,58 @@ class Client:
             return reply
 
     def _persist(self, query: str, can_shrink: bool) -> dict[str, Any] | None:
-        for attempt in range(1, ATTEMPTS + 1):
-            wait = 2.0 ** (attempt - 1)
-            try:
-                return self._send(query)
-            except _TooSlow:
-                if can_shrink:
-                    return None
-                cause = "the query timed out, or its reply was cut short"
-                if attempt >= 3:
-                    break
-            except HTTPError as error:
-                cause = f"HTTP {error.code} {error.reason}"
-                if error.code == 403:
-                    raise InputError(
-                        f"{self.endpoint}: {cause}: this client is banned or not allowed there. Do "
-                        "not retry at once; check --contact, or use another --endpoint"
-                    ) from None
-                if error.code < 500 and error.code != 429:
-                    break
-                asked = _seconds(error.headers.get("Retry-After"))
-                wait = asked if asked is not None else 60 if error.code == 429 else wait
-                if wait > _LONGEST_WAIT:
-                    cause += f"; it asks for a pause of {wait / 60:.0f} minutes"
-                    break
-            except EndPointInternalError:
-                cause = "HTTP 500"
-            except SPARQLWrapperException as error:
-                detail = " ".join(str(error).split())[:400]
-                raise InputError(f"{self.endpoint}: {detail}") from None
-            except (OSError, HTTPException) as error:
-                cause = f"cannot be reached ({first_line(error)})"
-            if attempt < ATTEMPTS:
-                log.warning(f"{self.endpoint}: {cause}; trying again in {wait:.0f} s.")
-                time.sleep(wait)
-        raise InputError(
-            f"{self.endpoint}: {cause}. Replies so far are cached; repeat the command to go on"
+        def fault(state: Any) -> _Fault:
+            return state.outcome.exception()
+
+        def pause(state: Any) -> float:
+            asked = fault(state).pause
+            return 2.0 ** (state.attempt_number - 1) if asked is None else asked
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(_Fault),
+            stop=lambda state: state.attempt_number >= fault(state).attempts,
+            wait=pause,
+            sleep=lambda seconds: time.sleep(seconds),
+            before_sleep=lambda state: log.warning(
+                f"{self.endpoint}: {fault(state)}; trying again in {pause(state):.0f} s."
+            ),
+            reraise=True,
         )
+        try:
+            return retrying(self._attempt, query, can_shrink)
+        except _Fault as error:
+            raise InputError(
+                f"{self.endpoint}: {error}. Replies so far are cached; repeat the command to go on"
+            ) from None
+
+    def _attempt(self, query: str, can_shrink: bool) -> dict[str, Any] | None:
+        try:
+            return self._send(query)
+        except _TooSlow:
+            if can_shrink:
+                return None
+            raise _Fault("the query timed out, or its reply was cut short", attempts=3) from None
+        except HTTPError as error:
+            cause = f"HTTP {error.code} {error.reason}"
+            if error.code == 403:
+                raise InputError(
+                    f"{self.endpoint}: {cause}: this client is banned or not allowed there. Do "
+                    "not retry at once; check --contact, or use another --endpoint"
+                ) from None
+            asked = _seconds(error.headers.get("Retry-After"))
+            if asked and asked > _LONGEST_WAIT:
+                raise _Fault(
+                    f"{cause}; it asks for a pause of {asked / 60:.0f} minutes", 1
+                ) from None
+            if error.code == 429:
+                raise _Fault(cause, pause=60 if asked is None else asked) from None
+            raise _Fault(cause, ATTEMPTS if error.code >= 500 else 1, asked) from None
+        except EndPointInternalError:
+            raise _Fault("HTTP 500") from None
+        except SPARQLWrapperException as error:
+            raise InputError(f"{self.endpoint}: {' '.join(str(error).split())[:400]}") from None
+        except (OSError, HTTPException) as error:
+            raise _Fault(f"cannot be reached ({first_line(error)})") from None
 
     def _send(self, query: str) -> dict[str, Any]:
         if self._is_wikimedia and not self._contact:

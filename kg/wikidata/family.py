@@ -2,7 +2,7 @@
 
 import random
 
-from kg.errors import InputError, log
+from kg.common.errors import InputError, log
 from kg.graph import Fact
 from kg.readers.reading import Reading
 from kg.wikidata.client import Client
@@ -55,4 +55,6 @@ def extract(client: Client, root: str, size: int, seed: int) -> Reading:
         raise InputError(f"{client.endpoint}: knows no parent or child of {root}")
     with_parents = {fact.subject for fact in facts if fact.relation == "parent"}
     spans_three = any(fact.object in with_parents for fact in facts if fact.relation == "parent")
-    return Reading(facts, people.labels, counts, constraints=list(CONSTRAINTS[: 1 + spans_three]))
+    return Reading(
+        facts, people.labels, counts, constraints=list(CONSTRAINTS[: 2 if spans_three else 1])
+    )

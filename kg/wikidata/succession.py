@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from kg.errors import InputError
+from kg.common.errors import InputError
 from kg.graph import Fact
 from kg.readers.reading import Reading
 from kg.wikidata.client import Client

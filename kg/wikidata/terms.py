@@ -2,7 +2,7 @@
 
 import re
 
-from kg.errors import InputError
+from kg.common.errors import InputError
 
 UNKNOWN = "http://www.wikidata.org/.well-known/genid/"
 _IRI = re.compile(r"<?https?://www\.wikidata\.org/(?:entity|wiki|prop/direct)/([QP][0-9]+)>?")

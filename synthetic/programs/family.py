@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kg.errors import InputError
+from kg.common.errors import InputError
 
 Program = tuple[str, ...]
 PARTS = ("train", "validation", "id")

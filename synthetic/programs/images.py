@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kg.errors import InputError, first_line, log
+from kg.common.errors import InputError, first_line, log
 from synthetic.programs.family import PARTS, Family, Program, share_of
 
 CIFAR = "uoft-cs/cifar10"

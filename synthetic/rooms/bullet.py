@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from kg.errors import InputError
+from kg.common.errors import InputError
 from synthetic.rooms.room import MOVES, Cell, Room
 
 GRID = 0.5

@@ -3,10 +3,10 @@
 from collections import Counter
 from pathlib import Path
 
-from kg import files
-from kg.errors import InputError
-from kg.importing import build_graph
-from kg.readers import sources
+from kg.common import files
+from kg.common.errors import InputError
+from kg.importing import ImportSettings, build_graph
+from kg.readers import dispatch
 from kg.readers.reading import Options, Reading
 from synthetic.programs.images import picture_files, read_picture
 from synthetic.rooms.room import Room, read_cells
@@ -26,8 +26,8 @@ def fingerprint(folder: Path) -> str:
 def read(folder: Path, pixels: int) -> Room:
     """Each position's frame is the picture that has its id as its name."""
     table, reading = _table(folder), Reading()
-    sources.read(table, Options(), reading)
-    graph = build_graph(reading, {"room": "folder", "files": [str(table)]})
+    dispatch.read(table, Options(), reading)
+    graph = build_graph(reading, {"room": "folder", "files": [str(table)]}, ImportSettings())
     (position, move), count = Counter(fact[:2] for fact in graph.facts).most_common(1)[0]
     if count > 1:
         raise InputError(f"{table}: the move {move} from {position} has {count} ends")

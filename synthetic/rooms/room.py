@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from kg import files
-from kg.errors import InputError, first_line
+from kg.common import files
+from kg.common.errors import InputError, first_line
 from kg.graph import ROOM, Fact, Graph
 
 Cell = tuple[int, int]
@@ -65,7 +65,7 @@ def is_room(folder: files.PathLike) -> bool:
 
 
 def read_cells(path: Path) -> dict[str, Cell]:
-    from kg.readers.sources import read_columns
+    from kg.readers.dispatch import read_columns
 
     cells: dict[str, Cell] = {}
     for where, (position, x, z) in read_columns(path, ("id", "x", "z")) if path.exists() else ():

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kg.errors import InputError, first_line
+from kg.common.errors import InputError, first_line
 from synthetic.rooms.room import Cell, Room
 
 GRID = 0.25

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from finetune.models.neo.settings import CodecShape
-from phrasing.support import InputError
+from kg.common.errors import InputError
 
 
 def mlp(*sizes: int) -> nn.Sequential:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from finetune.models.neo.codecs import mlp
 from finetune.models.neo.settings import NeoShape
-from phrasing.support import InputError
+from kg.common.errors import InputError
 
 
 def transformer(width: int, layers: int) -> nn.Sequential:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from phrasing.support import settings
+from kg.common import settings
 
 
 class CodecShape(settings.Settings):

@@ -1,0 +1,70 @@
+"""Turning what a caller gave into values."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, TypeVar
+
+from kg.common import files
+from kg.common.errors import InputError
+from kg.common.settings import S, Settings, validate
+from kg.graph import Graph
+from kg.split import Split
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def taking(kind: type[Settings], annotate: Callable[..., Any] | None = None) -> Callable[[F], F]:
+    """Show a table's keys in a function's signature, where it has `**options`."""
+
+    def decorate(function: F) -> F:
+        signature = inspect.signature(function)
+        *parameters, _ = signature.parameters.values()
+        for name, field in kind.model_fields.items():
+            default = () if field.default == [] else field.default
+            function.__annotations__[name] = hint = (
+                annotate(name, field) if annotate else field.annotation
+            )
+            keyword = inspect.Parameter.KEYWORD_ONLY
+            parameters.append(inspect.Parameter(name, keyword, default=default, annotation=hint))
+        function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        return function
+
+    return decorate
+
+
+def checked(kind: type[S], options: Mapping[str, Any], where: str) -> S:
+    """As Python is written: one string will do for a list, and any kind of number for a number."""
+    lists = [name for name, field in kind.model_fields.items() if field.default == []]
+    given = {k: listed(v or ()) if k in lists else v for k, v in options.items()}
+    return validate(kind, given, where, strict=False)
+
+
+def listed(value: files.PathLike | Sequence[files.PathLike]) -> list[str]:
+    """One string or path stands for a list of one, not for its characters."""
+    return [fspath(each) for each in ([value] if isinstance(value, str | PathLike) else value)]
+
+
+def as_graph(graph: Graph | files.PathLike) -> Graph:
+    return graph if isinstance(graph, Graph) else Graph.load(graph)
+
+
+def as_split(split: Split | files.PathLike) -> Split:
+    return split if isinstance(split, Split) else Split.load(split)
+
+
+def is_graph_folder(folder: files.PathLike) -> bool:
+    return Path(folder, "graph.json").exists() and not Path(folder, "split.json").exists()
+
+
+def as_facts(given: Graph | Split | files.PathLike) -> Graph | Split:
+    if isinstance(given, Graph | Split):
+        return given
+    if Path(given).is_file():
+        raise InputError(f"{given}: is a file; make a graph of it first, with `entailed import`")
+    if Path(given).is_dir() and not (is_graph_folder(given) or Path(given, "split.json").exists()):
+        raise InputError(
+            f"{given}: not a graph or split folder: it has no graph.json or split.json"
+        )
+    return Graph.load(given) if is_graph_folder(given) else Split.load(given)

@@ -1,0 +1,154 @@
+"""The public functions from a graph to a corpus. None of them trains or loads a model."""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import partial
+from itertools import chain, islice
+from os import fspath
+from pathlib import Path
+from typing import Any
+
+from entailed.api.arguments import as_graph, as_split, checked, is_graph_folder, taking
+from entailed.exporting import formats
+from finetune.models.model_ref import ModelRef
+from kg.common import files, outputs
+from kg.common.errors import InputError, log, unknown
+from kg.graph import ROOM, Fact, Graph, check_relations, find_entity, in_bulk
+from kg.holdout import SplitSettings, make_split
+from kg.proofs import Prover
+from kg.split import Split, load_training_side
+from phrasing.corpus import wording_of
+from phrasing.names import rename
+from phrasing.repeats import repeated
+from phrasing.styles import PathSettings, Style, chat_rows, phrase_rows
+from phrasing.templates import Templates
+from synthetic.worlds import generate
+
+_CORPUS = rb'^\{"(text":".*"(path|style)":|messages":\[\{"role":"user".*"instruction":)'
+
+
+def world(
+    shape: str,
+    *,
+    entities: int = 512,
+    children: float | None = None,
+    period: int | None = None,
+    beta: float | None = None,
+    tokenizer: str | None = None,
+    seed: int = 0,
+) -> Graph:
+    """Generate one of the worlds of docs/graphs.md, with invented names."""
+    graph = generate(shape, entities, seed, children=children, period=period, beta=beta)
+    return rename(graph, seed, ModelRef(tokenizer).tokenizer() if tokenizer else None)
+
+
+def room(
+    source: files.PathLike = "pybullet",
+    *,
+    out: files.PathLike,
+    side: int | None = None,
+    pixels: int = 64,
+    scene: str | None = None,
+    seed: int = 0,
+    force: bool = False,
+) -> Graph:
+    """Write a room's graph and frames to `out`, from "pybullet", "ai2thor" or a folder."""
+    from synthetic.rooms.simulators import make_room
+
+    ROOM.check(out, force, [source])
+    made = make_room(fspath(source), seed, side, pixels, scene)
+    made.save(out, force=force)
+    return made.graph
+
+
+@in_bulk()
+@taking(SplitSettings)
+def split(graph: Graph | files.PathLike, *, seed: int = 0, **options: Any) -> Split:
+    """Hold out facts that follow from the rest: by default a tenth, each provable in one round."""
+    return make_split(as_graph(graph), checked(SplitSettings, options, "split"), seed)
+
+
+@in_bulk()
+def explain(split: Split | files.PathLike, subject: str, relation: str, object: str) -> str:
+    """A fact's proof from the training facts. Entities are given by id or by name."""
+    split = as_split(split)
+    check_relations([relation], split.relations)
+    first, second = (find_entity(split.entities, text) for text in (subject, object))
+    return str(Prover(split).prove(Fact(first, relation, second)))
+
+
+@in_bulk()
+@taking(PathSettings)
+def phrase(
+    split: Split | Graph | files.PathLike,
+    *,
+    style: Style,
+    out: files.PathLike,
+    chat: bool = False,
+    repeat: bool = False,
+    templates: files.PathLike | None = None,
+    seed: int = 0,
+    force: bool = False,
+    **options: Any,
+) -> Path:
+    """Write the corpus of a split's training facts, or of a whole graph, to `out`.
+
+    `style` is "next-state", "compositional", "best", "varied", or a function from a `Walk` to its
+    sentences. `repeat` turns weights into copies, for trainers that read none; "best" and
+    `chat` imply it.
+    """
+    out, wanted = Path(out), checked(PathSettings, options, "phrase")
+    check = partial(outputs.check_file, out, force, _CORPUS, [split, templates])
+    check()
+    facts, wording = _to_phrase(split, wanted.no_shortcuts), Templates.load(templates)
+    rows: Iterable[Mapping[str, Any]] = phrase_rows(
+        facts, style, wording, wanted, chat=chat, seed=seed
+    )
+    # A refusal comes with the first row, and should come before any folder is made.
+    rows = chain(list(islice(rows, 1)), rows)
+    with outputs.claimed(out):
+        check()
+        if repeat or chat or style == "best":
+            rows = repeated(rows, seed)
+        count = files.write_jsonl(out, chat_rows(rows, weighted=False) if chat else rows)
+    log.info(f"Wrote {count:,} sentences to {out}.")
+    return out
+
+
+def export(
+    split: Split | files.PathLike,
+    *,
+    format: str,
+    out: files.PathLike,
+    name: str = "entailed",
+    templates: files.PathLike | None = None,
+    model: files.PathLike | None = None,
+    force: bool = False,
+) -> Path:
+    """Write a split as "lm-eval" or "hf", in the wording of `templates` or of a trained `model`."""
+    if format not in formats.FORMATS:
+        raise unknown("format", format, formats.FORMATS)
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name):
+        raise InputError(f"--name {name!r} must be a letter, then letters, digits, - and _")
+    given, split, wording = split, as_split(split), Templates.load(templates)
+    if templates is None and model is not None:
+        (source := ModelRef(fspath(model))).resolve()
+        wording = wording_of(source.training_record().get("templates", []), source.name)
+    wording.check_relations(split.relations)
+    formats.FORMATS[format].check(out, force, [given, templates, model])
+    with formats.FORMATS[format].writing(out, force) as stage:
+        formats.write(stage, format, split, wording, name)
+    return Path(out)
+
+
+def _to_phrase(given: Split | Graph | files.PathLike, no_shortcuts: bool) -> Split:
+    if isinstance(given, Split):
+        return given
+    if not isinstance(given, Graph):
+        if not is_graph_folder(given):
+            return Split.load(given) if no_shortcuts else load_training_side(Path(given))
+        given = Graph.load(given)
+    if no_shortcuts:
+        raise InputError("--no-shortcuts needs a split: a graph has no held-out facts")
+    log.info("This is a graph and not a split, so every fact is phrased and none is held out.")
+    return Split.whole(given)

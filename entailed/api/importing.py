@@ -1,0 +1,156 @@
+"""The public functions that make a graph from a real source, and that study its constraints."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from entailed.api.arguments import as_graph, checked, listed, taking
+from finetune.models.model_ref import ModelRef
+from kg.common import files
+from kg.common.errors import InputError, unknown
+from kg.graph import Graph, in_bulk
+from kg.importing import ImportSettings, build_graph
+from kg.readers import dispatch
+from kg.readers.reading import LIST_MARKS, MAX_BYTES, Options, Reading, clean
+from phrasing import names
+
+if TYPE_CHECKING:
+    from kg.audit import Audit
+
+
+def _names_for(rename: bool, tokenizer: str | None) -> Any:
+    if tokenizer and not rename:
+        raise InputError("--tokenizer chooses invented names, so it needs --rename")
+    return ModelRef(tokenizer).tokenizer() if tokenizer else None
+
+
+def _columns(columns: str | Sequence[str | int]) -> list[str]:
+    given = columns.split(",") if isinstance(columns, str) else columns
+    return [str(name).strip() for name in given]
+
+
+@in_bulk()
+@taking(ImportSettings)
+def import_graph(
+    paths: Any,
+    *,
+    labels: Any = None,
+    columns: str | Sequence[str | int] = (),
+    subject_column: str | None = None,
+    id_column: str | None = None,
+    sheet: str | None = None,
+    separator: str | None = None,
+    encoding: str | None = None,
+    split_cells: str | Sequence[str] = (),
+    map: Mapping[str, str] | None = None,
+    rename: bool = False,
+    tokenizer: str | None = None,
+    max_bytes: int = MAX_BYTES,
+    seed: int = 0,
+    **options: Any,
+) -> Graph:
+    """Read a file, DataFrame, `datasets.Dataset` or NetworkX graph, or a list of them."""
+    namer, wanted = _names_for(rename, tokenizer), checked(ImportSettings, options, "import")
+    pairs = (text.partition("=") for text in listed(split_cells))
+    marks = {clean(name).lower(): own or LIST_MARKS for name, _, own in pairs}
+    how = Options(
+        _columns(columns), subject_column, id_column, sheet, separator, encoding, max_bytes, marks
+    )
+    given, reading = paths if isinstance(paths, list | tuple) else [paths], Reading()
+    for source in given:
+        dispatch.read(source, how, reading)
+    for name in marks.keys() - reading.split_cells:
+        raise unknown("relation", name, {fact.relation for fact in reading.facts}, "--split-cells")
+    if labels is not None:
+        reading.add_labels(dispatch.read_labels(labels, how), dispatch.describe(labels))
+    about = {"files": [dispatch.describe(source) for source in given]}
+    graph = build_graph(reading, about, wanted, map, seed)
+    return names.rename(graph, seed, namer) if rename else graph
+
+
+def extract_wikidata(
+    kind: str,
+    *,
+    root: str | None = None,
+    offices: str | Sequence[str] = (),
+    entities: int = 512,
+    endpoint: str | None = None,
+    contact: str | None = None,
+    refresh: bool = False,
+    rename: bool = False,
+    tokenizer: str | None = None,
+    seed: int = 0,
+) -> Graph:
+    """Fetch a `succession` of office holders, or a `family`. Replies are cached."""
+    from kg.wikidata.client import Client
+    from kg.wikidata.extraction import extract
+
+    namer, client = _names_for(rename, tokenizer), Client(endpoint or None, contact, refresh)
+    graph = extract(client, kind, root, listed(offices), entities, seed)
+    return names.rename(graph, seed, namer) if rename else graph
+
+
+def extract_sparql(
+    query: files.PathLike,
+    *,
+    endpoint: str,
+    contact: str | None = None,
+    refresh: bool = False,
+    **options: Any,
+) -> Graph:
+    """Run the SELECT query in a file, and read its rows. `options` are `import_graph`'s."""
+    import json
+    from dataclasses import replace
+
+    from pyoxigraph import QueryResultsFormat
+
+    from kg.readers.rdf import from_results
+    from kg.wikidata.client import Client
+
+    text = files.read_text(Path(query))
+    if not text.strip():
+        raise InputError(f"{query}: holds no query")
+    reply = Client(endpoint, contact, refresh).select(text)
+    table = from_results(f"the reply to {query}", json.dumps(reply), QueryResultsFormat.JSON)
+    graph = import_graph(table, **options)
+    source = {key: value for key, value in graph.source.items() if key != "files"}
+    return replace(graph, source={"query": text, "endpoint": endpoint, **source})
+
+
+@in_bulk()
+def constraints(graph: Graph | files.PathLike, **limits: Any) -> list[dict[str, Any]]:
+    """Mine a graph. `limits` are `min_share`, `min_support`, `limit` and `max_paths`."""
+    from kg.mining import mine
+
+    return [
+        {"constraint": mined.constraint.text, "share": mined.share, "support": mined.support}
+        for mined in mine(as_graph(graph), **limits)
+    ]
+
+
+@in_bulk()
+def audit(
+    train: Any,
+    test: Any,
+    *,
+    valid: Any = None,
+    labels: Any = None,
+    columns: str | Sequence[str | int] = (),
+    constraints: str | Sequence[str] = (),
+    min_share: float = 0.8,
+) -> "Audit":
+    """Find the test facts that follow from the training facts, by mined or given constraints."""
+    from kg.audit import audit_facts
+
+    options, reading, ends = Options(_columns(columns)), Reading(), []
+    for source in (train, test, *([] if valid is None else [valid])):
+        dispatch.read(source, options, reading)
+        ends.append(len(reading.facts))
+    if labels is not None:
+        reading.add_labels(dispatch.read_labels(labels, options), dispatch.describe(labels))
+    reading.constraints.clear()
+    graph = build_graph(
+        reading, {"files": [dispatch.describe(train), dispatch.describe(test)]}, ImportSettings()
+    )
+    parts = reading.facts[: ends[0]], reading.facts[ends[0] : ends[1]]
+    return audit_facts(graph, *parts, listed(constraints), min_share)

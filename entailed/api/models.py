@@ -1,0 +1,220 @@
+"""The public functions that train or question a model. Each loads torch only when called."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from entailed.api.arguments import as_facts, as_split
+from entailed.display import progress_bar
+from finetune.models.model_ref import ModelRef
+from finetune.models.scratch.shape import UNTRAINED, Shape
+from finetune.settings import TrainSettings
+from kg.common import files
+from kg.common.errors import InputError, log
+from kg.common.settings import validate
+from kg.constraints import parse_path
+from kg.graph import Graph, find_entity
+from kg.split import Split
+from phrasing.bank import for_probe
+from phrasing.corpus import Corpus, wording_of
+from phrasing.leaks import find_leak
+from phrasing.lexicon import sample_texts
+from phrasing.templates import Templates
+from probes.queries import along, choose_facts
+from probes.result import PROBED, ProbeResult
+from probes.settings import ProbeSettings
+
+
+class Answer(NamedTuple):
+    name: str
+    id: str
+    log_prob: float
+    truth: str | None
+    """"train", "held-out" or "other" if a split holds this answer, and "graph" if a graph does."""
+
+
+def scratch(
+    split: Split | files.PathLike,
+    *,
+    out: files.PathLike,
+    architecture: str = "transformer",
+    templates: files.PathLike = "symbolic",
+    seed: int = 0,
+    force: bool = False,
+    **shape: int,
+) -> Path:
+    """Write an untrained model, for `finetune` and `probe`. `shape`: see docs/scratch.md."""
+    checked = validate(Shape, {"architecture": architecture, **shape}, "scratch")
+    given, split, wording = split, as_split(split), Templates.load(templates)
+    wording.check_distinct(split.relations)
+    if Path(out, "started.json").exists():
+        raise InputError(f"{out}: holds a finetuned model; choose another --out")
+    UNTRAINED.check(out, force, [given, templates])
+    from finetune.models.scratch.untrained import save_new
+
+    texts = sample_texts(split.entities, split.relations, wording)
+    save_new(Path(out), checked, texts, wording, seed)
+    return Path(out)
+
+
+def finetune(
+    corpus: files.PathLike,
+    *,
+    model: files.PathLike,
+    out: files.PathLike,
+    split: Split | files.PathLike | None = None,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    seed: int = 0,
+    force: bool = False,
+    **settings: Any,
+) -> Path:
+    """Finetune a causal LM into the folder `out`, resuming if it was interrupted there.
+
+    `settings` are the keys of docs/training.md. With `split`, its facts are probed every
+    `probe_every` steps, for the log alone.
+    """
+    checked = validate(TrainSettings, settings, "finetune")
+    if bool(checked.probe_every) != (split is not None):
+        raise InputError("a probe during training needs both --split and --probe-every")
+    if seed < 0:
+        raise InputError(f"--seed must be 0 or more, not {seed}")
+    rows = Corpus.load(Path(corpus))
+    from finetune.pipeline import train
+    from probes.evaluate import watcher
+
+    make_probe = None
+    if split is not None:
+        templates = wording_of(rows.wordings, rows.label)
+        asking = ProbeSettings(chat=rows.forms == ["chat"])
+        make_probe = partial(watcher, probed := as_split(split), templates, asking, seed)
+        if leak := find_leak(rows, probed, for_probe(templates, probed, asking.chat)[0]):
+            log.warning(f"{leak}, so the probes' held-out accuracy is not inference.")
+    source = ModelRef.given(model, revision, trust_remote_code)
+    with progress_bar("training") as progress:
+        train(
+            rows,
+            source,
+            Path(out),
+            checked,
+            seed=seed,
+            force=force,
+            make_probe=make_probe,
+            inputs=[corpus, split],
+            progress=progress,
+        )
+    return Path(out)
+
+
+def probe(
+    split: Split | Graph | files.PathLike,
+    *,
+    model: Any,
+    tokenizer: Any = None,
+    out: files.PathLike | None = None,
+    facts: str | None = None,
+    templates: files.PathLike | None = None,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    seed: int = 0,
+    force: bool = False,
+    **settings: Any,
+) -> ProbeResult:
+    """Rank every name for a split's "held-out" (by default) or "train" facts, or for a graph's.
+
+    `model` is a name, a folder or a loaded model; that one's `tokenizer` is found by its name
+    unless given. `settings`: see docs/probing.md.
+    """
+    checked = validate(ProbeSettings, settings, "probe")
+    folder = None if isinstance(split, Split | Graph) else str(Path(split).resolve())
+    split = as_facts(split)
+    if isinstance(split, Graph):
+        if facts not in (None, "train"):
+            raise InputError(f"--facts {facts} needs a split; a graph is probed whole")
+        split, facts = Split.whole(split), "all"
+    facts = facts or "held-out"
+    choose_facts(split, facts, None, seed)
+    wording = None if templates is None else Templates.load(templates)
+    if out is not None:
+        PROBED.check(out, force, [templates, checked.general_text])
+    from finetune.models.live import opened
+    from probes.evaluate import LoadedModel
+
+    with (
+        opened(model, tokenizer, revision, trust_remote_code) as found,
+        progress_bar("probing") as progress,
+    ):
+        loaded = LoadedModel(found, split, checked, wording)
+        result = loaded.probe(facts, checked.limit, seed, progress)
+    result.metrics["split"] = folder
+    if out is not None:
+        loaded.processes.on_main(lambda: result.save(out, force=force))
+    return result
+
+
+def ask(
+    split: Split | Graph | files.PathLike,
+    subject: str,
+    relation: str,
+    *,
+    model: Any,
+    tokenizer: Any = None,
+    templates: files.PathLike | None = None,
+    typed: bool = False,
+    chat: bool = False,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+) -> list[Answer]:
+    """Every name as an answer, likeliest first. `relation` may be a path: "manager/^manager"."""
+    facts = as_facts(split)
+    split = Split.whole(facts) if isinstance(facts, Graph) else facts
+    steps = parse_path(relation, split.relations)
+    subject = find_entity(split.entities, subject)
+    wording = None if templates is None else Templates.load(templates)
+    from finetune.models.live import opened
+    from probes.evaluate import LoadedModel
+
+    with opened(model, tokenizer, revision, trust_remote_code) as found:
+        loaded = LoadedModel(found, split, ProbeSettings(typed=typed, chat=chat), wording)
+        scores = loaded.scores(subject, steps)
+    reached = along(split, {(subject, relation): steps})
+    parts = {"train": reached.train, "held-out": reached.held_out, "other": reached.other}
+    truth = {fact.object: label for label, found in parts.items() for fact in found}
+    if isinstance(facts, Graph):
+        truth = dict.fromkeys(truth, "graph")
+    answers = [
+        Answer(split.entities[entity], entity, score, truth.get(entity))
+        for entity, score in scores.items()
+    ]
+    return sorted(answers, key=lambda answer: -answer.log_prob)
+
+
+def chat(
+    model: files.PathLike,
+    questions: str | Iterable[str],
+    *,
+    max_tokens: int = 128,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+) -> str | Iterator[str]:
+    """The greedy reply to a question or, as they are read, to each of many."""
+    if max_tokens < 1:
+        raise InputError(f"--max-tokens must be at least 1, not {max_tokens}")
+    from probes.evaluate import load_replier
+
+    replier = load_replier(ModelRef.given(model, revision, trust_remote_code))
+
+    def reply(question: str) -> str:
+        if not question.strip():
+            raise InputError("the question is empty")
+        return replier.replies([question], max_tokens)[0]
+
+    return reply(questions) if isinstance(questions, str) else map(reply, questions)
+
+
+def metric() -> Any:
+    """Filtered accuracy as an `evaluate` metric. It loads from this package, with no network."""
+    import evaluate
+
+    return evaluate.load(str(Path(__file__).with_name("filtered_accuracy.py")))

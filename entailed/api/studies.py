@@ -1,0 +1,214 @@
+"""The public functions that run a recipe and report on results."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from entailed.api.arguments import listed
+from entailed.display import progress_bars, span
+from entailed.runs import launch, recipe, run_dir
+from entailed.runs.job import Job, is_done, job_folder
+from entailed.studies.kinds import kind_of
+from finetune.output_dir import AGAIN
+from kg.common import files, outputs
+from kg.common.errors import InputError, log, unknown
+from kg.common.settings import defaults_of, flatten
+from kg.graph import Graph
+
+_COST_NOTHING = {"lr", "weight_decay", "beta1", "beta2", "clip", "warmup", "decay", "cosine_to"}
+
+
+@dataclass(frozen=True)
+class RunResult:
+    folder: Path
+    rows: list[dict[str, Any]]
+    """As in `results.csv`: a row per arm and seed. After a dry run, each job's estimate."""
+
+    @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+
+def run(
+    name: files.PathLike,
+    /,
+    *,
+    out: files.PathLike | None = None,
+    graph: Graph | files.PathLike | None = None,
+    only: str | Sequence[str] = (),
+    set: Mapping[str, Any] | None = None,
+    jobs: int | None = None,
+    devices_per_job: int = 1,
+    slurm: Mapping[str, Any] | None = None,
+    dry_run: bool = False,
+    max_jobs: int = recipe.MAX_JOBS,
+    trust_remote_code: bool = False,
+    force: bool = False,
+) -> RunResult:
+    """Run a shipped recipe or a TOML file into `out` (`runs/NAME`). Running it again resumes."""
+    if devices_per_job < 1 or (jobs is not None and jobs < 1):
+        raise InputError("--jobs and --devices-per-job must be at least 1")
+    with ExitStack() as stack:
+        out = Path(out or Path("runs", recipe.locate(name).stem))
+        if isinstance(graph, Graph):
+            # Beside the run, where the jobs of a cluster can read it too.
+            out.absolute().parent.mkdir(parents=True, exist_ok=True)
+            scratch = tempfile.TemporaryDirectory(".partial", ".graph", out.absolute().parent)
+            graph.save(path := stack.enter_context(scratch))
+            graph = path
+        given = None if graph is None else Path(graph)
+        study = recipe.Study(name, kind_of).resolve(given, set or {}, max_jobs)
+        shared: dict[object, Any] = {}
+        planned = [
+            study.kind.job(
+                arm, seed, settings, job_folder(out, arm, seed), trust_remote_code, shared
+            )
+            for seed in study.seeds
+            for arm, settings in study.arms
+        ]
+        if dry_run:
+            scraps = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            planned = [job.offline(scraps) for job in planned]
+        chosen = _choose(planned, listed(only))
+        identities = study.kind.job.preflight(planned, chosen, study.usual_size)
+        if dry_run:
+            return RunResult(out, _estimates(chosen, devices_per_job))
+
+        from finetune.models.devices import Processes
+
+        processes = Processes()
+        apart = slurm is not None or (jobs or 1) > 1 or devices_per_job > 1
+        if apart and processes.count > 1:
+            raise InputError("--jobs, --devices-per-job and --slurm start their own processes")
+
+        def place() -> Path:
+            inputs = [recipe.locate(name), *(path for job in planned for path in job.inputs)]
+            work = run_dir.place(out, study, identities, force, inputs)
+            stack.enter_context(outputs.locked(out))
+            if force:
+                files.remove(out / AGAIN)
+            run_dir.claim(work, study)
+            return work
+
+        def begin() -> list[Path]:
+            for job in chosen:
+                if not is_done(job.folder):
+                    job.save(identities[job.arm, job.seed])
+            return [job.folder for job in chosen if not is_done(job.folder)]
+
+        work = processes.on_main(place)
+        chosen = [replace(job, folder=job_folder(work, job.arm, job.seed)) for job in chosen]
+        undone = processes.on_main(begin)
+        todo = [job for job in chosen if job.folder in undone]
+        try:
+            with progress_bars() as make_bar:
+                overall, count = make_bar("jobs"), len(chosen) - len(todo)
+                overall(count, len(chosen), "")
+
+                def finished(job: Job) -> None:
+                    nonlocal count
+                    overall(count := count + 1, len(chosen), "")
+                    log.info(f"[{count}/{len(chosen)}] {job}: {job.outcome()}")
+
+                if todo and slurm is not None:
+                    launch.run_on_slurm(todo, jobs, devices_per_job, slurm, out / "slurm", finished)
+                elif todo and apart:
+                    launch.run_locally(todo, jobs or 1, devices_per_job, make_bar, finished)
+                else:
+                    for job in todo:
+                        try:
+                            job.run(make_bar)
+                        except InputError as error:
+                            raise InputError(f"{job}: {error}") from error
+                        finished(job)
+        except InputError:
+            if processes.is_main:
+                run_dir.tidy_after_error(work, todo)
+            raise
+        if work != out:
+            processes.on_main(lambda: run_dir.replace_with(out, work))
+        return RunResult(out, processes.on_main(lambda: _conclude(out)))
+
+
+def _estimates(jobs: Sequence[Job], devices: int) -> list[dict[str, Any]]:
+    """Jobs that differ only in what costs nothing, such as a rate, are counted once."""
+    counted: dict[str, dict[str, Any]] = {}
+    rows = []
+    for job in jobs:
+        free: Any = {"train": _COST_NOTHING}
+        if (key := repr((job.seed, job.settings.model_dump(exclude=free)))) not in counted:
+            counted[key] = job.estimate(devices)
+        rows.append({"arm": job.arm, "seed": job.seed, **counted[key]})
+    return rows
+
+
+def _choose(jobs: list[Job], only: Sequence[str]) -> list[Job]:
+    """`only` names arms; a swept arm answers to its name with or without its values."""
+    names = [{job.arm, job.arm.partition(",")[0]} for job in jobs]
+    for arm in only:
+        if not any(arm in each for each in names):
+            raise unknown("arm", arm, (name for each in names for name in each), "--only")
+    return [job for job, each in zip(jobs, names, strict=True) if not only or each & {*only}]
+
+
+def _conclude(out: Path) -> list[dict[str, Any]]:
+    from entailed.reporting.page import write_csv
+
+    study = load_results(out)
+    write_csv(rows := study.rows(), out / "results.csv")
+    _write_report({out: study}, out / "report.html")
+    return rows
+
+
+def report(
+    folders: files.PathLike | Sequence[files.PathLike],
+    *,
+    out: files.PathLike | None = None,
+    force: bool = False,
+) -> Path:
+    """Write the report of run, probe or teach folders: into the folder if there is one, else here.
+
+    Several folders are also compared, query by query. An earlier report is replaced and any other
+    file is not, with `force` or without.
+    """
+    from entailed.reporting import page, taught
+
+    paths = [Path(folder) for folder in listed(folders)]
+    target = Path(out or (paths[0] if len(paths) == 1 else Path()) / "report.html")
+    outputs.check_file(target, True, page.MARK)
+    if len(paths) == 1 and (paths[0] / taught.MARKER).exists():
+        taught.write_page(paths[0], target)
+    else:
+        _write_report({path: load_results(path) for path in paths}, target)
+    return target
+
+
+def load_results(folder: Path) -> Any:
+    about = files.read_json(folder / "run.json") if (folder / "run.json").exists() else {}
+    return kind_of(about, folder).load(folder)
+
+
+def _write_report(studies: Mapping[Path, Any], target: Path) -> None:
+    from entailed.reporting import page
+    from entailed.studies.facts.comparison import compare
+    from entailed.studies.facts.results import Study
+
+    parts = []
+    for (path, study), sections in zip(
+        studies.items(), page.draw([*studies.values()]), strict=True
+    ):
+        if missing := run_dir.unfinished(path):
+            log.warning(f"{path}: not finished, and so left out: {missing}.")
+        defaults = flatten(defaults_of(kind_of(study.about, path).settings))
+        parts.append(page.Part(study, sections, [*page.changed_settings(study, defaults)], missing))
+    of_facts = [(str(path), study) for path, study in studies.items() if isinstance(study, Study)]
+    comparisons = list(compare(of_facts)) if len(of_facts) > 1 else None
+    page.write_page(parts, target, comparisons)
+    for each in comparisons or ():
+        points = f"{100 * each.difference:+.1f} points ({span(each.interval)})"
+        log.info(f"{each.second} less {each.first}: {points} on {len(each.pairs)} queries")
+    if comparisons == []:
+        log.warning("These folders share no query on one split, so nothing is paired.")

@@ -1,0 +1,210 @@
+"""Reading a recipe, and resolving its parents, overrides and sweeps into each arm's settings."""
+
+import itertools
+import json
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import Field
+
+from entailed.runs.kind import Flat, Kind
+from kg.common import files
+from kg.common.errors import InputError, unknown
+from kg.common.settings import Settings, flatten, keys_of, validate
+
+MAX_JOBS = 1000
+_FOLDER = Path(__file__).with_name("recipes")
+KindOf = Callable[[Mapping[str, Any], object], Kind]
+
+
+class StudySettings(Settings):
+    description: str = ""
+    seeds: list[Annotated[int, Field(ge=0)]] = Field(default=[0, 1, 2], min_length=1)
+
+
+class Arm(NamedTuple):
+    name: str
+    """With the values that a sweep gave it, as in `compositional,lr=0.001`."""
+    settings: Any
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    kind: Kind
+    description: str
+    seeds: list[int]
+    arms: list[Arm]
+    swept: list[str]
+    usual_size: int | None
+    """The entities that the recipe's own graph has, where the user gave another."""
+
+
+def shipped() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_FOLDER.glob("*.toml"), key=lambda p: p.stem)}
+
+
+def locate(recipe: files.PathLike, folder: Path = Path(), where: object = None) -> Path:
+    if str(recipe) in shipped():
+        return shipped()[str(recipe)]
+    if Path(recipe).suffix != ".toml" and not (folder / recipe).is_file():
+        raise unknown("recipe", str(recipe), shipped(), where)
+    return folder / recipe
+
+
+class Study:
+    """A recipe with all that it extends, as flat tables of dotted keys."""
+
+    def __init__(self, recipe: files.PathLike, kind_of: KindOf) -> None:
+        self.path = locate(recipe)
+        self._chain = list(_with_parents(self.path, ()))
+        self.kind = kind_of({k: v for _, table in self._chain for k, v in table.items()}, self.path)
+        self.about: Flat = {}
+        self.base: Flat = {}
+        self.sweep: Flat = {}
+        self.arms: dict[str, Flat] = {}
+        for path, table in self._chain:
+            for name in _names(table, "drop", path):
+                self._drop(name, path)
+            own = {k: v for k, v in table.items() if k not in ("study", "extends", "drop")}
+            self._update(own, path.parent, path)
+
+    def _drop(self, name: str, where: Path) -> None:
+        tables = {"": self.base, "sweep.": self.sweep, "arms.": self.arms}
+        found = [(t, key) for prefix, t in tables.items() for key in t if f"{prefix}{key}.".startswith(f"{name}.")]
+        if not found:
+            raise InputError(f"{where}: drop: what it extends has no {name}")
+        for table, key in found:
+            del table[key]
+
+    def _update(self, table: Mapping[str, Any], folder: Path, where: object) -> None:
+        """Lay a table over what is there. Its relative paths start at `folder`."""
+        if isinstance(table.get("arms"), Mapping):
+            for name in table["arms"]:
+                self._arm(name, where)
+        base, sweep = {}, {}
+        arms: dict[str, Flat] = {}
+        for dotted, value in flatten(table).items():
+            section, _, rest = dotted.partition(".")
+            if dotted in StudySettings.model_fields:
+                self.about[dotted] = [value] if dotted == "seeds" and type(value) is int else value
+            elif section == "arms" and "." in rest:
+                name, _, rest = rest.partition(".")
+                key = self._full_key(rest, where)
+                arms.setdefault(name, {})[key] = self._anchored(key, value, folder)
+            elif section == "sweep" and rest:
+                if not isinstance(value, list) or not value:
+                    raise InputError(f"{where}: {dotted} must list the values to try")
+                key = self._full_key(rest, where)
+                sweep[key] = [self._anchored(key, each, folder) for each in value]
+            else:
+                key = self._full_key(dotted, where)
+                base[key] = self._anchored(key, value, folder)
+        self.base = self.kind.overlay(self.base, base)
+        self.sweep = {key: v for key, v in self.sweep.items() if key not in base} | sweep
+        for name, own in arms.items():
+            self.arms[name] = self.kind.overlay(self._arm(name, where), own)
+
+    def _arm(self, name: str, where: object) -> Flat:
+        if not re.fullmatch(r"[A-Za-z0-9][\w-]*", name):
+            raise InputError(f"{where}: the arm name {name!r} must be letters, digits, - and _")
+        return self.arms.setdefault(name, {})
+
+    def _full_key(self, key: str, where: object) -> str:
+        """A key with its table, which may be left off where only one table has the key."""
+        keys, meant = keys_of(self.kind.settings), self.kind.short.get(key, key)
+        matches = [full for full in keys if meant in (full, full.split(".")[1])]
+        if len(matches) > 1:
+            raise InputError(f"{where}: {key} could be {' or '.join(matches)}")
+        if not matches:
+            known = keys if "." in key else [full.split(".")[1] for full in keys]
+            raise unknown("key", key, [*known, *StudySettings.model_fields, "extends"], where)
+        return matches[0]
+
+    def _anchored(self, key: str, value: Any, folder: Path) -> Any:
+        if not isinstance(value, str):
+            return value
+        if key in self.kind.files:
+            is_path = value not in self.kind.files[key] or (folder / value).is_file()
+        else:
+            is_path = key in self.kind.folders and (folder / value).is_dir()
+        return str((folder / Path(value).expanduser()).resolve()) if is_path else value
+
+    def resolve(
+        self, graph: Path | None, overrides: Mapping[str, Any], max_jobs: int = MAX_JOBS
+    ) -> Recipe:
+        kind, usual_size = self.kind, self.base.get("graph.entities") if graph else None
+        if graph:
+            kind.use_graph(self.base, self.arms, self.sweep, graph)
+        self._update(overrides, Path.cwd(), "--set")
+        about = validate(StudySettings, self.about, self.path)
+        if len(set(about.seeds)) < len(about.seeds):
+            raise InputError(f"{self.path}: seeds = {about.seeds} repeats a seed")
+        if not (listed := kind.arms(self.arms)):
+            raise InputError(f"{self.path}: needs at least one [arms.NAME] table")
+        sweeps = {
+            name: {key: values for key, values in self.sweep.items() if kind.is_swept(key, own)}
+            for name, own in listed.items()
+        }
+        points = sum(math.prod(map(len, sweep.values())) for sweep in sweeps.values())
+        if (jobs := points * len(about.seeds)) > max_jobs:
+            raise InputError(
+                f"{self.path}: its arms, sweeps and seeds make {jobs:,} jobs, over the limit of "
+                f"{max_jobs:,}; try fewer values, or raise --max-jobs"
+            )
+        arms = [
+            self._at(name, dict(zip(sweep, values, strict=True)), listed[name])
+            for name, sweep in sweeps.items()
+            for values in itertools.product(*sweep.values())
+        ]
+        if len({arm.name.lower() for arm in arms}) < len(arms):
+            raise InputError(f"{self.path}: two arms have one name; does a sweep repeat a value?")
+        name, swept = self.path.stem, list(self.sweep)
+        return Recipe(name, kind, about.description, about.seeds, arms, swept, usual_size)
+
+    def _at(self, name: str, point: Flat, own: Flat) -> Arm:
+        where = f"{self.path}, arm {name}"
+        tables: dict[str, Flat] = {table: {} for table in self.kind.settings.model_fields}
+        for dotted, value in self.kind.combine(name, self.base, point, own, where).items():
+            table, key = dotted.split(".")
+            tables[table][key] = value
+        label = name + "".join(f",{key.split('.')[1]}={value}" for key, value in point.items())
+        return Arm(label, validate(self.kind.settings, tables, where))
+
+    def as_one_file(self) -> str:
+        """With nothing left to extend. Each table keeps the last comment that stood above it."""
+        texts = [files.read_text(path) for path, _ in self._chain]
+        if len(texts) == 1:
+            return texts[0]
+        above = re.findall(r"(?m)((?:^#.*\n)+)(?:\[(.+)\]$|([\w-]+) = \{)", "\n".join(texts))
+        comments = {table or f"arms.{arm}": comment for comment, table, arm in above}
+        tables: dict[str, Flat] = {"": {**self.about, "study": self.kind.job.study}}
+        for dotted in (key for key in keys_of(self.kind.settings) if key in self.base):
+            tables.setdefault(dotted.split(".")[0], {})[dotted.split(".")[1]] = self.base[dotted]
+        tables |= {"sweep": self.sweep} if self.sweep else {}
+        tables |= {f"arms.{name}": own for name, own in self.arms.items()}
+        return "\n".join(
+            (f"{comments.get(name, '')}[{name}]\n" if name else "")
+            + "".join(f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in table.items())
+            for name, table in tables.items()
+        )
+
+
+def _with_parents(path: Path, children: tuple[Path, ...]) -> Iterator[tuple[Path, dict[str, Any]]]:
+    if path.resolve() in children or len(children) > files.MAX_DEPTH:
+        raise InputError(f"{path}: extends itself")
+    table = files.read_toml(path)
+    for name in _names(table, "extends", path):
+        yield from _with_parents(locate(name, path.parent, path), (*children, path.resolve()))
+    yield path, table
+
+
+def _names(table: Mapping[str, Any], key: str, where: Path) -> list[str]:
+    names = [given] if isinstance(given := table.get(key, []), str) else given
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise InputError(f"{where}: {key} must be a name, or a list of names")
+    return names

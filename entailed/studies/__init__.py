@@ -1,0 +1,1 @@
+"""Each kind of study, with its settings, its job and its report."""

@@ -1,0 +1,1 @@
+"""Does a model learn what its training facts entail?"""

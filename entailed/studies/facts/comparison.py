@@ -1,0 +1,69 @@
+"""Arms of different folders, compared on the queries that both were asked."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import combinations, product
+from typing import Any, NamedTuple
+
+from entailed.studies.facts.results import ArmResult, Study
+from entailed.studies.facts.trial import Trial
+from probes.metrics import paired
+
+Query = dict[str, Any]
+
+
+class Comparison(NamedTuple):
+    """The `second` arm against the `first`."""
+
+    first: str
+    second: str
+    difference: float
+    interval: list[float]
+    seeds: int
+    pairs: list[tuple[Query, Query]]
+
+    @property
+    def outcomes(self) -> list[int]:
+        """How many queries are right in both, the second only, the first only, and neither."""
+        found = Counter((a["correct"] == 1, b["correct"] == 1) for a, b in self.pairs)
+        return [found[a, b] for a, b in ((True, True), (False, True), (True, False), (False,) * 2)]
+
+    @property
+    def changed(self) -> list[tuple[Query, Query]]:
+        """The queries whose rank differs, those that moved furthest first."""
+        moved = [(a, b) for a, b in self.pairs if a["rank"] != b["rank"]]
+        return sorted(moved, key=lambda pair: -abs(pair[0]["rank"] - pair[1]["rank"]))
+
+
+def compare(studies: Sequence[tuple[str, Study]]) -> Iterator[Comparison]:
+    """Trained arms of one name are paired; failing that, every arm with every other."""
+    for (label, one), (other_label, other) in combinations(studies, 2):
+        everyone = list(product(one.arms, other.arms))
+        namesakes = [(a, b) for a, b in everyone if a.name == b.name]
+        for a, b in namesakes if any(not a.is_control for a, _ in namesakes) else everyone:
+            if seeds := _common(a, b):
+                records = [([y for _, y in seed], [x for x, _ in seed]) for seed in seeds]
+                names = _name(label, one, a), _name(other_label, other, b)
+                pairs = [pair for seed in seeds for pair in seed]
+                yield Comparison(*names, *paired(records), len(seeds), pairs)
+
+
+def _name(folder: str, study: Study, arm: ArmResult) -> str:
+    return (f"{folder}: {arm.name}" if study.about else folder) + arm.caveat
+
+
+def _common(first: ArmResult, second: ArmResult) -> list[list[tuple[Query, Query]]]:
+    """For each trial that has a twin on the same split, the queries with the same candidates."""
+
+    def by_query(trial: Trial) -> dict[tuple[object, ...], Query]:
+        fields = ("subject", "relation", "object", "candidates")
+        return {(*map(q.get, fields), q.get("wording", 0)): q for q in trial.result.queries}
+
+    seeds, free = [], list(second.trials)
+    for trial in first.trials:
+        split = trial.result.metrics["split_hash"]
+        if twins := [each for each in free if each.result.metrics["split_hash"] == split]:
+            free.remove(twin := min(twins, key=lambda each: each.seed != trial.seed))
+            mine, theirs = by_query(trial), by_query(twin)
+            seeds.append([(query, theirs[key]) for key, query in mine.items() if key in theirs])
+    return [seed for seed in seeds if seed]

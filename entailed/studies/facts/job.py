@@ -1,0 +1,270 @@
+"""A job of a study of facts: its inputs, and its stages from graph to probe."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Self
+
+from entailed.display import percent
+from entailed.runs.job import Job, MakeBar, is_done, unprobed
+from entailed.studies.facts import rounds
+from entailed.studies.facts.corpus import Lessons
+from entailed.studies.facts.data import fingerprints, make_data, without_network
+from entailed.studies.facts.settings import ArmSettings
+from finetune.models.model_ref import ModelRef
+from finetune.models.scratch.shape import UNTRAINED
+from finetune.settings import OPERATIONAL
+from kg.common import files
+from kg.common.errors import log
+from kg.graph import ROOM, Fact, Graph
+from kg.split import SPLIT, Split
+from phrasing.corpus import Corpus, wording_of
+from phrasing.leaks import check_no_leak
+from phrasing.lexicon import sample_texts
+from phrasing.templates import SYMBOLIC, Templates
+from phrasing.tokens.encoder import Encoder
+from phrasing.tokens.trie import NameTrie
+from probes.queries import FACTS
+from probes.result import PROBED
+from synthetic.rooms.room import Room
+
+
+class FactJob(Job[ArmSettings]):
+    study = "facts"
+
+    @property
+    def pretrained(self) -> ModelRef | None:
+        model = self.settings.model
+        return None if model.architecture else model.source(self.trust_remote_code)
+
+    @property
+    def source(self) -> ModelRef:
+        return self.pretrained or ModelRef(str(self.folder / "initial"))
+
+    @property
+    def ready_path(self) -> Path | None:
+        corpus = self.settings.phrase.corpus if self.settings.trains else None
+        return Path(corpus.replace("{seed}", str(self.seed))) if corpus else None
+
+    @property
+    def ready_corpus(self) -> Corpus | None:
+        path = self.ready_path
+        return self.once(path, lambda: Corpus.load(path)) if path else None
+
+    @property
+    def tokenizer(self) -> Any:
+        """The pretrained model's."""
+        model = self.pretrained
+        return model and self.once(("tokenizer", model), model.tokenizer)
+
+    @property
+    def data(self) -> tuple[Graph | Room, Split]:
+        settings = self.settings
+        key = settings.graph, settings.split, settings.model.sees, self.pretrained, self.seed
+        return self.once(key, lambda: make_data(settings, self.seed, self.tokenizer, self.once))
+
+    @classmethod
+    def preflight(
+        cls, planned: Sequence[Self], chosen: Sequence[Self], usual_size: int | None
+    ) -> dict[tuple[str, int], Any]:
+        for path in {job.settings.graph.path for job in planned if job.settings.graph.path}:
+            size = len(planned[0].once(("graph", path), partial(Graph.load, path)).entities)
+            if usual_size and size > 2 * usual_size and not planned[0].settings.graph.entities:
+                log.warning(
+                    f"This recipe's training is sized for {usual_size} entities and the graph has "
+                    f"{size:,}; add --set graph.entities={usual_size}, or train for longer."
+                )
+        models = {job.pretrained for job in planned if job.pretrained}
+        revisions: dict[ModelRef | None, str] = {model: model.resolve() for model in models}
+        for model in models:
+            model.config()
+        for job in (job for job in chosen if not is_done(job.folder)):
+            settings = job.settings
+            phrased = settings.phrase, settings.trains, settings.train.loss, settings.probe.reworded
+            job.once(("checked", id(job.data), phrased, settings.model), job._check)
+        return {(job.arm, job.seed): job.identity(revisions.get(job.source)) for job in planned}
+
+    def _check(self) -> None:
+        """Raise now what phrasing, or the last probe, would raise later."""
+        split = self.data[1]
+        if self.settings.trains:
+            self.lessons.check(split)
+        for wording in filter(None, (self.templates, self.reworded)):
+            wording.check_distinct(split.relations)
+        if not self.pretrained:
+            return
+        encoder = Encoder(self.tokenizer)
+        prompt, before, after = self.templates.question("a", split.relations[0])
+        texts = [before + encoder.shield(name) + after for name in split.entities.values()]
+        NameTrie(encoder.continuations(prompt, texts)[1], texts)
+
+    def offline(self, scratch: Path) -> Self:
+        settings: Any = without_network(self.settings, self.seed, scratch)
+        return replace(self, settings=settings)
+
+    def estimate(self, devices: int) -> dict[str, Any]:
+        from entailed.studies.facts.estimate import estimate
+
+        with tempfile.TemporaryDirectory() as scratch:
+            job = replace(self, folder=Path(scratch))
+            split, corpus = job.prepare()
+            walks = job.lessons.walks(split) if corpus else None
+            return estimate(self.settings, job.source, corpus, walks, self.seed, devices)
+
+    def outcome(self) -> str:
+        held, train = (files.read_json(self.folder / f / "metrics.json")["accuracy"] for f in FACTS)
+        return f"held-out {percent(held)}, training {percent(train)}"
+
+    def identity(self, revision: str | None) -> dict[str, Any]:
+        tables = self.settings.model_dump(
+            exclude={"train": OPERATIONAL, "probe": {"token_budget"}, "phrase": {"max_hops"}}
+        )
+        tables["model"] = {"revision": revision}
+        if not self.pretrained:
+            tables["model"] = self.settings.model.shape.model_dump()
+        elif not self.source.is_folder:
+            tables["model"] = {"name": self.source.name, **tables["model"]}
+        tables["graph"] |= fingerprints(self.settings.graph)
+        if not self.settings.trains:
+            tables.update(train={"steps": 0}, phrase={}, rounds={})
+        elif self.ready_corpus:
+            tables["phrase"]["corpus"] = self.ready_corpus.hash
+        elif self.settings.phrase.function:
+            path, _, name = self.settings.phrase.function.rpartition(":")
+            tables["phrase"]["function"] = f"{files.digest_file(Path(path))}:{name}"
+        tables["phrase"]["templates"] = self.templates.hash
+        if self.reworded:
+            tables["probe"]["reworded"] = self.reworded.hash
+        if text := self.settings.probe.general_text:
+            from probes.lm_loss import read_pieces
+
+            tables["probe"]["general_text"] = files.digest(read_pieces(text))
+        return tables
+
+    @cached_property
+    def templates(self) -> Templates:
+        name, corpus, model = self.settings.phrase.templates, self.ready_corpus, self.pretrained
+        if corpus and not name:
+            return wording_of(corpus.wordings, corpus.label)
+        if name or not model:
+            return self.once(("templates", name), lambda: Templates.load(name or SYMBOLIC))
+        tables = self.once(("record", model), model.training_record).get("templates", [])
+        return self.once(("templates", model), lambda: wording_of(tables, model.name))
+
+    @cached_property
+    def reworded(self) -> Templates | None:
+        """The wording of a second probe. It keeps the nouns that the model was trained on."""
+        if not (name := self.settings.probe.reworded):
+            return None
+        if "ask" in (wording := Templates.load(name)).table:
+            return self.templates.asked_as(wording)
+        entries = self.templates.table["relations"]
+        return wording.with_nouns({r: self.templates.noun(r) for r in entries})
+
+    @cached_property
+    def lessons(self) -> Lessons:
+        return Lessons(self.settings, self.templates, self.seed, self.settings.phrase.length)
+
+    def _corpus(self, lessons: Lessons, split: Split, path: Path) -> Corpus:
+        if path.exists():
+            return Corpus.load(path)
+        if not (ready := self.ready_corpus):
+            return lessons.write_corpus(split, path, f"the corpus of arm {self.arm}")
+        check_no_leak(ready, split, self.templates)
+        with files.staged_file(path) as stage:
+            shutil.copyfile(ready.label, stage)
+        return replace(ready, label=str(path))
+
+    def prepare(self) -> tuple[Split, Corpus | None]:
+        """Write the graph, the split, the corpus and the untrained model, as far as they lack."""
+        folder, corpus = self.folder, None
+        if (folder / "split" / "split.json").exists():
+            split = Split.load(folder / "split")
+        else:
+            graph, split = self.data
+            graph.save(ROOM.cleared(folder / "graph"), force=True)
+            split.save(SPLIT.cleared(folder / "split"), force=True)
+        if self.settings.trains:
+            corpus = self._corpus(self.lessons, split, folder / "corpus.jsonl")
+        if not self.pretrained and not (folder / "initial" / "config.json").exists():
+            self._save_untrained(split, corpus)
+        return split, corpus
+
+    def _save_untrained(self, split: Split, corpus: Corpus | None) -> None:
+        from finetune.models.scratch.untrained import save_new
+
+        names, templates, shape = split.entities, self.templates, self.settings.model.shape
+        texts = [*sample_texts(names, split.relations, templates)]
+        texts += corpus.texts if corpus else []
+        views, facts = {}, []
+        if shape.sees != "names":
+            frames = Room.load(self.folder / "graph").frames
+            views = {name: frames[entity] for entity, name in names.items()}
+            facts = [templates.statement(fact, names) for fact in split.train]
+        save_new(
+            UNTRAINED.cleared(self.folder / "initial"),
+            shape,
+            texts,
+            templates,
+            self.seed,
+            views,
+            facts,
+        )
+
+    def _train(self, split: Split, corpus: Corpus, make_bar: MakeBar) -> ModelRef:
+        from finetune.models.devices import Processes
+        from finetune.pipeline import train
+        from probes.evaluate import watcher
+
+        settings, source = self.settings, self.source
+        guesses: list[Fact] = []
+        watched = settings.probe.model_copy(update={"general_text": None})
+        for at, each in enumerate(planned := rounds.plan(settings, self.folder, self.seed)):
+            if at and settings.rounds.self_training:
+                guesses += rounds.new_guesses(
+                    source, each, split, guesses, settings, self.templates
+                )
+            lessons = replace(self.lessons, length=each.length, guesses=frozenset(guesses))
+            if len(planned) > 1:
+                corpus = Processes().on_main(partial(self._corpus, lessons, split, each.corpus))
+            train(
+                corpus,
+                source,
+                each.model,
+                each.train,
+                seed=each.seed,
+                make_probe=partial(watcher, split, self.templates, watched, self.seed),
+                make_walks=lessons.walks(split),
+                progress=make_bar(
+                    f"{self}: round {at + 1}" if len(planned) > 1 else f"{self}: training"
+                ),
+            )
+            source = ModelRef(str(each.model), None, self.trust_remote_code)
+        return source
+
+    def stages(self, make_bar: MakeBar) -> None:
+        from finetune.models.devices import Processes
+        from finetune.models.live import LiveModel
+        from probes.evaluate import LoadedModel
+
+        settings, folder, processes = self.settings, self.folder, Processes()
+        split, corpus = processes.on_main(self.prepare)
+        source = self._train(split, corpus, make_bar) if corpus else self.source
+        loaded = LoadedModel(LiveModel.stored(source), split, settings.probe, self.templates)
+        limits = {"held-out": settings.probe.limit, "train": settings.probe.train_limit}
+        may_have_seen = settings.phrase.oracle or settings.rounds.self_training
+
+        def probe(facts: str, out: Path, templates: Templates | None = None) -> None:
+            bar = make_bar(f"{self}: {facts} facts{', reworded' if templates else ''}")
+            result = loaded.probe(facts, limits[facts], self.seed, bar, may_have_seen, templates)
+            processes.on_main(lambda: result.save(PROBED.cleared(out / facts), force=True))
+
+        # These come first, since the job counts as done once the others are there.
+        if self.reworded:
+            for facts in processes.on_main(partial(unprobed, folder / "reworded")):
+                probe(facts, folder / "reworded", self.reworded)
+        for facts in processes.on_main(partial(unprobed, folder)):
+            probe(facts, folder)

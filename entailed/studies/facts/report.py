@@ -1,0 +1,109 @@
+"""What a study of facts shows in its report."""
+
+import random
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from statistics import fmean
+from typing import Any
+
+from entailed.display import percent, span
+from entailed.reporting.scores import averaged
+from entailed.studies.facts import figures
+from entailed.studies.facts.results import LEARNED, ArmResult, Study
+from entailed.studies.facts.settings import TRAINING_TABLES
+from finetune.models.scratch.shape import Shape
+from kg.common import files
+from kg.common.errors import InputError
+from kg.graph import Fact
+from kg.proofs import Prover
+
+_SHOWN = 5
+
+
+class FactsReport(Study):
+    template, learned = "studies/facts/facts.html.jinja", LEARNED
+
+    @property
+    def arm_names(self) -> list[str]:
+        return [arm.name for arm in self.arms if not arm.is_control]
+
+    def headline(self) -> tuple[list[str], list[list[str]], str]:
+        asked = self.arms[0].trials[0].result.metrics["facts"]
+        columns = ["arm", "seeds", asked, "95% interval", "training", "chance", "best guess"]
+        rows = [
+            [
+                *(arm.name + arm.caveat, str(len(arm.trials))),
+                *(percent(arm.mean("accuracy")), span(arm.interval)),
+                *map(percent, (arm.train_accuracy, arm.mean("chance"), arm.best_guess)),
+            ]
+            for arm in self.arms
+        ]
+        return columns, rows, "Filtered accuracy, as the mean over seeds."
+
+    def averages(self) -> list[dict[str, Any]]:
+        intervals = {arm.name: arm.interval for arm in self.arms}
+        means = averaged(self.rows(), fmean)
+        return [
+            row | dict(zip(("low", "high"), intervals[row["arm"]], strict=True)) for row in means
+        ]
+
+    def sections(self, colours: Mapping[str, str]) -> list[Any]:
+        return list(figures.pictures(self.arms, colours))
+
+    def settings_in_use(self, settings: Mapping[str, Any]) -> Collection[str]:
+        """A pretrained model has no shape, one from scratch no name, and a control no training."""
+        shape = tuple(f"model.{key}" for key in Shape.model_fields)
+        unused = ("model.name", "model.revision") if settings.get("model.architecture") else shape
+        if settings["train.steps"] == 0:
+            unused += TRAINING_TABLES
+        return [key for key in settings if not key.startswith(unused)]
+
+    def breakdown(self) -> dict[str, dict[str, tuple[float, int]]]:
+        """Each arm's accuracy and queries by law, relation and depth, where there are several."""
+        found = {}
+        for field, label in (("law", ""), ("relation", ""), ("depth", "depth ")):
+            correct: dict[Any, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+            for arm in self.arms:
+                for query in (
+                    q for trial in arm.trials for q in trial.result.queries if field in q
+                ):
+                    correct[query[field]][arm.name].append(query["correct"])
+            for value in sorted(correct) if len(correct) > 1 else ():
+                found[f"{label}{value}"] = {
+                    a: (fmean(c), len(c)) for a, c in correct[value].items()
+                }
+        return found
+
+    @staticmethod
+    def samples(arm: ArmResult) -> list[str]:
+        """Two sentences of each length, from the first seed's corpus."""
+        path = arm.trials[0].folder / "corpus.jsonl"
+        by_length = defaultdict(list)
+        for _, row in files.read_jsonl(path) if path.exists() else ():
+            by_length[len(row["path"]) if isinstance(row.get("path"), list) else 0].append(
+                row["text"]
+            )
+        rng = random.Random(0)
+        drawn = [rng.sample(texts, min(2, len(texts))) for _, texts in sorted(by_length.items())]
+        return [text for texts in drawn for text in texts][:8]
+
+    @staticmethod
+    def worst(arm: ArmResult) -> list[dict[str, Any]]:
+        errors = [
+            (q, trial) for trial in arm.trials for q in trial.result.queries if q["correct"] < 1
+        ]
+        errors.sort(key=lambda error: (-error[0]["rank"], error[0]["log_prob"]))
+        shown = []
+        for trial in arm.trials:
+            if own := [query for query, source in errors[:_SHOWN] if source is trial]:
+                split = trial.split()
+                prover = split and Prover(split)
+                for query in own:
+                    fact = Fact(query["subject"], query["relation"], query["object"])
+                    try:
+                        proof = str(prover.prove(fact)) if prover else "The split was not found."
+                    except InputError as error:
+                        proof = str(error)
+                    guess = split.entities[query["predicted"]] if split else query["predicted"]
+                    shown.append({**query, "seed": trial.seed, "guess": guess, "proof": proof})
+        return sorted(shown, key=lambda query: -query["rank"])

@@ -1,0 +1,158 @@
+"""What a run folder or a probe folder holds, gathered by arm."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import combinations
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Self
+
+from entailed.runs.run_dir import finished_jobs, swept_values
+from entailed.studies.facts.trial import Trial, row_of
+from kg.common import files
+from kg.common.errors import InputError
+from probes.baselines import GUESSERS
+from probes.metrics import interval, paired
+from probes.result import ProbeResult
+
+LEARNED = 0.9
+"""Below this accuracy on training facts, a failure to infer says little."""
+
+
+@dataclass(frozen=True)
+class ArmResult:
+    name: str
+    trials: list[Trial]
+
+    def mean(self, *keys: str) -> float | None:
+        """The mean over seeds of a figure in `metrics.json`, if every seed has it."""
+        values: list[Any] = [trial.result.metrics for trial in self.trials]
+        for key in keys:
+            values = [value and value.get(key) for value in values]
+        return None if None in values else fmean(values)
+
+    @cached_property
+    def interval(self) -> list[float]:
+        return interval([trial.result.queries for trial in self.trials])
+
+    @property
+    def train_accuracy(self) -> float | None:
+        found = [trial.on_train.accuracy for trial in self.trials if trial.on_train]
+        return fmean(found) if found else None
+
+    @property
+    def best_guess(self) -> float:
+        """The accuracy of the best guesser that uses no model."""
+        return max(self.mean("baselines", name) or 0 for name in GUESSERS)
+
+    @property
+    def leaked(self) -> bool:
+        return any(trial.result.metrics.get("trained_on") for trial in self.trials)
+
+    @property
+    def doubt(self) -> str | None:
+        """Why the check for leaks could not be completed."""
+        doubts = (trial.result.metrics.get("trained_on_doubt") for trial in self.trials)
+        return next(filter(None, doubts), None) if self.trials[0].control != "untrained" else None
+
+    @property
+    def is_control(self) -> bool:
+        return bool(self.trials[0].control)
+
+    @property
+    def caveat(self) -> str:
+        """What follows its name wherever its accuracy is shown."""
+        marks = {"oracle": " (a ceiling)", "in-context": " (premises shown)"}
+        return marks.get(self.trials[0].control, "")
+
+    def extra(self, key: str) -> float | None:
+        values = [trial.extras[key] for trial in self.trials if key in trial.extras]
+        return fmean(values) if len(values) == len(self.trials) else None
+
+    @property
+    def undertrained(self) -> bool:
+        asked_plainly = self.trials[0].training and self.trials[0].control != "in-context"
+        return bool(asked_plainly) and (self.train_accuracy or 0) < LEARNED
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    arms: list[ArmResult]
+    about: dict[str, Any] = field(default_factory=dict)
+    """As in `run.json`."""
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        if (folder / "metrics.json").exists():
+            result = ProbeResult.load(folder)
+            name = folder.resolve().name
+            trial = Trial(name, result.metrics["settings"]["seed"], folder, result, None)
+            return cls(name, [ArmResult(name, [trial])])
+        if not (folder / "run.json").exists():
+            raise InputError(f"{folder}: not a folder that `run` or `probe` wrote")
+        arms: dict[str, list[Trial]] = {}
+        for arm, seed, job in finished_jobs(folder):
+            results = (ProbeResult.load(job / facts) for facts in ("held-out", "train"))
+            arms.setdefault(arm, []).append(Trial(arm, seed, job, *results))
+        about = files.read_json(folder / "run.json")
+        return cls(about["recipe"], [ArmResult(*arm) for arm in arms.items()], about)
+
+    def rows(self) -> list[dict[str, Any]]:
+        trials = [trial for arm in self.arms for trial in arm.trials]
+        rows = [
+            {"arm": t.arm} | swept_values(self.about, t.arm) | row_of(t) | self._price(t)
+            for t in trials
+        ]
+        # Time is a remedy's price. Elsewhere it would only make a repeated run's file differ.
+        if not any(trial.tries_a_remedy for trial in trials):
+            for row in rows:
+                del row["seconds"]
+        return rows
+
+    def _price(self, trial: Trial) -> dict[str, float]:
+        """Its loss on general text, less that of the same model before training."""
+
+        def measured(each: Trial) -> object:
+            return each.model, each.result.metrics.get("general_text", {}).get("hash")
+
+        for before in (each for arm in self.arms for each in arm.trials if not each.training):
+            if "general_bits" in trial.extras and measured(before) == measured(trial):
+                return {
+                    "general_rise": trial.extras["general_bits"] - before.extras["general_bits"]
+                }
+        return {}
+
+    def has(self, extra: str) -> bool:
+        return any(arm.extra(extra) is not None for arm in self.arms)
+
+    def general_rise(self, arm: ArmResult) -> float | None:
+        found = [price for trial in arm.trials for price in self._price(trial).values()]
+        return fmean(found) if found else None
+
+    def differences(self) -> Iterator[tuple[str, str, float, list[float]]]:
+        """Between trained arms that have the same swept values, and were asked the same queries.
+
+        Where that would be a long list, each is set against `compositional` or else the first.
+        """
+        trained = [arm for arm in self.arms if not arm.is_control]
+        couples = list(combinations(trained, 2))
+        if len(names := [*{arm.name.partition(",")[0]: 0 for arm in trained}]) > 4:
+            base = "compositional" if "compositional" in names else names[0]
+            bases = [arm for arm in trained if arm.name.partition(",")[0] == base]
+            couples = [(first, arm) for first in bases for arm in trained if arm is not first]
+        for first, second in couples:
+            swept = {arm.name.partition(",")[2] for arm in (first, second)}
+            if len(swept) == 1 and _asked(first) == _asked(second):
+                trials = zip(second.trials, first.trials, strict=True)
+                pairs = [(a.result.queries, b.result.queries) for a, b in trials]
+                yield second.name, first.name, *paired(pairs)
+
+
+def _asked(arm: ArmResult) -> list[object]:
+    fields = ("subject", "relation", "object", "candidates")
+    return [
+        (trial.result.metrics["split_hash"], [[q[f] for f in fields] for q in trial.result.queries])
+        for trial in arm.trials
+    ]

@@ -1,0 +1,1 @@
+"""Does a factorized world model generalise?"""

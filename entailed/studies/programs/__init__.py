@@ -1,0 +1,1 @@
+"""Can hidden programs be discovered?"""

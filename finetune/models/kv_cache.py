@@ -1,0 +1,68 @@
+"""Keys and values of trie nodes already computed, so that a search does not compute them again."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import DynamicCache
+
+from phrasing.tokens.encoder import Ids
+from phrasing.tokens.packing import Grid
+
+
+class KVCache:
+    """Holds up to `capacity` nodes. What it lacks is simply computed again."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.slots: dict[Ids, int] = {}
+        self.tensors: dict[tuple[int, int], torch.Tensor] = {}
+        """By layer, and keys (0) or values (1): [capacity, heads, head size]."""
+
+
+class PassCache(DynamicCache):
+    """One forward pass's view of a store: it hands each row its ancestors, and keeps new nodes."""
+
+    def __init__(self, store: KVCache, grid: Grid, device: torch.device) -> None:
+        super().__init__()
+        self._store = store
+        self._added: dict[Ids, int] = {}
+        past = np.zeros((len(grid.rows), grid.past), np.int64)
+        places: list[int] = []
+        for at, row in enumerate(grid.rows):
+            past[at, : len(row.stored)] = [store.slots[prefix] for prefix in row.stored]
+            for column, (prefix, _) in enumerate(row.new):
+                slot = len(store.slots) + len(places)
+                if (
+                    slot < store.capacity
+                    and prefix not in store.slots
+                    and prefix not in self._added
+                ):
+                    self._added[prefix] = slot
+                    places.append(at * grid.width + column)
+        self._past = torch.from_numpy(past).to(device)
+        self._places = torch.tensor(places, dtype=torch.long, device=device)
+
+    def update(
+        self, keys: torch.Tensor, values: torch.Tensor, layer: int, *_: Any, **__: Any
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        return self._extend(keys, (layer, 0)), self._extend(values, (layer, 1))
+
+    def _extend(self, new: torch.Tensor, name: tuple[int, int]) -> torch.Tensor:
+        """[B, heads, W, size] to [B, heads, P + W, size]."""
+        store = self._store
+        if name not in store.tensors:
+            store.tensors[name] = new.new_empty(store.capacity, new.shape[1], new.shape[3])
+        kept, start = store.tensors[name], len(store.slots)
+        by_node = new.transpose(1, 2)
+        kept[start : start + len(self._places)] = by_node.flatten(0, 1).index_select(
+            0, self._places
+        )
+        if not self._past.numel():
+            return new
+        past = kept.index_select(0, self._past.flatten()).unflatten(0, self._past.shape)
+        return torch.cat([past, by_node], dim=1).transpose(1, 2)
+
+    def commit(self) -> None:
+        """Call once every layer has run: a pass that failed leaves the store as it was."""
+        self._store.slots.update(self._added)

@@ -1,0 +1,156 @@
+"""A finetune folder over its life: claimed, logged to, resumed, finished."""
+
+import json
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from finetune.models.model_ref import MODEL_FILES
+from finetune.settings import TrainSettings
+from kg.common import files, outputs, settings
+from kg.common.errors import InputError
+
+AGAIN = ".retraining"
+"""Where forced work is done, so that what it replaces survives until it is finished."""
+TAUGHT = ("corpus.jsonl", "teach.json", "answers.jsonl", "report.html")
+_STARTED, _FINISHED = "started.json", "finetune.json"
+_LOGS = ("train.jsonl", "probes.jsonl")
+_WORK = (_STARTED, *_LOGS, "checkpoint.safetensors", "best.safetensors")
+_TRACKED = ("tensorboard", "wandb")
+
+
+def _saved(folder: Path) -> list[str]:
+    """The files of the finished model. If its record is damaged, all that a model can have."""
+    if not outputs.is_marker(folder / _FINISHED):
+        return list(MODEL_FILES) if files.set_aside(folder / _FINISHED).exists() else []
+    try:
+        return [Path(name).name for name in files.read_json(folder / _FINISHED)["files"]]
+    except (InputError, KeyError, TypeError):
+        return [*MODEL_FILES, "sentences.npy"]
+
+
+def _written(folder: Path) -> list[str]:
+    measured = TAUGHT[1:] if outputs.is_marker(folder / "teach.json") else ()
+    return [*_WORK, _FINISHED, *_saved(folder), *measured]
+
+
+FINETUNED = outputs.Folder(_STARTED, (*_WORK, _FINISHED, "sentences.npy", *MODEL_FILES), _written)
+
+
+class TrainingFolder:
+    """`started.json` says what is being trained here; `finetune.json` that it is finished."""
+
+    def __init__(
+        self, path: Path, inputs: Sequence[object] = (), more_files: Sequence[str] = ()
+    ) -> None:
+        self.path = self.work = path
+        """`work` holds the logs and the checkpoint until training ends."""
+        self._kind = replace(FINETUNED, names=(*FINETUNED.names, *more_files))
+        self._inputs, self._new_trackers = inputs, list[str]()
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.work / "checkpoint.safetensors"
+
+    def _check_same(self, work: Path, identity: Mapping[str, Any]) -> None:
+        begun = files.read_json(work / _STARTED).get("identity")
+        if not isinstance(begun, dict):
+            raise InputError(f"{work / _STARTED}: is damaged; pass --force to start again")
+        settings.check_unchanged(begun, identity, TrainSettings, self.path)
+
+    def _resumes_forced_work(self, identity: Mapping[str, Any]) -> bool:
+        try:
+            self._check_same(self.path / AGAIN, identity)
+        except InputError:
+            return False
+        return True
+
+    def inspect(self, identity: Mapping[str, Any], force: bool) -> dict[str, Any] | None:
+        """Refuse a folder that holds other work. Returns the record of this work, if finished."""
+        if force or not (self.path / _STARTED).exists():
+            self._kind.check(self.path, force, self._inputs)
+            return None
+        if self._resumes_forced_work(identity):
+            return None
+        self._check_same(self.path, identity)
+        if not (self.path / _FINISHED).exists():
+            return None
+        for path in (self.path / name for name in _saved(self.path) if "*" not in name):
+            if not _is_whole(path):
+                raise InputError(f"{path}: is missing or cut short; pass --force to train again")
+        return files.read_json(self.path / _FINISHED)
+
+    def borrow(self, identity: Mapping[str, Any], others: Iterable[Path]) -> None:
+        """Copy a finished folder of the same work, unless the work was begun here."""
+        for other in others:
+            if (self.path / _STARTED).exists():
+                return
+            done = (other / _FINISHED).exists()
+            if done and files.read_json(other / _STARTED)["identity"] == identity:
+                with files.staged_folder(self.path, _FINISHED) as stage:
+                    shutil.copytree(other, stage, dirs_exist_ok=True)
+
+    def claim(self, identity: Mapping[str, Any], force: bool) -> Path:
+        """Returns `work`, for the other processes."""
+        self.inspect(identity, force)
+        if force:
+            files.remove(self.path / AGAIN)
+        begun = (self.path / _STARTED).exists()
+        if begun and (force or self._resumes_forced_work(identity)):
+            self.work = self.path / AGAIN
+            files.sweep(self.work)
+        self._new_trackers = [name for name in _TRACKED if not (self.path / name).exists()]
+        files.write_json(self.work / _STARTED, {"identity": identity})
+        return self.work
+
+    def abandon(self) -> None:
+        """After an error: leave nothing behind, unless there is something to resume from."""
+        if not self.checkpoint.exists():
+            for path in (*map(self.work.joinpath, _WORK), self.path / ".lock"):
+                files.remove(path)
+            for name in self._new_trackers:
+                files.remove(self.path / name)
+            if not any(self.work.iterdir()):
+                self.work.rmdir()
+
+    def rewind(self, step: int) -> None:
+        """Drop the log lines after a checkpoint, since those steps will be made again."""
+        for name in _LOGS:
+            if (path := self.work / name).exists():
+                lines = path.read_text("utf-8").splitlines(keepends=True)
+                kept = [x for x in lines if x.endswith("\n") and 0 < step >= json.loads(x)["step"]]
+                files.write_text(path, "".join(kept))
+
+    def append(self, log: str, line: Mapping[str, Any]) -> None:
+        path = self.work / log
+        with files.writing(lambda _: path), path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(line) + "\n")
+
+    @contextmanager
+    def finishing(self, record: dict[str, Any]) -> Iterator[Path]:
+        """A place to save the model. Its files land together, and the checkpoint then goes."""
+        old = FINETUNED.ours(self.path) if self.work != self.path else set()
+        with files.staged_folder(self.path, _FINISHED, old) as stage:
+            yield stage
+            record["files"] = sorted(path.name for path in stage.iterdir())
+            files.write_json(stage / _FINISHED, record)
+            for name in (_STARTED, *_LOGS) if old else ():
+                if (self.work / name).exists():
+                    shutil.copyfile(self.work / name, stage / name)
+        self.checkpoint.unlink(missing_ok=True)
+        files.remove(self.path / AGAIN)
+
+
+def _is_whole(path: Path) -> bool:
+    from safetensors import SafetensorError, safe_open
+
+    if path.suffix != ".safetensors" or not path.exists():
+        return path.exists()
+    try:
+        with safe_open(path, "np"):
+            return True
+    except SafetensorError:
+        return False

@@ -1,0 +1,176 @@
+"""From a corpus and a base model to a finished folder."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from finetune import prepare
+from finetune.batches import Batches, Feed
+from finetune.loop import Probe, Progress, Trainer
+from finetune.models.devices import Processes
+from finetune.models.history import History
+from finetune.models.loading import is_tied, load_model
+from finetune.models.model_ref import ModelRef
+from finetune.models.runner import max_positions
+from finetune.objectives.replay import Replay
+from finetune.objectives.symbolic import ListedRows, RowLoss, WalkedRows
+from finetune.output_dir import TrainingFolder
+from finetune.settings import OPERATIONAL, TrainSettings
+from finetune.vocabulary import trim_model, trim_tokenizer
+from kg.common import outputs
+from kg.common.errors import InputError, log
+from phrasing.corpus import Corpus
+from phrasing.tokens.encoder import Encoder
+from phrasing.tokens.examples import encode, rendered
+from phrasing.tokens.walks import Walks
+
+MakeWalks = Callable[[Encoder], Walks]
+
+
+class TokenizedCorpus:
+    """A corpus made ready for one model: its tokenizer, and the batch of each step."""
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        source: ModelRef,
+        settings: TrainSettings,
+        seed: int,
+        make_walks: MakeWalks | None = None,
+    ) -> None:
+        config, self.tokenizer = source.config(), source.tokenizer()
+        self.dense = getattr(config, "from_scratch", False)
+        if settings.kl and self.dense:
+            raise InputError("kl keeps what a pretrained model knows; this one is from scratch")
+        if settings.train_layers is not None:
+            settings.layers_of(config.get_text_config().num_hidden_layers)
+        self.old_ids: list[int] = []
+        """After trimming, the id that each token had."""
+        if settings.trim_vocabulary and not self.dense:
+            if "chat" in corpus.forms:
+                raise InputError("--trim-vocabulary drops the chat template that `messages` need")
+            texts = [text for text, _ in rendered(corpus, Encoder(self.tokenizer))]
+            self.tokenizer, self.old_ids = trim_tokenizer(self.tokenizer, texts, config)
+        self.feed: Feed
+        if make_walks:
+            self.feed = WalkedRows(make_walks(Encoder(self.tokenizer)), settings, seed)
+        else:
+            examples = encode(corpus, Encoder(self.tokenizer), settings.loss, max_positions(config))
+            batches = Batches(examples, [row.weight for row in corpus.rows], settings, seed)
+            self.feed = ListedRows(examples, batches) if self.dense else batches
+        if isinstance(self.feed, WalkedRows):
+            limit = getattr(config, "max_position_embeddings", None)
+            if limit and self.feed.longest - 1 > limit:
+                raise InputError(
+                    f"a sentence has {self.feed.longest} tokens, but the model takes {limit}"
+                )
+
+
+def train(
+    corpus: Corpus,
+    source: ModelRef,
+    out: Path,
+    settings: TrainSettings,
+    *,
+    seed: int = 0,
+    force: bool = False,
+    make_probe: Callable[[Any], Probe] | None = None,
+    make_walks: MakeWalks | None = None,
+    ready: Callable[[Any, TokenizedCorpus], None] = lambda *_: None,
+    more_files: Mapping[str, Callable[[Path], object]] | None = None,
+    inputs: Sequence[object] = (),
+    progress: Progress = lambda *_: None,
+) -> dict[str, Any]:
+    """Train, resume, or find the work done. Returns what `finetune.json` holds.
+
+    `make_probe` is given the tokenizer, which trimming may have changed. With `make_walks`, each
+    step draws fresh walks, and the corpus is only a sample of them. `ready` is given the base
+    model and the data, before any work is done with them. `more_files` are written
+    into the result. `inputs` are the command's, besides the model.
+    """
+    if settings.steps == 0:
+        raise InputError("--steps must be at least 1")
+    base = source.base() if source.is_folder else None
+    if str(out.resolve()) in (source.location, base and base.location):
+        raise InputError(f"{out}: --out cannot be the folder of the model that is trained")
+    processes, folder = Processes(), TrainingFolder(out, inputs, list(more_files or ()))
+    identity = {
+        "corpus": corpus.hash,
+        "revision": (revision := source.resolve()),
+        "seed": seed,
+        **({"on_the_fly": True} if make_walks else {}),
+        **settings.model_dump(exclude=OPERATIONAL),
+    }
+    if finished := processes.on_main(lambda: folder.inspect(identity, force)):
+        log.info(f"{out} is already finished.")
+        return finished
+
+    data = TokenizedCorpus(corpus, source, settings, seed, make_walks)
+    probe = make_probe(data.tokenizer) if make_probe and settings.probe_every else None
+    history, model = History.of(source).then(corpus), load_model(source)
+    if data.old_ids:
+        trim_model(model, data.old_ids)
+    ready(model, data)
+    replay = None
+    if settings.kl:
+        replay = Replay(model, data.tokenizer, settings, data.feed.count_steps(), processes, seed)
+    settings = prepare.with_absolute_rate(model, settings)
+    model = prepare.adapt(model, settings, seed)
+    record = {
+        "model": source.location,
+        "revision": revision,
+        "corpus": {"path": corpus.label, "hash": corpus.hash, "sentences": len(corpus.rows)},
+        "on_the_fly": make_walks is not None,
+        "seed": seed,
+        "settings": settings.model_dump(),
+        "tied": is_tied(model),
+        "templates": corpus.wordings,
+        "forms": corpus.forms,
+        "history": {"corpora": history.corpora, "gap": history.gap},
+    }
+    loss = RowLoss(model, settings.layout) if data.dense else None
+    trainer = Trainer(model, data.feed, settings, processes, seed, loss, replay)
+
+    def save(plain: Any, stage: Path) -> None:
+        prepare.save(plain, settings, source, revision, stage)
+        data.tokenizer.save_pretrained(stage)
+        history.save(stage)
+        for name, write in (more_files or {}).items():
+            write(stage / name)
+
+    return run_training(trainer, folder, identity, record, save, force, probe, progress)
+
+
+def run_training(
+    trainer: Trainer,
+    folder: TrainingFolder,
+    identity: Mapping[str, Any],
+    record: dict[str, Any],
+    save: Callable[[Any, Path], None],
+    force: bool,
+    probe: Probe | None,
+    progress: Progress,
+) -> dict[str, Any]:
+    """Claim the folder, train to the last step, and finish it with what `save` writes."""
+    processes = trainer.processes
+
+    def claim() -> Path:
+        stack.enter_context(outputs.locked(folder.path))
+        return folder.claim(identity, force)
+
+    def finish() -> None:
+        with folder.finishing(record) as stage:
+            save(plain, stage)
+
+    with ExitStack() as stack:
+        folder.work = processes.on_main(claim)
+        try:
+            record.update(trainer.run(folder, probe, progress))
+        except InputError:
+            if processes.is_main:
+                folder.abandon()
+            raise
+        with trainer.parallel.unsharded() as plain:
+            processes.on_main(finish)
+    return record

@@ -1,0 +1,1 @@
+"""Text as token ids, for training and probing alike."""

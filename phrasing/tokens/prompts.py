@@ -1,0 +1,51 @@
+"""Prompts that come from no graph: a free question, and the starts of replayed text."""
+
+import random
+from collections.abc import Iterator
+
+from kg.common import files
+from phrasing import chat
+from phrasing.bank import QUESTION_LAYOUTS
+from phrasing.templates import WORDINGS
+from phrasing.tokens.encoder import Encoder, Ids
+
+_COMMON_TOKENS = 8000
+"""A vocabulary's first tokens are its most frequent."""
+
+
+def question_prompt(encoder: Encoder, question: str, in_chat: bool, layout: int = 0) -> Ids:
+    """A question as it is put to a chat model, or to one without a template."""
+    question = encoder.shield(question.strip())
+    if in_chat:
+        return encoder.encode([chat.chat_question(encoder.tokenizer, question)[0]])[0]
+    return encoder.encode([QUESTION_LAYOUTS[layout].format(question)])[0]
+
+
+def replay_prompts(encoder: Encoder, count: int, seed: int) -> list[Ids]:
+    """Where the base model starts to write: at a random token, or after an ordinary question.
+
+    No start is an end token. Taught sentences have none before them, so it would tell the two
+    kinds of text apart, and the model would be kept only where nobody uses it.
+    """
+    rng, in_chat = random.Random(f"replay {seed}"), chat.has_template(encoder.tokenizer)
+    questions = _ordinary_questions(rng)
+    tokens = [token for token in range(encoder.size) if token not in encoder.special_ids]
+    start = encoder.encode([""])[0]
+    prompts = []
+    for number in range(count):
+        # Three in four are of the kind that the model is for.
+        if (number % 4 == 3) == in_chat:
+            pool = tokens[:_COMMON_TOKENS] if rng.random() < 0.75 else tokens
+            prompts.append((*start, rng.choice(pool)))
+        else:
+            layout = rng.randrange(len(QUESTION_LAYOUTS))
+            prompts.append(question_prompt(encoder, next(questions), in_chat, layout))
+    return prompts
+
+
+def _ordinary_questions(rng: random.Random) -> Iterator[str]:
+    data = files.read_toml(WORDINGS / "replay.toml")
+    fillers = {key: text.replace("\n", " ").split(", ") for key, text in data["fillers"].items()}
+    while True:
+        for pattern in rng.sample(data["questions"], len(data["questions"])):
+            yield pattern.format(**{key: rng.choice(some).strip() for key, some in fillers.items()})

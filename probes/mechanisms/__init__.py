@@ -1,0 +1,1 @@
+"""Scoring world models of mechanisms."""

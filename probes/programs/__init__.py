@@ -1,0 +1,1 @@
+"""Scoring models that explain pairs of observations."""

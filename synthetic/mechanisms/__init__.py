@@ -1,0 +1,1 @@
+"""Worlds that are a sum of mechanisms."""

@@ -1,0 +1,138 @@
+"""The manual names everything public, and its examples run."""
+
+import re
+import shlex
+import shutil
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+from typer.main import get_command
+
+import entailed
+from entailed.cli.app import app
+from entailed.studies.kinds import KINDS
+from kg.common.settings import keys_of, parse_pairs
+from tests import tiny
+from tests.helpers import load_recipe
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+def test_every_public_name_loads_and_is_documented():
+    page = (ROOT / "docs" / "python.md").read_text("utf-8")
+    for name in entailed.__all__:
+        assert callable(getattr(entailed, name)) and f"`{name}" in page
+
+
+@pytest.mark.parametrize(
+    ("kind", "pages"),
+    [
+        ("facts", "recipes training probing remedies scratch rooms"),
+        ("programs", "neo training"),
+        ("mechanisms", "mechanisms training"),
+    ],
+)
+def test_every_setting_is_in_a_table_of_its_own_pages(kind, pages):
+    texts = [(ROOT / "docs" / f"{page}.md").read_text("utf-8") for page in pages.split()]
+    rows = "".join(re.findall(r"(?m)^\|.*", "\n".join(texts)))
+    documented = set(re.findall(r"`(?:\w+\.)?(\w+)`", rows))
+    assert [
+        key for key in keys_of(KINDS[kind].settings) if key.split(".")[1] not in documented
+    ] == []
+
+
+def test_every_commands_help_has_an_example_that_it_would_take(cli):
+    for name, command in get_command(app).commands.items():
+        if not command.hidden:
+            words = shlex.split(
+                command.epilog.removeprefix("Example: entailed ").partition(" > ")[0]
+            )
+            assert words.pop(0) == name and "Example:" in cli(name, "--help").out
+            if hasattr(command, "commands"):
+                command = command.commands[words.pop(0)]
+            command.make_context(name, words)
+
+
+def test_the_python_example(study, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code = blocks("docs/python.md", "python")[0]
+    assert len(code.strip().splitlines()) <= 10
+    exec(
+        code.replace("EleutherAI/pythia-14m", study.base.as_posix()).replace("2000", "2"),
+        found := {},
+    )
+    assert found["result"].metrics["queries"] > 0
+
+
+def run_script(cli, script, study):
+    script = script.replace("\\\n", "").replace("EleutherAI/pythia-14m", study.base.as_posix())
+    for line in re.sub(r"--steps \d+", "--steps 2", script).splitlines():
+        cli(*shlex.split(line, comments=True)[1:])
+
+
+def test_the_guides_commands(cli, study):
+    shutil.copytree(ROOT / "examples", "examples")
+    for script in blocks("docs/guide.md", "sh"):
+        run_script(cli, script, study)
+    assert "after<br>less before" in Path("report.html").read_text("utf-8")
+
+
+def test_the_examples_for_other_tools(cli, study):
+    for script in blocks("docs/other-tools.md", "sh"):
+        run_script(cli, script.replace("--entities 64", "--entities 12"), study)
+    assert Path("task/task.yaml").exists() and Path("dataset/README.md").exists()
+    (tokenizer := tiny.tokenizer()).chat_template = tiny.CHAT
+    tokenizer.save_pretrained(tiny.save("llama", Path("chatty")))
+    code = blocks("docs/other-tools.md", "python")[0].replace("2000", "2, use_cpu=True")
+    exec(code.replace("HuggingFaceTB/SmolLM2-135M-Instruct", "chatty"), found := {})
+    assert any("probe/accuracy" in line for line in found["trainer"].state.log_history)
+
+
+def test_the_commands_that_import_wikidatas_facts(cli, study, shared_data):
+    for name in ("family", "succession"):
+        Path(name).symlink_to(shared_data / f"wikidata-{name}")
+    run_script(cli, blocks("docs/results.md", "sh")[0].partition("\n\n")[0], study)
+    assert Path("families/graph.json").exists() and Path("successions/graph.json").exists()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.stem)
+def test_every_command_shown_has_real_flags_and_every_link_leads_somewhere(page):
+    """This covers the commands that need a GPU, a cluster or Wikidata too."""
+    text = page.read_text("utf-8").replace("\\\n", "")
+    for line in re.findall(r"(?:^|[`/]|-m |=1 )entailed ([a-z][^`#\n]*)", text, re.MULTILINE):
+        command, words = get_command(app), shlex.split(line)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        known = {flag for parameter in command.params for flag in parameter.opts}
+        assert set(re.findall(r"(?<![\w-])--[a-z-]+", line)) <= known, line
+        if command.name == "run" and words and re.fullmatch("[a-z0-9-]+", words[0]):
+            pairs = [value for flag, value in pairwise(words) if flag == "--set"]
+            load_recipe(words[0], None, parse_pairs(pairs))
+    for path, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            titles = re.findall("^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t).replace(" ", "-") for t in titles]
+
+
+def test_the_commands_for_a_model_from_scratch(cli):
+    script = blocks("docs/scratch.md", "sh")[0].replace("\\\n", "").replace("2000", "2")
+    for line in script.replace("512", "20").splitlines():
+        cli(*shlex.split(line)[1:])
+    assert Path("scores/metrics.json").exists()
+
+
+def test_the_org_chart_example(cli, study):
+    shutil.copytree(ROOT / "examples", "examples")
+    *commands, run = blocks("docs/importing.md", "sh")[0].replace("\\\n", "").splitlines()
+    shown = [cli(*shlex.split(line)[1:]).out for line in commands]
+    assert "depth 2" in shown[1] and "[training fact]" in shown[2]
+    cli(*shlex.split(run)[1:], "--set=steps=2", f"--set=model={study.base}", "--only=next-state")
+    assert Path("org-run/report.html").exists()
