@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import closing, nullcontext
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,9 @@ import torch
 
 from finetune import checkpoint, tracking
 from finetune.batches import Batches, Feed
+from finetune.damping import Damping, Directions, common_directions
 from finetune.models.devices import Processes
+from finetune.models.live import borrowed
 from finetune.models.runner import Layout
 from finetune.models.selfcheck import checked_runner
 from finetune.objectives.next_token import NextToken
@@ -24,6 +26,8 @@ from finetune.settings import TrainSettings
 from kg.common.errors import InputError, log
 
 SAVE_SECONDS = 300
+_SAMPLED = 192
+"""How many sentences show which directions to damp."""
 
 Probe = Callable[[Any], Mapping[str, Any]]
 """Measures a model. What it returns is logged, and has no effect on training."""
@@ -59,10 +63,30 @@ class Trainer:
             self.objective = NextToken(runner, logs_kl=replay is not None)
         else:
             self.objective = OwnLoss(model, loss, self.precision, settings.compile)
+        directions = processes.on_main(self._common_directions) if settings.damp else {}
         shard = settings.shard or processes.asked_to_shard
         self.parallel = Parallel(self.objective, processes, shard, self.precision)
+        self._damping = Damping(model, directions) if directions else None
         self._parameters = [each for each in model.parameters() if each.requires_grad]
         self.optimizer = self._make_optimizer(peak_rates(model, settings))
+
+    def _batch(self, step: int) -> Any:
+        if self._replay and isinstance(self.objective, NextToken):
+            samples = self._replay[step]
+            return self.objective.with_replay(self.batches[step], samples, self.settings.kl)
+        return self.batches[step]
+
+    def _common_directions(self) -> Directions:
+        """From the first batches, and the weights before training: a resumed run finds the same."""
+        objective: Any = self.objective
+
+        def run() -> None:
+            for step in range(1, math.ceil(_SAMPLED / self.settings.batch_size) + 1):
+                for work in objective.plan(self._batch(step)):
+                    objective.runner.logits(work.rows, [(0, 0)])
+
+        with borrowed(objective.model) as model:
+            return common_directions(model, run, self.settings.damp)
 
     def _make_optimizer(self, rates: Mapping[int, float]) -> torch.optim.Optimizer:
         settings = self.settings
@@ -81,10 +105,7 @@ class Trainer:
         if self.settings.dropout:
             entropy = np.random.SeedSequence([self.seed, step, self.processes.rank])
             torch.manual_seed(int(entropy.generate_state(1)[0]))
-        batch = self.batches[step]
-        if self._replay and isinstance(self.objective, NextToken):
-            batch = self.objective.with_replay(batch, self._replay[step], self.settings.kl)
-        mine, metrics = self.parallel.backward(batch), self.objective.metrics
+        mine, metrics = self.parallel.backward(self._batch(step)), self.objective.metrics
         loss, *others = self.processes.total([mine, *map(float, metrics.values())])
         gradients = [each.grad for each in self._parameters if each.grad is not None]
         norm = float(whole(total := torch.nn.utils.get_total_norm(gradients)))
@@ -96,7 +117,8 @@ class Trainer:
         factor = self.settings.rate_factor(step, self.steps)
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * factor
-        self.optimizer.step()
+        with self._damping.applied() if self._damping else nullcontext():
+            self.optimizer.step()
         self.done = step
         line = {"loss": loss, "lr": self.settings.lr * factor, "grad_norm": norm}
         return line | dict(zip(metrics, others, strict=True))

@@ -41,8 +41,8 @@ class TokenizedCorpus:
     ) -> None:
         config, self.tokenizer = source.config(), source.tokenizer()
         self.dense = getattr(config, "from_scratch", False)
-        if settings.kl and self.dense:
-            raise InputError("kl keeps what a pretrained model knows; this one is from scratch")
+        if (settings.kl or settings.damp) and self.dense:
+            raise InputError("kl and damp keep what a model knows, and this one is from scratch")
         if settings.train_layers is not None:
             settings.layers_of(config.get_text_config().num_hidden_layers)
         self.old_ids: list[int] = []

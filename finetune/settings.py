@@ -67,6 +67,7 @@ class TrainSettings(LoopSettings):
     kl_batch: int = Field(default=3, ge=1)
     kl_samples: int = Field(default=768, ge=1, le=1_000_000)
     kl_length: int = Field(default=24, ge=1, le=4096)
+    damp: int = Field(default=0, ge=0)
     train_layers: str | None = None
     lora: int = Field(default=0, ge=0)
     untie: bool = False

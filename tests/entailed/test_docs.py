@@ -94,10 +94,10 @@ def test_the_examples_for_other_tools(cli, study):
     assert any("probe/accuracy" in line for line in found["trainer"].state.log_history)
 
 
-def test_the_commands_that_import_wikidatas_facts(cli, study, shared_data):
-    for name in ("family", "succession"):
-        Path(name).symlink_to(shared_data / f"wikidata-{name}")
-    run_script(cli, blocks("docs/results.md", "sh")[0].partition("\n\n")[0], study)
+def test_the_commands_that_import_wikidatas_facts(cli, study):
+    shutil.copytree(ROOT / "examples", "examples")
+    (script,) = (each for each in blocks("docs/results.md", "sh") if "--out families" in each)
+    run_script(cli, script.partition("\n\n")[0], study)
     assert Path("families/graph.json").exists() and Path("successions/graph.json").exists()
 
 
