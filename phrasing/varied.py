@@ -22,8 +22,11 @@ MAX_FACTS = 100_000
 _LONGEST_NAME = 1000
 MAX_ANSWERS = 12
 """A question with more answers is not taught as a list, backwards or as a path."""
-_BACKWARDS, _LIST, _PATH = 0.6, 0.25, 0.5
-"""How often each is met, where a fact said forwards is met once."""
+_AMONG_SEVERAL, _LIST, _FORKED_PATH = 0.6, 0.25, 0.15
+"""How often these are met, where any other fact or path is met once. The first is a fact, said
+forwards, of a relation with several answers: each time, it counts against those not yet known."""
+_FORKING = 1.1
+"""A relation has several answers if its subjects have more than this many on average."""
 _ROWS, _FEWEST_WORDINGS = 500_000, 6
 
 
@@ -71,6 +74,11 @@ class Syllabus:
         self._pairs: dict[str, set[tuple[str, str]]] = defaultdict(set)
         for subject, relation, target in split.train:
             self._pairs[relation].add((subject, target))
+        self._forking = {
+            relation
+            for relation, pairs in self._pairs.items()
+            if len(pairs) > _FORKING * len({subject for subject, _ in pairs})
+        }
         if taken := [relation for relation in self._pairs if relation.startswith(BACK)]:
             raise InputError(f"the relation {taken[0]!r} has the name of a reversed one; rename it")
 
@@ -85,7 +93,7 @@ class Syllabus:
 
     @property
     def weight(self) -> float:
-        """How much there is to learn, counted in facts said forwards."""
+        """How much there is to learn, counted in facts that are met once."""
         return sum(lesson.weight for lesson in self.lessons)
 
     def _has_values(self, relation: str) -> bool:
@@ -105,7 +113,7 @@ class Syllabus:
         starts = sorted({o if step.backwards else s for s, o in self._pairs[step.relation]})
         answers = {start: tuple(self._index.ends(start, step)) for start in starts}
         has_lists = "lists" not in self._without and any(ends[1:] for ends in answers.values())
-        weight = _BACKWARDS if step.backwards else 1.0
+        weight = _AMONG_SEVERAL if step.relation in self._forking and not step.backwards else 1.0
         for start, ends in answers.items():
             few = len(ends) <= MAX_ANSWERS
             if step.backwards and (not few or is_value(self.split.entities[start])):
@@ -142,8 +150,9 @@ class Syllabus:
                     routes.setdefault(end, middle)
                 if len(routes) > MAX_ANSWERS:
                     return []
+        weight = _FORKED_PATH if {first.relation, second.relation} & self._forking else 1.0
         return [
-            Lesson(start, (first, second), (end,), False, _PATH / len(routes), (middle,))
+            Lesson(start, (first, second), (end,), False, weight / len(routes), (middle,))
             for end, middle in routes.items()
         ]
 

@@ -36,13 +36,14 @@ DEFAULTS: dict[str, Any] = {
     "relative_lr": 0.07,
     "weight_decay": 0.0,
     "warmup": 15,
-    "decay": 0.4,
+    "decay": 0.6,
+    "damp": 48,
     "loss": "answers",
     "kl": 2.0,
     "train_layers": "60%:",
 }
 EXPOSURES = 33
-"""How often training meets each fact said forwards."""
+"""How often training meets a lesson of weight 1."""
 MIN_STEPS = 150
 _TOKENS_A_QUERY = 25
 

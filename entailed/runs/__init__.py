@@ -1,0 +1,1 @@
+"""Recipes, run folders and launching, for a study of any kind."""
