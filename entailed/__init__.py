@@ -11,7 +11,7 @@ from entailed import shadowing as _shadowing
 
 if TYPE_CHECKING:
     from entailed.api.callback import ProbeCallback
-    from entailed.api.graphs import explain, export, phrase, room, split, world
+    from entailed.api.graphs import explain, export, phrase, preview, room, split, world
     from entailed.api.importing import (
         audit,
         constraints,
@@ -49,6 +49,7 @@ __all__ = [
     "import_graph",
     "metric",
     "phrase",
+    "preview",
     "probe",
     "report",
     "room",
@@ -61,7 +62,7 @@ __all__ = [
 
 _HOMES = {
     "entailed.api.callback": "ProbeCallback",
-    "entailed.api.graphs": "explain export phrase room split world",
+    "entailed.api.graphs": "explain export phrase preview room split world",
     "entailed.api.importing": "audit constraints extract_sparql extract_wikidata import_graph",
     "entailed.api.models": "ask chat finetune metric probe scratch",
     "entailed.api.studies": "RunResult report run",

@@ -168,6 +168,10 @@ def read_about(folder: Path, kind: str) -> dict[str, Any]:
     constraints = about.setdefault("constraints", [])
     if not isinstance(constraints, list) or not all(isinstance(c, str) for c in constraints):
         raise InputError(f"{path}: `constraints` must be a list of strings")
+    source = about.get("source", {})
+    labels = source.get("relation_labels", {}) if isinstance(source, dict) else None
+    if not isinstance(labels, dict) or not all(isinstance(v, str) and v for v in labels.values()):
+        raise InputError(f"{path}: `source` is damaged")
     return about
 
 

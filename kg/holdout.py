@@ -98,7 +98,8 @@ def make_split(graph: Graph, wanted: SplitSettings, seed: int) -> Split:
     settings |= {"held_out": share if by_share else None, "max_depth": max_depth, "seed": seed}
     train = tuple(fact for fact in graph.facts if fact not in depths)
     texts = tuple(constraint.text for constraint in parsed)
-    return Split(graph.entities, train, dict(sorted(depths.items())), texts, settings)
+    held = dict(sorted(depths.items()))
+    return Split(graph.entities, train, held, texts, settings, source=graph.source)
 
 
 def _hold_derived(

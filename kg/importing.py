@@ -75,7 +75,10 @@ def build_graph(
         counts[f"entities on {relation} cycles"] = count
     about = {**source, "map": mapping, "one_to_one": wanted.one_to_one, "counts": dict(+counts)}
     graph = Graph(names, tuple(facts), source=about, seed=seed)
-    return apply_constraints(graph, parsed, functional, wanted.max_derived)
+    graph = apply_constraints(graph, parsed, functional, wanted.max_derived)
+    if named := {r: label for r in graph.relations if (label := reading.label_of(r))}:
+        about["relation_labels"] = named
+    return graph
 
 
 def _respell(reading: Reading, wanted: Collection[str]) -> list[Fact]:

@@ -68,4 +68,11 @@ def split_by_law(graph: Graph, share: float, seed: int) -> Split:
     shares = {each.constraint.text: each.share for each in mined}
     train = tuple(fact for fact in graph.facts if fact not in depths)
     held = dict(sorted(depths.items()))
-    return Split(graph.entities, train, held, tuple(shares), {**settings, "shares": shares})
+    return Split(
+        graph.entities,
+        train,
+        held,
+        tuple(shares),
+        {**settings, "shares": shares},
+        source=graph.source,
+    )

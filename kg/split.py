@@ -39,6 +39,8 @@ class Split:
     settings: Mapping[str, Any] = field(default_factory=dict)
     other: tuple[Fact, ...] = ()
     """True facts that are neither trained on nor asked about. A probe filters them out."""
+    source: Mapping[str, Any] = field(default_factory=dict)
+    """That of its graph."""
 
     def __repr__(self) -> str:
         return f"<Split of {len(self.train)} training and {len(self.held_out)} held-out facts>"
@@ -46,7 +48,7 @@ class Split:
     @classmethod
     def whole(cls, graph: Graph) -> "Split":
         """Every fact of a graph as a training fact."""
-        return cls(graph.entities, graph.facts, {}, graph.constraints)
+        return cls(graph.entities, graph.facts, {}, graph.constraints, source=graph.source)
 
     @property
     def facts(self) -> tuple[Fact, ...]:
@@ -72,7 +74,7 @@ class Split:
             files.write_table(stage / "other.tsv", COLUMNS, self.other)
             hashes = {"hash": self.hash, "train_hash": _hash(self.train)}
             about = {"constraints": self.constraints, **hashes, **self.settings}
-            files.write_json(stage / "split.json", about)
+            files.write_json(stage / "split.json", about | {"source": self.source})
 
     @classmethod
     def load(cls, folder: files.PathLike) -> "Split":
@@ -127,7 +129,8 @@ def _load(folder: Path) -> tuple[Split, dict[str, Any]]:
     train = in_order(read_facts(folder / "train.tsv", entities))
     if not train:
         raise InputError(f"{folder / 'train.tsv'}: holds no facts")
-    return Split(entities, train, {}, tuple(about.pop("constraints")), about), hashes
+    constraints, source = tuple(about.pop("constraints")), about.pop("source", {})
+    return Split(entities, train, {}, constraints, about, source=source), hashes
 
 
 def load_training_side(folder: Path) -> Split:

@@ -1,30 +1,34 @@
 """The bank of wordings: many ways to ask along a path, each stopping where the answer begins."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product
 
 from kg.common import files
 from kg.common.errors import InputError
-from kg.graph import Fact
 from kg.index import Steps
 from kg.split import Split
-from phrasing.nouns import describe
+from phrasing.describing import fitted
+from phrasing.grammar import upfirst
 from phrasing.slots import Pattern, Slot
-from phrasing.templates import BACK, IN_ENGLISH, WORDINGS, Templates
+from phrasing.template_files import WORDINGS, natural
+from phrasing.templates import BACK, IN_ENGLISH, QUESTION, Templates
 
 STATEMENT_LAYOUTS = (" {}", "{}")
 QUESTION_LAYOUTS = ("Question: {}\nAnswer:", "{}", "Q: {}\nA:", " {}")
 """How a model with no chat template meets a wording. It is asked in the first of each."""
 
 
-def with_bank(templates: Templates, facts: Collection[Fact], names: Mapping[str, str]) -> Templates:
-    """The templates with the whole bank, and with all that it must know of each relation."""
+def with_bank(templates: Templates, split: Split) -> Templates:
+    """The templates with the grammar and the whole bank, and all that those must know."""
     if templates.is_symbolic:
         raise InputError("the bank of wordings is English, so it cannot go with symbolic templates")
-    bank = files.read_toml(WORDINGS / "bank.toml") | templates.table.get("bank", {})
-    entries = templates.table["relations"] | describe(facts, names, templates)
-    templates.check_distinct({fact.relation for fact in facts}, by_noun=True)
-    return templates.changed(bank=bank, relations=entries)
+    bank = files.read_toml(WORDINGS / "bank.toml")
+    fact, usual = bank.pop("fact"), (Templates().table, natural({}))
+    own = {k: v for k, v in templates.table.items() if all(v != table.get(k) for table in usual)}
+    table = natural({"fact": fact, **own, "bank": bank | own.get("bank", {})})
+    described = fitted(templates.changed(**table), split)
+    described.check_distinct({fact.relation for fact in split.train}, by_noun=True)
+    return described
 
 
 def prompts(templates: Templates, kind: str, path: Sequence[str]) -> list[Pattern]:
@@ -33,31 +37,48 @@ def prompts(templates: Templates, kind: str, path: Sequence[str]) -> list[Patter
     `kind` is a list of the bank, or with "ask." before it one of those that are only probed in.
     """
     *before, last = path
+    table, _, kind = kind.rpartition(".")
     if last.startswith(BACK) and last not in templates.table["relations"]:
         kind, last = f"backward-{kind}", last.removeprefix(BACK)
-    keys = templates.keys(f"bank.{kind}") + templates.keys(f"relations.{last}.{kind}")
-    found = [templates.prompt(key, last) for key in templates.keys(kind) or keys]
+    keys = _keys(templates, table or "bank", kind, last)
+    keys += [] if table else templates.keys(f"relations.{last}.{kind}")
+    found = [templates.prompt(key, last) for key in keys]
     for relation in reversed(before):
-        phrases = [templates.prompt(key, relation) for key in templates.keys("bank.phrases")]
+        phrases = [
+            templates.prompt(k, relation) for k in _keys(templates, "bank", "phrases", relation)
+        ]
         found = [
             _nested(outer, inner)
             for outer, inner in product(found, phrases)
             # "The manager of Ann's department" could be read in two ways.
-            if inner.texts[-1] or not outer.texts[1].startswith("'")
+            if not inner.texts[0] or not outer.texts[1].startswith("'")
         ]
     return found
 
 
+def _keys(templates: Templates, table: str, kind: str, relation: str) -> list[str]:
+    is_verb = "verb" in templates.table["relations"].get(relation, {})
+    for_verbs = templates.keys(f"{table}.verb-{kind}") if is_verb else []
+    return for_verbs or templates.keys(f"{table}.{kind}")
+
+
 def _nested(outer: Pattern, inner: Pattern) -> Pattern:
-    before = inner.texts[0] if outer.texts[0] else inner.texts[0].capitalize()
-    return Pattern([outer.texts[0] + before, inner.texts[1] + outer.texts[1]], outer.slots)
+    starts_sentence = not outer.texts[0] or outer.texts[0].endswith(". ")
+    before = upfirst(inner.texts[0]) if starts_sentence else inner.texts[0]
+    texts = [outer.texts[0] + before, inner.texts[1] + outer.texts[1]]
+    return Pattern(texts, outer.slots, outer.definite)
 
 
 def sentence(prompt: Pattern, layout: str, end: str) -> Pattern:
     """The prompt in a layout, then its answer and the closing mark."""
     before, after = layout.split("{}")
     texts = [before + prompt.texts[0], prompt.texts[1] + after + " ", end]
-    return Pattern(texts, [Slot(0, False), Slot(1, True)])
+    return Pattern(texts, [Slot(0, False), Slot(1, True)], prompt.definite)
+
+
+def plain_question(templates: Templates, relation: str) -> Pattern:
+    """The grammar's own question, and then its answer."""
+    return sentence(templates.prompt(QUESTION, relation), "{}", templates.table["end"])
 
 
 def ways_to_ask(templates: Templates, kind: str, path: Sequence[str], chat: bool) -> list[Pattern]:
@@ -94,10 +115,11 @@ def wordings(
 
 def for_probe(templates: Templates, split: Split, chat: bool) -> list[Templates]:
     """`wordings` for a split's relations, which may be more than the bank was made for."""
-    table = templates.table
-    described = all("who" in table["relations"].get(r, {}) for r in split.relations)
-    if {"bank", "ask"} & table.keys() and not ("bank" in table and described):
-        templates = with_bank(templates, split.facts, split.entities)
+    if "ask" in templates.table and "bank" not in templates.table:
+        # A model that met its names without "the" is asked for them so.
+        bare_names = templates if templates.has_grammar else templates.changed(the=[])
+        templates = with_bank(bare_names, split)
+    templates = fitted(templates, split)
     return wordings(templates, {relation: [relation] for relation in split.relations}, chat)
 
 
@@ -108,9 +130,8 @@ def path_sentence(templates: Templates, steps: Steps, chat: bool) -> Pattern:
         for pattern in ways_to_ask(templates, "questions" if chat else "statements", path, chat):
             return pattern
     pattern = templates.pattern("compositional" if forwards else IN_ENGLISH, path, "compositional")
-    if [slot.name for slot in pattern.slots if slot.name] != [len(path)] or not pattern.slots[
-        -1
-    ].name:
+    numbers = [slot.name for slot in pattern.slots]
+    if any(numbers[:-1]) or numbers[-1] != len(path):
         raise InputError("to ask along a path, its template must name only the two ends, in order")
     return pattern.ending()
 
@@ -121,6 +142,8 @@ def bare(prompt: str) -> str:
     return prompt.removeprefix(before).removesuffix(after).strip()
 
 
-def as_list(names: Sequence[str]) -> str:
-    *first, last = sorted(names)
-    return f"{', '.join(first)} and {last}" if first else last
+def as_list(names: Sequence[str], templates: Templates) -> str:
+    if len(names) == 1:
+        return names[0]
+    *first, last = (f"the {name}" if name in templates.definite else name for name in sorted(names))
+    return f"{', '.join(first)} and {last}"

@@ -2,13 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 
 from kg.common.errors import InputError
 from kg.graph import Fact
 from kg.split import Split
+from phrasing import bank
 from phrasing.corpus import Corpus, Row
-from phrasing.templates import Templates
+from phrasing.describing import fitted
+from phrasing.slots import Pattern, Sentence, Slot
+from phrasing.styles import BUILT_IN_STYLES
+from phrasing.templates import BACK, Templates
 
 _WORD = re.compile(r"[A-Za-z0-9]+")
 
@@ -16,8 +21,8 @@ _WORD = re.compile(r"[A-Za-z0-9]+")
 class Scan:
     """Some facts, each with the rows of a corpus that hold both of its names."""
 
-    def __init__(self, corpus: Corpus, facts: Collection[Fact], names: Mapping[str, str]) -> None:
-        self._corpus, self._facts, self._names = corpus, facts, names
+    def __init__(self, corpus: Corpus, facts: Collection[Fact], split: Split) -> None:
+        self._corpus, self._facts, self._split, self._names = corpus, facts, split, split.entities
         wanted = {word for fact in facts for word in self._words(fact)}
         self._rows: dict[str, set[int]] = defaultdict(set)
         for number, row in enumerate(corpus.rows):
@@ -37,26 +42,51 @@ class Scan:
             if subject in rows[number].text and target in rows[number].text:
                 yield rows[number]
 
+    @cached_property
+    def _natural(self) -> list[Templates]:
+        """Text from elsewhere may be ours, less the fields that say so."""
+        return [
+            fitted(Templates.load("natural"), self._split),
+            bank.with_bank(Templates(), self._split),
+        ]
+
     def stated(self, wordings: Sequence[Templates]) -> dict[Fact, Row]:
-        """The first row that states each fact: in one of these wordings, or as its `path`."""
+        """The first row that states each fact: in any of these wordings' ways, or as its `path`."""
         found: dict[Fact, Row] = {}
+        ways: dict[tuple[str, bool], list[Pattern]] = {}
         for fact in self._facts:
+            said: dict[bool, list[Sentence]] = {}
             for row in self._rows_of(fact):
-                if row.path == fact or any(self._says(row.text, fact, w) for w in wordings):
+                # A built-in style says each of its facts plainly, whatever else it says.
+                is_ours = row.style in BUILT_IN_STYLES
+                if (key := (fact.relation, is_ours)) not in ways:
+                    ways[key] = [each.pattern("", (fact.relation,)) for each in wordings]
+                    for each in () if is_ours else (*wordings, *self._natural):
+                        ways[key] += _ways_to_state(each, fact.relation)
+                if is_ours not in said:
+                    said[is_ours] = [self._sentence(pattern, fact) for pattern in ways[key]]
+                is_path = is_ours and len(row.path) > 3
+                if row.path == fact or any(self._says(row.text, s, is_path) for s in said[is_ours]):
                     found[fact] = row
                     break
         return found
 
-    def _says(self, text: str, fact: Fact, templates: Templates) -> bool:
-        subject, target = self._names[fact.subject], self._names[fact.object]
-        prompt, before, _ = templates.question(subject, fact.relation)
-        # Without the closing mark, since a longer sentence may go on from the answer.
-        stated = (prompt + before + target).lstrip()
-        places = ((subject, stated.find(subject)), (target, len(stated) - len(target)))
-        start = -1
-        while (start := text.find(stated, start + 1)) >= 0:
-            names = self._names.values()
-            if all(_stands_alone(text, start + at, name, names) for name, at in places):
+    def _sentence(self, pattern: Pattern, fact: Fact) -> Sentence:
+        """With the span of each name, and no closing mark: a longer sentence may go on."""
+        texts = [pattern.texts[0].lstrip(), *pattern.texts[1:-1], pattern.texts[-1].rstrip(" .!")]
+        ends = self._names[fact.subject], self._names[fact.object]
+        slots = [Slot(slot.name, True) for slot in pattern.slots]
+        return Pattern(texts, slots, pattern.definite).fill(ends)
+
+    def _says(self, text: str, stated: Sentence, is_path: bool) -> bool:
+        start, names = -1, self._names.values()
+        while (start := text.find(stated.text, start + 1)) >= 0:
+            # "The capital of Peru is in Lima Province" does not say that Peru is.
+            before = text[:start].rstrip()
+            if before.endswith(" of") or (is_path and before[-1:] not in ("", ".", "?", ":")):
+                continue
+            places = ((start + a, stated.text[a:b]) for a, b in stated.answers)
+            if all(_stands_alone(text, at, name, names) for at, name in places):
                 return True
         return False
 
@@ -64,7 +94,7 @@ class Scan:
         """A row from elsewhere that has a fact's names and noun in one clause."""
         for fact in self._facts:
             names = sorted((self._names[fact.subject], self._names[fact.object]), key=len)
-            noun = templates.noun(fact.relation).casefold()
+            noun = templates.words(fact.relation).casefold()
             for row in (row for row in self._rows_of(fact) if not row.style):
                 marked = row.text.replace(names[1], "\1").replace(names[0], "\2").casefold()
                 clauses = re.split(r"[.;\n]|, who|, which", marked)
@@ -74,12 +104,33 @@ class Scan:
         return None
 
 
+def _ways_to_state(templates: Templates, relation: str) -> Iterator[Pattern]:
+    """Every one-step sentence, and the clause that a path's sentence has for a later step."""
+    yield from templates.statements(relation)
+    yield from (templates.pattern(key, (relation,)) for key in templates.paraphrases(relation))
+    if templates.has_grammar:
+        yield bank.plain_question(templates, relation)
+        clause = templates.pattern("next-state", (relation, relation)).texts[-2]
+        for pronoun in ("who ", "which "):
+            texts = ["", re.sub("(?<=^, )(who|which) ", pronoun, clause), ""]
+            yield Pattern(texts, [Slot(0, False), Slot(1, True)], templates.definite)
+    for kind, layouts in (("statements", ["{}"]), ("questions", bank.QUESTION_LAYOUTS[:3])):
+        for layout in layouts:
+            for prompt in bank.prompts(templates, kind, [relation]):
+                yield bank.sentence(prompt, layout, "")
+            for prompt in bank.prompts(templates, kind, [BACK + relation]):
+                said = bank.sentence(prompt, layout, "")
+                yield Pattern(said.texts, said.slots[::-1], said.definite)
+
+
 def find_leak(corpus: Corpus, split: Split, templates: Templates) -> str | None:
     """Where the corpus first states a held-out fact, in words for a message."""
-    stated = Scan(corpus, split.held_out, split.entities).stated([templates])
+    templates = fitted(templates, split)
+    stated = Scan(corpus, split.held_out, split).stated([templates])
     for fact, row in stated.items():
         prompt, before, _ = templates.question(split.entities[fact.subject], fact.relation)
-        sentence = (prompt + before + split.entities[fact.object]).lstrip()
+        answer = templates.answer(split.entities[fact.object], fact.relation)
+        sentence = (prompt + before + answer).lstrip()
         return f"{corpus.label}:{row.line}: states the held-out fact {sentence!r}"
     return None
 

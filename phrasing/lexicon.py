@@ -16,3 +16,6 @@ def sample_texts(
         for steps in (1, 2, 3):
             for style in STYLES:
                 yield templates.sentence(style, [anyone] * (steps + 1), [relation] * steps).text
+        yield from (pattern.fill([anyone] * 2).text for pattern in templates.own(relation))
+    if templates.has_grammar:
+        yield " The the, who which whom."

@@ -1,6 +1,7 @@
 """Paths through the training facts, weighted as a random walk would meet them."""
 
 import random
+from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from itertools import accumulate
@@ -139,8 +140,10 @@ class _Walker:
                 entity: list(accumulate(self._survival[left].get(end, 0) for _, end in exits))
                 for entity, exits in self._exits.items()
             }
-            paths = [
-                path + rng.choices(self._exits[path[-1]], cum_weights=odds[path[-1]])[0]
-                for path in paths
-            ]
-        return ((path, float(count)) for path, count in sorted(Counter(paths).items()))
+            for at, path in enumerate(paths):
+                # As `rng.choices` draws, at a third of the cost.
+                sums = odds[path[-1]]
+                chosen = bisect(sums, rng.random() * sums[-1], 0, len(sums) - 1)
+                paths[at] = path + self._exits[path[-1]][chosen]
+        counts = Counter(paths)
+        return ((path, float(counts[path])) for path in sorted(counts, key="\0".join))

@@ -42,7 +42,7 @@ def walkable(facts: Collection[Fact], remedies: Collection[str]) -> Collection[F
 
 def made_up_nouns(relations: Collection[str], templates: Templates) -> dict[str, str]:
     """A word for each relation walked backwards, which says nothing of what it means."""
-    taken = {templates.noun(name) for r in relations for name in (r, BACK + r)}
+    taken = {templates.words(name) for r in relations for name in (r, BACK + r)}
     longer = ("".join(parts) for size in count(2) for parts in product(_WORDS, repeat=size))
     fresh = (word for word in chain(_WORDS, longer) if word not in taken)
     return {BACK + relation: next(fresh) for relation in sorted(relations)}
@@ -74,7 +74,9 @@ class Phraser:
         if not relations:
             yield [templates.pattern("remedies.zero-hop", ("",))]
             return
-        yield [plain := self._plain(relations)]
+        plain = self._plain(relations)
+        is_fact = len(relations) == 1 and not self._in_english(relations)
+        yield templates.statements(relations[0]) if is_fact else [plain]
         if "word-reversal" in remedies:
             yield [plain.backwards(words["backwards"], templates.is_symbolic)]
         if len(relations) > 1 and "documents" in remedies:
@@ -85,7 +87,7 @@ class Phraser:
         if len(relations) == 1 and "masked" in remedies:
             copies = {name: plain.hiding(name, words["mask"]) for name in (0, 1)}
             yield [copy.followed_by(words["gap"], plain.asking(n)) for n, copy in copies.items()]
-        if len(relations) == 1 and "paraphrases" in remedies and not self._in_english(relations):
+        if is_fact and "paraphrases" in remedies:
             yield [templates.pattern(key, relations) for key in templates.paraphrases(relations[0])]
 
     def _in_english(self, relations: tuple[str, ...]) -> bool:

@@ -15,6 +15,9 @@ def repeated(rows: Iterable[Mapping[str, Any]], seed: int) -> list[Mapping[str, 
     unit, copies = fmean(row["weight"] for row in rows), []
     for row in rows:
         count = max(1, round(row["weight"] / unit))
-        copies += [{**row, "weight": row["weight"] / count, "templates": ""}] * count
+        if count == 1 and not row["templates"]:
+            copies.append(row)
+        else:
+            copies += [{**row, "weight": row["weight"] / count, "templates": ""}] * count
     random.Random(f"copies {seed}").shuffle(copies)
     return [{**copies[0], "templates": rows[0]["templates"]}, *copies[1:]]

@@ -11,6 +11,7 @@ from kg.common.settings import Settings, Texts, option
 from kg.split import Split
 from phrasing.bank import with_bank
 from phrasing.chat import as_chat
+from phrasing.describing import fitted
 from phrasing.paths import MAX_HOPS, MAX_LENGTH, MAX_PATHS, weighted_paths
 from phrasing.remedies import BEST, REMEDIES, Phraser, check_remedies, walkable
 from phrasing.slots import Sentence
@@ -56,6 +57,16 @@ def resolve_style(style: Style, remedies: Collection[str]) -> tuple[Style, set[s
     return style, set(remedies)
 
 
+def for_style(templates: Templates, split: Split, style: Style) -> Templates:
+    """The templates as a corpus of this style holds them, checked against the split."""
+    (templates := described(templates, split, style)).check_relations(split.relations)
+    return templates
+
+
+def described(templates: Templates, split: Split, style: Style) -> Templates:
+    return with_bank(templates, split) if style == "varied" else fitted(templates, split)
+
+
 def phrase_rows(
     split: Split,
     style: Style,
@@ -72,13 +83,13 @@ def phrase_rows(
     """
     label = style if isinstance(style, str) else getattr(style, "__name__", "function")
     style, remedies = resolve_style(style, wanted.remedies)
-    templates.check_relations(split.relations)
+    templates = described(templates, split, style)
     length, avoid = wanted.length, shortcuts(split) if wanted.no_shortcuts else ()
     if style == "varied":
         if length not in (1, 2):
             raise InputError(f"the style varied has paths of 1 or 2 steps, not {length}")
         syllabus = Syllabus(split, [*without, "paths"] if length == 1 else without, avoid, seed)
-        yield from varied_rows(syllabus, with_bank(templates, split.train, split.entities), chat)
+        yield from varied_rows(syllabus, templates, chat)
         return
     wording, header = templates.hash, _header(templates)
     paths = weighted_paths(

@@ -8,6 +8,7 @@ import copy
 import re
 from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -17,29 +18,32 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from kg.common import files
 from kg.common.errors import InputError, first_line, log, unknown
 from kg.graph import Fact
+from phrasing import grammar
 from phrasing.slots import Pattern, Sentence, Slot
+from phrasing.template_files import BUILT_IN, WORDINGS, cut_cloze, is_cloze, read_table
 
 STYLES = ("next-state", "compositional")
-BUILT_IN = ("symbolic", "unseen", "unseen-all")
 BACK = "^"
 """Before the name of a relation that is walked backwards."""
-WORDINGS = Path(__file__).with_name("wordings")
 SYMBOLIC = WORDINGS / "symbolic.toml"
 IN_ENGLISH = "remedies.reversed-english"
+QUESTION = "grammar.question"
 _ENGLISH = WORDINGS / "english.toml"
 _REMEDIES = WORDINGS / "remedies.toml"
-_GRAMMAR = ("noun", "plural", "article", "who", "subject_who")
-_VARIABLES = ("subject", "object", "relation", "steps", "end", "their", *_GRAMMAR)
-_PLAIN_TEXT = ("end", "gap", "mask", "backwards", *_GRAMMAR)
+_VARIABLES = ("subject", "object", "relation", "steps", "end", *grammar.WORDS, *grammar.DERIVED)
+_PLAIN_TEXT = ("end", "gap", "mask", "backwards", *grammar.WORDS)
 _TAUGHT = [
     direction + number + form
     for direction in ("", "backward-")
     for number in ("", "list-")
     for form in ("statements", "questions")
 ]
-_BANK = (*_TAUGHT, "phrases")
-_ASKED = ("statements", "questions", "list-questions")
+_BANK = [form + kind for form in ("", "verb-") for kind in (*_TAUGHT, "phrases")]
+_ASKED = [
+    form + kind for form in ("", "verb-") for kind in ("statements", "questions", "list-questions")
+]
 _JINJA = ImmutableSandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
+_JINJA.filters["upfirst"] = grammar.upfirst
 # Mixed case, so that a filter such as `upper` or `lower` spoils the slot and is noticed.
 _SLOT = re.compile("\ue000sLot([0-9]+)\ue001")
 
@@ -55,6 +59,12 @@ class _Slot:
         raise TypeError("a name can be printed but not compared")
 
 
+@lru_cache(maxsize=1024)
+def _compiled(source: str) -> tuple[Template, set[str]]:
+    """With the variables that it uses."""
+    return _JINJA.from_string(source), meta.find_undeclared_variables(_JINJA.parse(source))
+
+
 class Templates:
     """A wording: the built-in English one, less whatever `table` overrides."""
 
@@ -63,10 +73,10 @@ class Templates:
         defaults = {**files.read_toml(_ENGLISH), "relations": {}}
         self.table: dict[str, Any] = {**defaults, **(table or {})}
         for key in self.table:
-            if key not in (known := [*defaults, "remedies", "bank", "ask"]):
+            if key not in (known := [*defaults, "remedies", "bank", "ask", "grammar", "the"]):
                 raise unknown("key", key, known, self._where(key))
         self._sources = {key: self.table[key] for key in defaults if key != "relations"}
-        self._compiled: dict[str, Template] = {}
+        self._sources[QUESTION] = "{{ question }}"
         self._patterns: dict[tuple[str, tuple[str, ...], str], Pattern] = {}
         relations, own = self.table["relations"], self.table.get("remedies", {})
         if not isinstance(relations, dict) or not all(type(v) is dict for v in relations.values()):
@@ -74,8 +84,12 @@ class Templates:
         for key in ("remedies", "bank", "ask"):
             if not isinstance(self.table.get(key, {}), dict):
                 raise InputError(f"{self._where(key)}: {key} must be a table")
+        the = self.table.get("the", [])
+        if not isinstance(the, list) or not all(isinstance(name, str) for name in the):
+            raise InputError(f"{self._where('the')}: `the` must be a list of names")
+        self.definite, self.has_grammar = frozenset(the), self.table.get("grammar") is True
         for relation, entry in relations.items():
-            keys = (*_GRAMMAR, "template", "paraphrases", *_TAUGHT)
+            keys = (*grammar.WORDS, "several", "template", "templates", "paraphrases", *_TAUGHT)
             self._add(f"relations.{relation}", entry, keys)
         self._add("bank", self.table.get("bank", {}), _BANK)
         self._add("ask", self.table.get("ask", {}), _ASKED)
@@ -84,7 +98,9 @@ class Templates:
         for key, source in self._sources.items():
             if not isinstance(source, str):
                 raise InputError(f"{self._where(key)}: {key} must be a string")
-            if key.rpartition(".")[2] not in _PLAIN_TEXT:
+            if (word := key.rpartition(".")[2]) in ("verb", "kind") and not source.strip():
+                raise InputError(f"{self._where(key)}: {key} is empty")
+            if word not in _PLAIN_TEXT and not is_cloze(source):
                 self._compile(key)
         self.remedies = built_in["symbolic" if self.is_symbolic else "english"] | own
         self._add("remedies", self.remedies, self.remedies)
@@ -93,7 +109,11 @@ class Templates:
         for key, value in entry.items():
             if key not in known:
                 raise unknown("key", key, known, self._where(key))
-            if key not in ("paraphrases", *_BANK):
+            if key == "several":
+                if not isinstance(value, bool):
+                    where = self._where(f"{prefix}.{key}")
+                    raise InputError(f"{where}: {prefix}.{key} must be true or false")
+            elif key not in ("templates", "paraphrases", *_BANK):
                 self._sources[f"{prefix}.{key}"] = value
             elif isinstance(value, list):
                 self._sources |= {f"{prefix}.{key}[{at}]": each for at, each in enumerate(value)}
@@ -101,23 +121,21 @@ class Templates:
                 raise InputError(f"{self._where(key)}: {prefix}.{key} must be a list of templates")
 
     def _compile(self, key: str) -> Template:
-        if key not in self._compiled:
-            try:
-                used = meta.find_undeclared_variables(_JINJA.parse(self._sources[key]))
-                self._compiled[key] = _JINJA.from_string(self._sources[key])
-            except TemplateSyntaxError as error:
-                raise InputError(f"{self._where(key)}: {key}: {error.message}") from None
-            known = (*_VARIABLES, "style") if key == IN_ENGLISH else _VARIABLES
-            if strangers := used - {*known, *_JINJA.globals}:
-                raise unknown("variable", min(strangers), known, self._where(key))
-        return self._compiled[key]
+        try:
+            template, used = _compiled(self._sources[key])
+        except TemplateSyntaxError as error:
+            raise InputError(f"{self._where(key)}: {key}: {error.message}") from None
+        known = (*_VARIABLES, "style") if key == IN_ENGLISH else _VARIABLES
+        if strangers := used - {*known, *_JINJA.globals}:
+            raise unknown("variable", min(strangers), known, self._where(key))
+        return template
 
     @classmethod
     def load(cls, path: files.PathLike | None) -> "Templates":
-        """A TOML file, or one of the wordings `BUILT_IN`."""
+        """A file, or one of the wordings `BUILT_IN`."""
         if str(path) in BUILT_IN and not Path(str(path)).is_file():
             path = WORDINGS / f"{path}.toml"
-        return cls() if path is None else cls(files.read_toml(Path(path), prose=True), Path(path))
+        return cls() if path is None else cls(read_table(Path(path)), Path(path))
 
     def with_nouns(self, nouns: Mapping[str, str]) -> "Templates":
         """With these nouns for the relations that have none of their own."""
@@ -154,20 +172,27 @@ class Templates:
     def check_relations(self, relations: Collection[str]) -> None:
         """Refuse an entry that looks misspelt. Others may be meant for a larger graph."""
         entries = self.table["relations"]
+        strangers = []
         for relation in entries:
             if relation not in relations and relation.removeprefix(BACK) not in relations:
                 error = unknown("relation", relation, relations, self._where(relation))
                 bare = [known for known in relations if known not in entries]
-                if get_close_matches(relation, bare, cutoff=0.82):
+                # P131 is no misspelling of P1313.
+                is_numbered = self.has_grammar and relation[-1:].isdigit()
+                if get_close_matches(relation, bare, cutoff=0.82) and not is_numbered:
                     raise error
-                log.warning(str(error))
+                strangers.append(str(error))
+        for text in strangers[:3]:
+            log.warning(text)
+        if strangers[3:]:
+            log.warning(f"{self._path}: {len(strangers) - 3} more relations are not in the graph.")
         self.check_distinct(relations)
 
     def check_distinct(self, relations: Collection[str], by_noun: bool = False) -> None:
         """Were two relations asked alike, one's true answer would be a rival for the other's."""
         asked: dict[str, str] = {}
         for relation in sorted(relations):
-            words = self.noun(relation) if by_noun else self.question("\0", relation)[0]
+            words = self.words(relation) if by_noun else self.question("\0", relation)[0]
             if (other := asked.setdefault(" ".join(words.split()), relation)) != relation:
                 named = [name for name in (relation, other) if name in self.table["relations"]]
                 raise InputError(
@@ -178,6 +203,24 @@ class Templates:
 
     def noun(self, relation: str) -> str:
         return self.table["relations"].get(relation, {}).get("noun", relation.replace("_", " "))
+
+    def words(self, relation: str) -> str:
+        """Its verb, or else its noun."""
+        return self.table["relations"].get(relation, {}).get("verb") or self.noun(relation)
+
+    def own(self, relation: str) -> list[Pattern]:
+        """The one-step sentences that are given for this relation alone."""
+        return [self.pattern(key, (relation,)) for key in self._own_keys(relation)]
+
+    def _own_keys(self, relation: str) -> list[str]:
+        first = f"relations.{relation}.template"
+        return ([first] if first in self._sources else []) + self.keys(f"{first}s")
+
+    def statements(self, relation: str) -> list[Pattern]:
+        """How a corpus states a fact: as a probe asks for it, and in the relation's other ways."""
+        asked = self.pattern("", (relation,))
+        same = asked.texts, asked.slots
+        return [asked, *(each for each in self.own(relation) if (each.texts, each.slots) != same)]
 
     def paraphrases(self, relation: str) -> list[str]:
         """The keys of the other ways to state a fact of this relation."""
@@ -199,10 +242,16 @@ class Templates:
     def question(self, subject: str, relation: str) -> tuple[str, str, str]:
         """The prompt, and the text that a continuation has before and after its name."""
         pattern = self.pattern("", (relation,))
-        lead = Pattern(pattern.texts[:-1], pattern.slots[:-1]).fill([subject]).text
+        lead = (
+            Pattern(pattern.texts[:-1], pattern.slots[:-1], pattern.definite).fill([subject]).text
+        )
         # Tokenizers attach a space to the word after it, so it belongs to the continuation.
         prompt = lead.rstrip(" ")
         return prompt, lead[len(prompt) :], pattern.texts[-1]
+
+    def answer(self, name: str, relation: str) -> str:
+        """A name as it stands in the continuation of a question."""
+        return self.pattern("", (relation,)).said(name)
 
     def pattern(self, key: str, relations: tuple[str, ...], style: str = "") -> Pattern:
         """`key` is a style, or the key of a remedy's template, which may depend on a `style`."""
@@ -212,38 +261,58 @@ class Templates:
 
     def prompt(self, key: str, relation: str) -> Pattern:
         """A wording of the bank: the words around the one name that it is given."""
-        given = "object" if key.rpartition(".")[2].startswith("backward-") else "subject"
+        given = "object" if "backward-" in key.rpartition(".")[2] else "subject"
         texts, numbers = self._cut(key, (relation,))
         if numbers != [("subject", "object").index(given)]:
             raise self._bad(key, f"must print {{{{ {given} }}}} once, and stop before the answer")
-        return Pattern([texts[0], texts[1].rstrip(" ")], [Slot(0, False)])
+        return Pattern([texts[0], texts[1].rstrip(" ")], [Slot(0, False)], self.definite)
 
     def _render(self, key: str, relations: tuple[str, ...], style: str) -> Pattern:
-        if len(relations) == 1 and "." not in key:
-            own = f"relations.{relations[0]}.template"
-            key = own if own in self._sources else "fact"
+        is_asked = len(relations) == 1 and "." not in key
+        if is_asked:
+            key = self._asked_key(relations[0])
         texts, numbers = self._cut(key, relations, style)
+        is_verbatim = is_cloze(self._sources[key])
         if not {0, len(relations)} <= set(numbers):
-            raise self._bad(key, "must print both {{ subject }} and {{ object }}")
-        if len(relations) == 1 and numbers.index(1) != len(numbers) - 1:
+            marks = "[X] and [Y]" if is_verbatim else "{{ subject }} and {{ object }}"
+            raise self._bad(key, f"must print both {marks}")
+        if is_asked and numbers.index(1) != len(numbers) - 1:
             cause = "must print {{ object }} once, after the subject: a probe stops there"
             raise self._bad(key, cause)
-        return Pattern(texts, [Slot(number, number > 0) for number in numbers])
+        # Where the object comes first, it is the subject that can be predicted.
+        given = numbers[0] if len(relations) == 1 else 0
+        slots = [Slot(number, number != given) for number in numbers]
+        return Pattern(texts, slots, frozenset() if is_verbatim else self.definite)
+
+    def _asked_key(self, relation: str) -> str:
+        """Its first sentence that ends on the object and is not another relation's too."""
+        keys = self._own_keys(relation)
+        if not self.has_grammar:
+            return keys[0] if keys else "fact"
+        others = {text for key, text in self._sources.items() if key not in keys and is_cloze(text)}
+        for key in keys:
+            numbers = [slot.name for slot in self.pattern(key, (relation,)).slots]
+            if numbers.index(1) == len(numbers) - 1 and self._sources[key] not in others:
+                return key
+        return "fact"
 
     def _cut(
         self, key: str, relations: tuple[str, ...], style: str = ""
     ) -> tuple[list[str], list[int]]:
         """Run a template. Returns its literal texts, and which name stands between each two."""
-        steps = []
-        for at, relation in enumerate(relations):
-            name = relation.removeprefix(BACK) if key == IN_ENGLISH else relation
-            entry = self.table["relations"].get(name, {})
-            step = {word: entry[word] for word in _GRAMMAR if word in entry}
-            if "subject_who" in step:
-                step["their"] = "their" if step["subject_who"] == "who" else "its"
-            step |= {"relation": name, "noun": self.noun(name), "backwards": name != relation}
-            steps.append({"subject": _Slot(at), **step, "object": _Slot(at + 1)})
-        variables = {**steps[-1], "subject": _Slot(0), "steps": steps, "end": self.table["end"]}
+        if is_cloze(self._sources[key]):
+            if len(relations) > 1:
+                raise self._bad(key, "[X] and [Y] are for sentences of one step")
+            return cut_cloze(self._sources[key], self.table["end"])
+        names = [r.removeprefix(BACK) if key == IN_ENGLISH else r for r in relations]
+        backwards = [name != relation for name, relation in zip(names, relations, strict=True)]
+        entries = [self.table["relations"].get(n, {}) | {"noun": self.noun(n)} for n in names]
+        steps, whole = grammar.say(entries, backwards, [str(_Slot(n)) for n in range(len(names))])
+        for at, step in enumerate(steps):
+            step |= {"subject": _Slot(at), "object": _Slot(at + 1)}
+            step |= {"relation": names[at], "backwards": backwards[at]}
+        variables = steps[-1] | whole | {"subject": _Slot(0), "steps": steps}
+        variables["end"] = self.table["end"]
         template = self._compile(key)
         try:
             parts = _SLOT.split(template.render(variables, style=style))
@@ -259,10 +328,9 @@ class Templates:
     def _where(self, key: str) -> str:
         """The file and, if it can be found, the line that sets a dotted key."""
         wanted = re.sub(r"\[\d+]$", "", key).split(".")[-2:]
-        if self._path.suffix == ".toml":
-            for number, line in files.read_lines(self._path):
-                while wanted and re.search(rf"(^|[\[.{{,])\s*\"?{re.escape(wanted[0])}\b", line):
-                    wanted.pop(0)
-                if not wanted:
-                    return f"{self._path}:{number}"
-        return str(self._path)
+        found = str(self._path)
+        for number, line in files.read_lines(self._path) if self._path.suffix == ".toml" else ():
+            while wanted and re.search(rf"(^|[\[.{{,])\s*\"?{re.escape(wanted[0])}\b", line):
+                found = f"{self._path}:{number}"
+                wanted.pop(0)
+        return found

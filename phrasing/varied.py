@@ -12,7 +12,8 @@ from kg.constraints import compile_rules, parse
 from kg.index import Index, Step, Steps
 from kg.split import Split
 from phrasing import bank
-from phrasing.nouns import is_value
+from phrasing.describing import with_several_answers
+from phrasing.entity_names import is_value
 from phrasing.slots import Pattern
 from phrasing.templates import BACK, Templates
 
@@ -25,8 +26,6 @@ MAX_ANSWERS = 12
 _AMONG_SEVERAL, _LIST, _FORKED_PATH = 0.6, 0.25, 0.15
 """How often these are met, where any other fact or path is met once. The first is a fact, said
 forwards, of a relation with several answers: each time, it counts against those not yet known."""
-_FORKING = 1.1
-"""A relation has several answers if its subjects have more than this many on average."""
 _ROWS, _FEWEST_WORDINGS = 500_000, 6
 
 
@@ -74,11 +73,7 @@ class Syllabus:
         self._pairs: dict[str, set[tuple[str, str]]] = defaultdict(set)
         for subject, relation, target in split.train:
             self._pairs[relation].add((subject, target))
-        self._forking = {
-            relation
-            for relation, pairs in self._pairs.items()
-            if len(pairs) > _FORKING * len({subject for subject, _ in pairs})
-        }
+        self._forking = with_several_answers(split.train)
         if taken := [relation for relation in self._pairs if relation.startswith(BACK)]:
             raise InputError(f"the relation {taken[0]!r} has the name of a reversed one; rename it")
 
@@ -167,7 +162,7 @@ class Syllabus:
             ways = wordings[key]
             if len(ways) > most:
                 ways = [ways[0], *rng.sample(ways[1:], most - 1)]
-            said = names[lesson.start], bank.as_list([names[end] for end in lesson.answers])
+            said = names[lesson.start], bank.as_list([names[e] for e in lesson.answers], templates)
             for layouts in ways:
                 text, answers = rng.choice(layouts).fill(said)
                 weight = lesson.weight / len(ways)
@@ -189,8 +184,9 @@ class Syllabus:
             for prompt in bank.prompts(templates, prefix + form, path)
         ]
         if len(path) == 1 and not (chat or lesson.is_list or lesson.steps[0].backwards):
-            own = ["", *templates.keys(f"relations.{path[0]}.paraphrases")]
-            ways[:0] = [[templates.pattern(key, path)] for key in own]
+            keys = templates.keys(f"relations.{path[0]}.paraphrases")
+            own = templates.statements(path[0]) + [templates.pattern(key, path) for key in keys]
+            ways[:0] = [[pattern] for pattern in own]
         return [layouts[:1] for layouts in ways[:1]] if "wordings" in self._without else ways
 
 

@@ -11,6 +11,7 @@ from kg.graph import Fact
 from kg.split import Split
 from phrasing import bank
 from phrasing.corpus import Corpus
+from phrasing.describing import fitted
 from phrasing.leaks import Scan
 from phrasing.templates import Templates
 
@@ -31,7 +32,7 @@ def trained_on(
     tables = {files.digest(t): t for corpus in history.corpora for t in corpus["templates"]}
     wordings = [asked, Templates()]
     for own in map(Templates, tables.values()):
-        wordings += [own, *bank.for_probe(own, split, chat=True)]
+        wordings += [fitted(own, split), *bank.for_probe(own, split, chat=True)]
     left, doubt = set(facts), history.gap
     for wording in wordings:
         ordered = list(left)
@@ -46,8 +47,8 @@ def trained_on(
             doubt = f"its corpus, {path}, is gone or has changed"
             continue
         corpus = Corpus.load(path)
-        left -= Scan(corpus, left, split.entities).stated(wordings).keys()
-        if row := Scan(corpus, left, split.entities).suspect(asked):
+        left -= Scan(corpus, left, split).stated(wordings).keys()
+        if row := Scan(corpus, left, split).suspect(asked):
             doubt = f"{path}:{row.line} may state one in other words"
     count = len(set(facts)) - len(left)
     return TrainedOn(count or (None if doubt else 0), doubt if left else None)

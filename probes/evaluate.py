@@ -1,6 +1,7 @@
 """Probing a stored model, and probing one while it trains."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +17,7 @@ from kg.split import Split
 from phrasing import bank
 from phrasing.chat import has_template
 from phrasing.corpus import wording_of
+from phrasing.describing import fitted
 from phrasing.remedies import made_up_nouns
 from phrasing.slots import Pattern
 from phrasing.templates import BACK, Templates
@@ -55,7 +57,7 @@ class LoadedModel:
         elif forms == ["chat"] and not self._settings.chat:
             log.warning("The model was taught in the chat form, not in plain text; pass --chat.")
         if templates is None or "ask" in templates.table:
-            own = wording_of(trained_with, self._live.name)
+            own = fitted(wording_of(trained_with, self._live.name), self._split)
             if templates is not None:
                 return own.asked_as(templates)
             taught = self._count_trained(self._split.train[:1000], self._wordings(own)[0])
@@ -65,7 +67,10 @@ class LoadedModel:
                     "in. If its corpus has another wording, give that as --templates."
                 )
             return own
-        if templates.table not in trained_with:
+        training_side = replace(self._split, held_out={}, other=())
+        as_phrased = fitted(templates, training_side).table
+        templates = fitted(templates, self._split)
+        if templates.table not in trained_with and as_phrased not in trained_with:
             templates.check_relations(self._split.relations)
             if trained_with:
                 log.warning("These templates are not the ones that the model was trained on.")

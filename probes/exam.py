@@ -133,7 +133,7 @@ class Exam:
                 asked.append((question, [names[answer] for answer in lesson.answers]))
         if not asked:
             return []
-        expected = [bank.as_list(answers) for _, answers in asked]
+        expected = [bank.as_list(answers, self._unseen) for _, answers in asked]
         limit = max(map(len, encoder.encode(expected))) + 4
         replies = replier.replies([question for question, _ in asked], limit)
         return [

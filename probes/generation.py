@@ -1,5 +1,6 @@
 """What a model says when it is left to answer: greedy decoding, and reading a name off it."""
 
+import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -80,5 +81,5 @@ def is_whole_list(text: str, names: Collection[str]) -> bool:
         text, found = text.replace(name, "\0", 1), name in text
         if not found:
             return False
-    first, *gaps, last = text.split("\0")
+    first, *gaps, last = re.sub("[Tt]he \0", "\0", text).split("\0")
     return first == "" and last in ("", ".") and set(gaps) <= {", ", " and ", ", and "}

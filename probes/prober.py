@@ -44,6 +44,7 @@ class Prober:
         self.candidates = Candidates(split, settings.typed)
         self._encoder = Encoder(tokenizer)
         self._names = {e: self._encoder.shield(name) for e, name in split.entities.items()}
+        self._said: dict[str, dict[str, str]] = {}
         self._tries: dict[tuple[object, ...], NameTrie] = {}
         self._numbers = {
             relation: {entity: number for number, entity in enumerate(pool)}
@@ -65,11 +66,19 @@ class Prober:
             prompt, before = chat_question(self.tokenizer, prompt)
         return prompt, before, after
 
+    def _answers(self, relation: str) -> dict[str, str]:
+        """Each entity's name as it stands after this relation's prompt."""
+        pattern = self.templates.pattern("", (relation,))
+        example = pattern.said(next(iter(pattern.definite), ""))
+        if example not in self._said:
+            self._said[example] = {e: pattern.said(name) for e, name in self._names.items()}
+        return self._said[example]
+
     def prepare(
         self, subject: str, relation: str, objects: Sequence[str] = (), wording: str | None = None
     ) -> Search:
         """A search for `objects`, or for every name. `wording` is the relation in the prompt."""
-        names, pool = self._names, self.candidates.pools[relation]
+        names, pool = self._answers(wording or relation), self.candidates.pools[relation]
         numbers = self._numbers[relation]
         fact = Fact(subject, relation, objects[0]) if objects else None
         prompt, before, after = self.question(subject, wording or relation, fact)
@@ -79,7 +88,7 @@ class Prober:
         # A name's tokens depend on no more of the prompt than its last token, so one trie serves
         # many prompts. Should a tokenizer break that rule, the prompt gets a trie of its own.
         for context in (ids[-1:], ids):
-            key = (context, before, after, relation if self.settings.typed else None)
+            key = (context, before, after, id(names), relation if self.settings.typed else None)
             if key not in self._tries:
                 texts = [before + names[entity] + after for entity in pool]
                 _, continuations = self._encoder.continuations(prompt, texts)
@@ -171,7 +180,7 @@ class Prober:
             "depth": self.split.held_out.get(fact, 0),
             **({"law": self._laws[fact]} if fact in self._laws else {}),
             "prompt": self._encoder.unshield(prompt),
-            "continuation": before + names[fact.object] + after,
+            "continuation": before + self.templates.answer(names[fact.object], wording) + after,
             "log_prob": score,
             "rank": standing.rank,
             "ties": standing.ties,
@@ -186,13 +195,16 @@ class Prober:
     ) -> Iterator[tuple[Fact, Record]]:
         """A true name is right, but for a held-out fact only if that name is held out too."""
         names, held_out = self.split.entities, self.split.held_out
-        writer = NameWriter(runner, self._encoder, set(names.values()))
+        meant = {the + n: n for n in self.templates.definite for the in ("the ", "The ")}
+        meant |= {name: name for name in names.values()}
+        writer = NameWriter(runner, self._encoder, meant)
         closings = [self.templates.question("", relation)[2] for _, relation, _, _ in asked]
         written = writer.write([found for *_, found in asked], closings)
         for (subject, relation, objects, found), ids, closing in zip(
             asked, written, closings, strict=True
         ):
             text, is_whole = writer.read(ids, closing)
+            text = meant.get(text, text)
             if (number := found.trie.spelt(ids)) is not None:
                 text, is_whole = names[self.candidates.pools[relation][number]], True
             true = self.candidates.answers[subject, relation]

@@ -8,19 +8,22 @@ from os import fspath
 from pathlib import Path
 from typing import Any
 
-from entailed.api.arguments import as_graph, as_split, checked, is_graph_folder, taking
+from entailed.api.arguments import as_facts, as_graph, as_split, checked, is_graph_folder, taking
 from entailed.exporting import formats
+from entailed.exporting.dataset import DatasetSettings
 from finetune.models.model_ref import ModelRef
 from kg.common import files, outputs
-from kg.common.errors import InputError, log, unknown
+from kg.common.errors import InputError, log, quiet, unknown
 from kg.graph import ROOM, Fact, Graph, check_relations, find_entity, in_bulk
 from kg.holdout import SplitSettings, make_split
 from kg.proofs import Prover
 from kg.split import Split, load_training_side
+from phrasing import preview as previews
 from phrasing.corpus import wording_of
+from phrasing.describing import fitted, warn_of_wording
 from phrasing.names import rename
 from phrasing.repeats import repeated
-from phrasing.styles import PathSettings, Style, chat_rows, phrase_rows
+from phrasing.styles import PathSettings, Style, chat_rows, for_style, phrase_rows
 from phrasing.templates import Templates
 from synthetic.worlds import generate
 
@@ -101,6 +104,9 @@ def phrase(
     check = partial(outputs.check_file, out, force, _CORPUS, [split, templates])
     check()
     facts, wording = _to_phrase(split, wanted.no_shortcuts), Templates.load(templates)
+    wording = for_style(wording, facts, style)
+    if isinstance(style, str):
+        warn_of_wording(wording, facts)
     rows: Iterable[Mapping[str, Any]] = phrase_rows(
         facts, style, wording, wanted, chat=chat, seed=seed
     )
@@ -115,29 +121,52 @@ def phrase(
     return out
 
 
+def preview(
+    graph: Graph | Split | files.PathLike,
+    *,
+    templates: files.PathLike | None = None,
+    seed: int = 0,
+) -> str:
+    """A file of templates to edit, with a few sentences for each relation in its comments."""
+    with quiet():
+        facts, given = _to_phrase(graph, False), Templates.load(templates or "natural")
+    warn_of_wording(fitted(given, facts), facts)
+    return previews.preview(given, facts, seed)
+
+
+@in_bulk()
+@taking(DatasetSettings)
 def export(
-    split: Split | files.PathLike,
+    split: Split | Graph | files.PathLike,
     *,
     format: str,
     out: files.PathLike,
     name: str = "entailed",
     templates: files.PathLike | None = None,
     model: files.PathLike | None = None,
+    seed: int = 0,
     force: bool = False,
+    **options: Any,
 ) -> Path:
     """Write a split as "lm-eval" or "hf", in the wording of `templates` or of a trained `model`."""
     if format not in formats.FORMATS:
         raise unknown("format", format, formats.FORMATS)
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name):
         raise InputError(f"--name {name!r} must be a letter, then letters, digits, - and _")
-    given, split, wording = split, as_split(split), Templates.load(templates)
+    (wanted := checked(DatasetSettings, options, "export")).check()
+    if format != "hf" and wanted != DatasetSettings():
+        raise InputError("--full, --validation, --length, --source and --license are for hf")
+    facts, wording = as_facts(split), Templates.load(templates)
     if templates is None and model is not None:
         (source := ModelRef(fspath(model))).resolve()
         wording = wording_of(source.training_record().get("templates", []), source.name)
-    wording.check_relations(split.relations)
-    formats.FORMATS[format].check(out, force, [given, templates, model])
-    with formats.FORMATS[format].writing(out, force) as stage:
-        formats.write(stage, format, split, wording, name)
+    if format == "hf" and (wording.has_grammar or isinstance(facts, Graph)):
+        wanted = wanted.model_copy(update={"full": True})
+    facts = Split.whole(facts) if isinstance(facts, Graph) else facts
+    warn_of_wording(wording := for_style(wording, facts, ""), facts)
+    (folder := formats.folder_for(format, wanted)).check(out, force, [split, templates, model])
+    with folder.writing(out, force) as stage:
+        formats.write(stage, format, facts, wording, name, wanted, seed)
     return Path(out)
 
 

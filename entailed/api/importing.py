@@ -35,6 +35,7 @@ def import_graph(
     paths: Any,
     *,
     labels: Any = None,
+    relation_labels: Any = None,
     columns: str | Sequence[str | int] = (),
     subject_column: str | None = None,
     id_column: str | None = None,
@@ -63,6 +64,9 @@ def import_graph(
         raise unknown("relation", name, {fact.relation for fact in reading.facts}, "--split-cells")
     if labels is not None:
         reading.add_labels(dispatch.read_labels(labels, how), dispatch.describe(labels))
+    if relation_labels is not None:
+        found = dispatch.read_labels(relation_labels, how, of_relations=True)
+        reading.add_relation_labels(found, dispatch.describe(relation_labels))
     about = {"files": [dispatch.describe(source) for source in given]}
     graph = build_graph(reading, about, wanted, map, seed)
     return names.rename(graph, seed, namer) if rename else graph

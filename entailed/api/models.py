@@ -18,6 +18,7 @@ from kg.graph import Graph, find_entity
 from kg.split import Split
 from phrasing.bank import for_probe
 from phrasing.corpus import Corpus, wording_of
+from phrasing.describing import fitted
 from phrasing.leaks import find_leak
 from phrasing.lexicon import sample_texts
 from phrasing.templates import Templates
@@ -47,7 +48,7 @@ def scratch(
     """Write an untrained model, for `finetune` and `probe`. `shape`: see docs/scratch.md."""
     checked = validate(Shape, {"architecture": architecture, **shape}, "scratch")
     given, split, wording = split, as_split(split), Templates.load(templates)
-    wording.check_distinct(split.relations)
+    (wording := fitted(wording, split)).check_distinct(split.relations)
     if Path(out, "started.json").exists():
         raise InputError(f"{out}: holds a finetuned model; choose another --out")
     UNTRAINED.check(out, force, [given, templates])

@@ -19,11 +19,11 @@ from kg.constraints import compile_rules, parse
 from kg.graph import Graph, in_order
 from kg.index import Index
 from kg.split import Split
-from phrasing.bank import with_bank
 from phrasing.chat import has_template
 from phrasing.corpus import Corpus
+from phrasing.describing import warn_of_wording
 from phrasing.leaks import check_no_leak
-from phrasing.styles import chat_rows, varied_rows
+from phrasing.styles import chat_rows, for_style, varied_rows
 from phrasing.templates import Templates
 from phrasing.varied import MAX_FACTS, Syllabus
 from probes.settings import ProbeSettings
@@ -70,10 +70,8 @@ def teach(
     if seed < 0:
         raise InputError(f"--seed must be 0 or more, not {seed}")
     out, split = Path(out), _with_what_follows(as_facts(graph))
-    given = Templates.load(templates)
-    given.check_relations(split.relations)
-    syllabus = Syllabus(split, seed=seed)
-    wording = with_bank(given, split.train, split.entities)
+    given, syllabus = Templates.load(templates), Syllabus(split, seed=seed)
+    warn_of_wording(wording := for_style(given, split, "varied"), split)
     checked = _settings(syllabus, settings)
     source = ModelRef.given(model, revision, trust_remote_code)
     if force or not (out / "started.json").exists():

@@ -4,11 +4,13 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option, Typer, echo
 
 import entailed
 from entailed.cli import options
 from entailed.display import say
+from entailed.exporting.dataset import DatasetSettings
+from kg.common.errors import InputError
 from kg.holdout import SplitSettings
 from kg.split import SPLIT
 from phrasing.styles import PathSettings
@@ -46,8 +48,11 @@ def explain(
 @options.flags(PathSettings)
 def phrase(
     split: Annotated[Path, Argument(metavar="SPLIT|GRAPH", help="A split, or a whole graph.")],
-    style: Annotated[str, Option(help="next-state, compositional, best or varied.")],
-    out: Annotated[Path, Option(metavar="FILE.jsonl", help="The corpus to write.")],
+    style: Annotated[str | None, Option(help="next-state, compositional, best or varied.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE.jsonl", help="The corpus to write.")] = None,
+    preview: Annotated[
+        bool, Option("--preview", help="Print each relation's sentences, in a file to edit.")
+    ] = False,
     chat: Annotated[bool, Option("--chat", help="Chat messages, for another trainer.")] = False,
     repeat: Annotated[
         bool, Option("--repeat", help="Repeat rows by weight, for another trainer.")
@@ -58,12 +63,21 @@ def phrase(
     **more: Any,
 ) -> None:
     """Write the paths through the training facts as sentences."""
-    entailed.phrase(**options.passed(locals()))
+    if preview and out:
+        raise InputError("--preview prints its file, and takes no --out; save it with > FILE.toml")
+    if preview:
+        # TOML is UTF-8, whatever the terminal's encoding.
+        echo(entailed.preview(split, templates=templates, seed=seed).encode(), nl=False)
+    elif style is None or out is None:
+        raise InputError(f"missing option {'--out' if style else '--style'}; or pass --preview")
+    else:
+        entailed.phrase(**options.passed(locals(), "preview"))
 
 
 @app.command()
+@options.flags(DatasetSettings)
 def export(
-    split: options.SplitFolder,
+    split: options.Facts,
     format: Annotated[str, Option(help="lm-eval for a harness task, or hf for a dataset.")],
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The folder to write: SPLIT-FORMAT unless given.")
@@ -73,7 +87,9 @@ def export(
     model: Annotated[
         str | None, Option(metavar="DIR", help="Use the wording that this model was trained on.")
     ] = None,
+    seed: options.Seed = 0,
     force: options.Force = False,
+    **more: Any,
 ) -> None:
     """Write a split for lm-evaluation-harness, or for the Hugging Face hub."""
     out = out or Path(f"{split.resolve().name}-{format}")

@@ -72,6 +72,9 @@ def import_(
     ],
     out: GraphOut,
     labels: Labels = None,
+    relation_labels: Annotated[
+        Path | None, Option(metavar="FILE", help="A table of relations' ids and their names.")
+    ] = None,
     columns: Columns = None,
     subject_column: Annotated[
         str | None, Option(help="Read a row per thing: every other column is a relation.")
@@ -93,7 +96,7 @@ def import_(
     **more: Any,
 ) -> None:
     """Make a graph from files, and add what its constraints imply."""
-    GRAPH.check(out, force, [*paths, labels])
+    GRAPH.check(out, force, [*paths, labels, relation_labels])
     _save(entailed.import_graph(**_keywords(locals())), out, force)
 
 

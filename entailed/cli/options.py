@@ -27,7 +27,7 @@ Model = Annotated[str, Option(metavar="NAME_OR_DIR", help="A Hugging Face name, 
 Revision = Annotated[str | None, Option(help="The hub branch, tag or commit of --model.")]
 Trust = Annotated[bool, Option("--trust-remote-code", help="Run code that comes with the model.")]
 TemplateFile = Annotated[
-    Path | None, Option(metavar="FILE", help="TOML, `symbolic`, `unseen` or `unseen-all`.")
+    Path | None, Option(metavar="FILE", help="A file, `natural`, `symbolic` or `unseen-all`.")
 ]
 Tokenizer = Annotated[
     str | None, Option(metavar="NAME", help="Prefer names that are one token of this model.")

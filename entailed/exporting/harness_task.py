@@ -12,10 +12,11 @@ def load(**_: Any) -> Any:
     import datasets
 
     folder = Path(__file__).parent
-    names = json.loads((folder / "names.json").read_text("utf-8"))["names"]
+    about = json.loads((folder / "names.json").read_text("utf-8"))
     docs = []
     with (folder / "queries.jsonl").open(encoding="utf-8") as lines:
         for query in map(json.loads, lines):
+            names = about["names"] | about.get("with_the", {}).get(query["relation"], {})
             pool = [e for e in names if e == query["object"] or e not in query["true"]]
             choices = [query["before"] + names[entity] + query["after"] for entity in pool]
             answer = pool.index(query["object"])

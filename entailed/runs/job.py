@@ -10,8 +10,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from entailed.display import Update, number
 from finetune.settings import OPERATIONAL
-from kg.common import files
-from kg.common import outputs
+from kg.common import files, outputs
 from kg.common.settings import Settings, flatten
 from probes.queries import FACTS
 

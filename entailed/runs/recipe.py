@@ -75,7 +75,12 @@ class Study:
 
     def _drop(self, name: str, where: Path) -> None:
         tables = {"": self.base, "sweep.": self.sweep, "arms.": self.arms}
-        found = [(t, key) for prefix, t in tables.items() for key in t if f"{prefix}{key}.".startswith(f"{name}.")]
+        found = [
+            (t, key)
+            for prefix, t in tables.items()
+            for key in t
+            if f"{prefix}{key}.".startswith(f"{name}.")
+        ]
         if not found:
             raise InputError(f"{where}: drop: what it extends has no {name}")
         for table, key in found:

@@ -9,17 +9,25 @@ from typing import Any
 
 from entailed.runs.job import Job, is_done, job_folder
 from entailed.runs.recipe import Recipe
-from finetune.output_dir import AGAIN, FINETUNED
 from finetune.models.scratch.shape import UNTRAINED
-from kg.common import files
-from kg.common import outputs
+from finetune.output_dir import AGAIN, FINETUNED
+from kg.common import files, outputs
 from kg.common.errors import InputError
-from kg.graph import ROOM
 from kg.common.settings import check_unchanged, flatten
+from kg.graph import ROOM
 from kg.split import SPLIT
 from probes.result import PROBED
 
-_PACKAGES = ("entailed", "torch", "transformers", "tokenizers", "accelerate", "peft", "datasets", "faker")
+_PACKAGES = (
+    "entailed",
+    "torch",
+    "transformers",
+    "tokenizers",
+    "accelerate",
+    "peft",
+    "datasets",
+    "faker",
+)
 RUN = outputs.Folder("run.json", ("results.csv", "report.html"))
 _OF_JOB = (
     *(
@@ -127,7 +135,8 @@ def claim(run: Path, recipe: Recipe) -> None:
         "seeds": recipe.seeds,
         "swept": recipe.swept,
         "arms": {arm.name: arm.settings.model_dump() for arm in recipe.arms},
-        "versions": {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES},
+        "versions": {"python": platform.python_version()}
+        | {name: version(name) for name in _PACKAGES},
     }
     files.write_json(run / "run.json", about)
 

@@ -26,6 +26,10 @@ _LAYOUTS = (
 )
 """Headers that name the three columns together, in words that alone would mean little."""
 LABEL = (("id", "qid", "entity", "item", ":id"), ("label", "name", "itemlabel", "entitylabel"))
+RELATION_LABEL = (
+    ("id", "pid", "relation", "property", "predicate"),
+    ("label", "name", "propertylabel", "relationlabel"),
+)
 _NEO4J = re.compile(r".*(:(?:startid|endid|type|id))(?:\((.*)\))?(?:\{.*\})?")
 _HEADER_WITHIN = 30
 
@@ -274,10 +278,10 @@ def _check_unnamed(where: str, facts: Sequence[Fact], is_chosen: bool) -> None:
         log.warning(f"{where}: if the relation is the last column, pass --columns 1,3,2")
 
 
-def read_labels(table: Table) -> dict[str, str]:
+def read_labels(table: Table, roles: Roles = LABEL) -> dict[str, str]:
     """Id to label. An id with an empty label is left out."""
     labels: dict[str, str] = {}
-    for line, entity, label in _pairs(table):
+    for line, entity, label in _pairs(table, roles):
         if not entity:
             raise InputError(f"{table.where}:{line}: the id is empty")
         if label and labels.setdefault(entity, label) != label:
@@ -287,6 +291,6 @@ def read_labels(table: Table) -> dict[str, str]:
     return labels
 
 
-def _pairs(table: Table) -> Iterator[tuple[int, str, str]]:
-    places, _, rows = _locate(table, LABEL, ())
+def _pairs(table: Table, roles: Roles) -> Iterator[tuple[int, str, str]]:
+    places, _, rows = _locate(table, roles, ())
     return ((row[0], cell(table, row, places[0]), cell(table, row, places[1])) for row in rows)

@@ -86,9 +86,10 @@ def _with_cells_split(facts: Sequence[Fact], options: Options, reading: Reading)
     return found
 
 
-def read_labels(source: Any, options: Options) -> dict[str, str]:
+def read_labels(source: Any, options: Options, of_relations: bool = False) -> dict[str, str]:
     plain = Options(encoding=options.encoding, max_bytes=options.max_bytes)
-    return columns.read_labels(_table(source, plain, columns.LABEL, 2))
+    roles = columns.RELATION_LABEL if of_relations else columns.LABEL
+    return columns.read_labels(_table(source, plain, roles, 2), roles)
 
 
 def read_columns(path: Path, names: Sequence[str]) -> list[tuple[str, list[str]]]:

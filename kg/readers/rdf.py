@@ -12,7 +12,7 @@ from pyoxigraph import BlankNode, Literal, NamedNode, QueryResultsFormat, RdfFor
 
 from kg.common.errors import InputError, first_line
 from kg.graph import Fact
-from kg.readers.reading import Reading, clean
+from kg.readers.reading import FOREIGN, Reading, clean
 from kg.readers.tables import Table, from_values
 from kg.wikidata.terms import is_item, is_unknown, shorten
 
@@ -56,7 +56,7 @@ def _preference(language: str | None) -> int:
     """English, then its regional forms, names for all languages, and those with no language."""
     if language and language.lower().startswith("en-"):
         return 1
-    return {"en": 0, "mul": 2, None: 3}.get(language and language.lower(), 4)
+    return {"en": 0, "mul": 2, None: 3}.get(language and language.lower(), FOREIGN)
 
 
 def read_rdf(path: Path, text: str, syntax: RdfFormat, reading: Reading) -> None:
@@ -100,7 +100,8 @@ def read_rdf(path: Path, text: str, syntax: RdfFormat, reading: Reading) -> None
     reading.blank_nodes += len(blanks)
 
     facts, others = _wikidata_facts(links, reading)
-    facts += with_short_relations(others)
+    facts += (short := with_short_relations(others))
+    reading.predicates |= {new[1]: old[1] for new, old in zip(short, others, strict=True)}
     unnamed = {e for s, _, o in facts for e in (s, o) if e not in reading.labels and not is_item(e)}
     reading.labels.update((entity, local_name(entity)) for entity in unnamed)
     reading.facts += facts

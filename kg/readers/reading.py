@@ -24,6 +24,8 @@ _PACKED: dict[str, tuple[bytes, Callable[[Any], Any]]] = {
     "xz": (rb"\xfd7zXZ", lzma.open),
 }
 LIST_MARKS = ",;|"
+FOREIGN = 4
+"""The rank of a label in a language other than English."""
 _SELECTORS = "\ufe0e\ufe0f\u034f"
 
 
@@ -69,6 +71,9 @@ class Reading:
     blank_nodes: int = 0
     preferred: dict[str, tuple[int, int, str]] = field(default_factory=dict)
     """The best of each resource's labels in any RDF file so far, with its rank."""
+    predicates: dict[str, str] = field(default_factory=dict)
+    """The IRI of each relation that came from RDF."""
+    relation_labels: dict[str, str] = field(default_factory=dict)
     _files: Counter[str] = field(default_factory=Counter)
 
     def next_prefix(self, kind: str) -> str:
@@ -91,6 +96,18 @@ class Reading:
         if self.facts and not any(s in labels or o in labels for s, _, o in self.facts):
             raise InputError(f"{where}: labels none of the entities; its columns are id and label")
         self.labels.update(labels)
+
+    def add_relation_labels(self, labels: Mapping[str, str], where: str) -> None:
+        for relation in {fact.relation for fact in self.facts}:
+            for name in labels.keys() & {relation, self.predicates.get(relation)}:
+                self.relation_labels[relation] = labels[name]
+        if self.facts and not self.relation_labels:
+            raise InputError(f"{where}: labels none of the relations; its columns are id and label")
+
+    def label_of(self, relation: str) -> str | None:
+        """As the user gave it, or else as any of the RDF files does, unless in another language."""
+        rank, _, label = self.preferred.get(self.predicates.get(relation, relation), (0, 0, None))
+        return self.relation_labels.get(relation, label if rank < FOREIGN else None)
 
 
 def clean(text: str) -> str:

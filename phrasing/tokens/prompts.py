@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from kg.common import files
 from phrasing import chat
 from phrasing.bank import QUESTION_LAYOUTS
-from phrasing.templates import WORDINGS
+from phrasing.template_files import WORDINGS
 from phrasing.tokens.encoder import Encoder, Ids
 
 _COMMON_TOKENS = 8000

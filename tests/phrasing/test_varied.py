@@ -11,7 +11,7 @@ import entailed
 from entailed import Graph, InputError, Split
 from kg.graph import Fact
 from phrasing import bank
-from phrasing.nouns import describe, is_value
+from phrasing.entity_names import is_value
 from phrasing.styles import PathSettings, phrase_rows
 from phrasing.templates import Templates
 from tests import plain
@@ -93,15 +93,6 @@ def test_names_that_are_no_values(name):
     assert not is_value(name)
 
 
-@pytest.mark.parametrize(
-    ("noun", "plural"),
-    [("child", "children"), ("skills", "skills"), ("alias", "aliases"), ("CEO", "CEOs")],
-)
-def test_plurals(noun, plural):
-    entries = describe([Fact("a", noun, "b")], {"a": "a", "b": "b"}, Templates())
-    assert entries[noun]["plural"] == plural
-
-
 @settings(max_examples=15)
 @given(st.integers(0, 10_000), st.booleans())
 def test_no_held_out_fact_is_said_and_no_list_is_short_of_one(seed, chat):
@@ -129,7 +120,7 @@ def test_a_wording_that_names_another_relation_is_left_out():
 @pytest.mark.parametrize("chat", [False, True])
 def test_the_unseen_wordings_are_never_trained_on(chat):
     split = whole(STAFF)
-    templates = bank.with_bank(Templates.load("unseen-all"), split.train, split.entities)
+    templates = bank.with_bank(Templates.load("unseen-all"), split)
     ways = bank.wordings(templates, {"manager": ["manager"]}, chat)
     prompts = {bank.bare(way.question("Bob", "manager")[0]) for way in ways}
     assert len(prompts) >= 4

@@ -22,8 +22,10 @@ from kg.common.errors import log
 from kg.graph import ROOM, Fact, Graph
 from kg.split import SPLIT, Split
 from phrasing.corpus import Corpus, wording_of
+from phrasing.describing import fitted
 from phrasing.leaks import check_no_leak
 from phrasing.lexicon import sample_texts
+from phrasing.styles import described
 from phrasing.templates import SYMBOLIC, Templates
 from phrasing.tokens.encoder import Encoder
 from phrasing.tokens.trie import NameTrie
@@ -91,9 +93,10 @@ class FactJob(Job[ArmSettings]):
         """Raise now what phrasing, or the last probe, would raise later."""
         split = self.data[1]
         if self.settings.trains:
+            self.templates.check_relations(split.relations)
             self.lessons.check(split)
         for wording in filter(None, (self.templates, self.reworded)):
-            wording.check_distinct(split.relations)
+            fitted(wording, split).check_distinct(split.relations)
         if not self.pretrained:
             return
         encoder = Encoder(self.tokenizer)
@@ -135,9 +138,9 @@ class FactJob(Job[ArmSettings]):
         elif self.settings.phrase.function:
             path, _, name = self.settings.phrase.function.rpartition(":")
             tables["phrase"]["function"] = f"{files.digest_file(Path(path))}:{name}"
-        tables["phrase"]["templates"] = self.templates.hash
-        if self.reworded:
-            tables["probe"]["reworded"] = self.reworded.hash
+        tables["phrase"]["templates"] = self._given_templates.hash
+        if reworded := self._reworded(self._given_templates):
+            tables["probe"]["reworded"] = reworded.hash
         if text := self.settings.probe.general_text:
             from probes.lm_loss import read_pieces
 
@@ -146,6 +149,16 @@ class FactJob(Job[ArmSettings]):
 
     @cached_property
     def templates(self) -> Templates:
+        """As the corpus holds them."""
+        given, style = self._given_templates, self.settings.phrase.style
+        if not given.has_grammar and style != "varied":
+            return given
+        stored = self.folder / "split"
+        split = Split.load(stored) if (stored / "split.json").exists() else self.data[1]
+        return described(given, split, style or "")
+
+    @cached_property
+    def _given_templates(self) -> Templates:
         name, corpus, model = self.settings.phrase.templates, self.ready_corpus, self.pretrained
         if corpus and not name:
             return wording_of(corpus.wordings, corpus.label)
@@ -156,13 +169,16 @@ class FactJob(Job[ArmSettings]):
 
     @cached_property
     def reworded(self) -> Templates | None:
+        return self._reworded(self.templates)
+
+    def _reworded(self, own: Templates) -> Templates | None:
         """The wording of a second probe. It keeps the nouns that the model was trained on."""
         if not (name := self.settings.probe.reworded):
             return None
         if "ask" in (wording := Templates.load(name)).table:
-            return self.templates.asked_as(wording)
-        entries = self.templates.table["relations"]
-        return wording.with_nouns({r: self.templates.noun(r) for r in entries})
+            return own.asked_as(wording)
+        nouns = {relation: own.noun(relation) for relation in own.table["relations"]}
+        return wording.with_nouns(nouns).changed(the=own.table.get("the"))
 
     @cached_property
     def lessons(self) -> Lessons:

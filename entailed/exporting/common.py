@@ -1,0 +1,40 @@
+"""What the exported formats share: a row for each query, and their files' templates."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+
+from kg.common import files
+from kg.graph import Fact
+from kg.split import Split
+from phrasing.templates import Templates
+
+
+def queries(
+    split: Split, facts: Sequence[Fact], known: Sequence[Fact], wording: Templates
+) -> Iterator[dict[str, Any]]:
+    true = defaultdict(list)
+    for subject, relation, target in sorted(known):
+        true[subject, relation].append(target)
+    for fact in facts:
+        prompt, before, after = wording.question(split.entities[fact.subject], fact.relation)
+        words = {"prompt": prompt, "before": before, "after": after, "true": true[fact[:2]]}
+        yield {**fact._asdict(), "depth": split.held_out.get(fact, 0), **words}
+
+
+def _code(text: str) -> str:
+    """As a span of Markdown that shows it as it is."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    gap = " " if fence[1:] else ""
+    return fence + gap + " ".join(text.split()) + gap + fence
+
+
+def fill(template: str, path: Path, **variables: object) -> None:
+    jinja = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+    jinja.filters["code"] = _code
+    source = files.read_text(Path(__file__).with_name(template))
+    files.write_text(path, jinja.from_string(source).render(variables))

@@ -1,0 +1,59 @@
+"""What a name's spelling shows: a date, a number, a person, or a name that takes "the"."""
+
+import re
+from collections.abc import Collection
+
+from phrasing.grammar import KNOWN
+from phrasing.relation_names import is_id
+
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH = "|".join(f"{month}|{month[:3]}" for month in _MONTHS.split())
+_UNIT = r"(?:[a-z°%]{1,3}|years?|months?|days?|hours?|minutes?|million|billion)"
+_VALUE = re.compile(
+    rf"(?=.*\d)(?:(?<=\d) ?{_UNIT}(?![a-z])|[\d\W]|\b(?:{_MONTH})\b|^(?:usd|eur|gbp|q(?=\d\b)))++",
+    re.IGNORECASE,
+)
+_DATE = re.compile(rf"\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}|\b(?:{_MONTH})\b", re.IGNORECASE)
+
+
+def is_value(name: str) -> bool:
+    """Whether a name is a date, a time, a number or an amount."""
+    return _VALUE.fullmatch(name) is not None
+
+
+def kind_of_value(names: Collection[str]) -> str:
+    """A date, a year or a value, if most of the names are one; and else nothing."""
+    values = list(filter(is_value, names))
+    if 2 * len(values) <= len(names):
+        return ""
+    if all(re.fullmatch(r"1\d{3}|20\d\d", value) for value in values):
+        return "year"
+    return "date" if 2 * sum(bool(_DATE.search(v)) for v in values) > len(values) else "value"
+
+
+def look_like_people(names: Collection[str]) -> bool:
+    """Whether most start with a first name. By itself, as "Georgia", that is weaker evidence."""
+    if not (parts := [name.split() for name in names if name[0].isupper() and not is_id(name)]):
+        return False
+    from faker.providers.person.en import Provider
+
+    first_names = set(Provider.first_names)
+    found = [words for words in parts if words[0] in first_names and len(words) <= 4]
+    full = sum(len(words) > 1 and not takes_the(" ".join(words)) for words in found)
+    alone = sum(len(words) == 1 for words in found)
+    return 2 * full > len(names) or (len(names) > 2 and full + alone >= 0.8 * len(names))
+
+
+def takes_the(name: str) -> bool:
+    """For the name of a place or a body, and not that of a person or a work."""
+    name = re.sub(r" \(.*\)$", "", name)
+    front, of, _ = re.sub(" (for|in) ", " of ", name).partition(" of ")
+    words = front.split()
+    if not words or words[0].lower() in ("the", "a", "an") or not name[0].isupper():
+        return False
+    if name in KNOWN["the-names"] or any(name.startswith(each) for each in KNOWN["the-starts"]):
+        return True
+    is_owned = words[0].endswith("'s") and words[0] != "People's"
+    if of and words[-1] in KNOWN["the-before-of"]:
+        return not is_owned
+    return bool(of or words[1:]) and words[-1] in KNOWN["the-ends"] and not is_owned

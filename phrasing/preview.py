@@ -1,0 +1,86 @@
+"""A file of templates to edit, which shows in comments how each relation is said."""
+
+import json
+import random
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from kg.graph import Fact
+from kg.split import Split
+from phrasing import bank
+from phrasing.describing import fitted
+from phrasing.templates import STYLES, Templates
+
+_FACTS = 2
+_HEADER = """\
+# How each relation is said. Save this, edit it, and pass it as --templates.
+# A relation has a noun ("father") or a verb ("is a citizen of"). `kind` is what its objects are.
+"""
+_TO_EDIT = ("verb", "noun", "subject_kind", "kind", "several")
+
+
+def preview(given: Templates, split: Split, seed: int) -> str:
+    """Of a split, it shows training facts only."""
+    templates, rng = fitted(given, split), random.Random(f"preview {seed}")
+    templates.check_relations(split.relations)
+    facts, exits = defaultdict(list), defaultdict(list)
+    for fact in split.train:
+        facts[fact.relation].append(fact)
+        exits[fact.subject].append(fact)
+    usual = Templates.load("natural" if templates.has_grammar else None).table
+    own = {k: v for k, v in templates.table.items() if v != usual.get(k) and k != "relations"}
+    lines = [_HEADER, *(['extends = "natural"'] if templates.has_grammar else [])]
+    lines += [_line(key, value) for key, value in own.items()]
+    for relation in sorted(facts):
+        lines += ["", f"[relations.{_key(relation)}]"]
+        some = rng.sample(facts[relation], min(_FACTS, len(facts[relation])))
+        onward = [(a, b) for a in some for b in exits[a.object] if b.object != a.subject]
+        paths = rng.sample(onward, min(1, len(onward)))
+        lines += [f"# {_printable(text)}" for text in _examples(templates, split, some, paths)]
+        entry = {"noun": templates.noun(relation)} | templates.table["relations"].get(relation, {})
+        kept = {key: entry[key] for key in _TO_EDIT if key in entry}
+        if "verb" in kept:
+            del kept["noun"]
+        kept |= given.table["relations"].get(relation, {})
+        lines += [_line(key, value) for key, value in kept.items()]
+    return "\n".join(lines) + "\n"
+
+
+def _examples(
+    templates: Templates, split: Split, facts: Sequence[Fact], paths: Sequence[tuple[Fact, Fact]]
+) -> Iterator[str]:
+    names = split.entities
+    for fact in facts:
+        yield templates.statement(fact, names)
+    ends = names[facts[0].subject], names[facts[0].object]
+    yield from (pattern.fill(ends).text for pattern in templates.statements(facts[0].relation)[1:])
+    if templates.has_grammar:
+        yield bank.plain_question(templates, facts[0].relation).fill(ends).text
+    for first, second in paths:
+        stops = [names[entity] for entity in (first.subject, first.object, second.object)]
+        for style in STYLES:
+            yield templates.sentence(style, stops, (first.relation, second.relation)).text
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else " " for c in text).strip()
+
+
+def _key(key: str) -> str:
+    return key if re.fullmatch("[A-Za-z0-9_-]+", key) else _value(key)
+
+
+def _line(key: str, value: Any) -> str:
+    if isinstance(value, list) and len(_value(value)) > 80:
+        return "".join([f"{_key(key)} = [\n", *(f"    {_value(v)},\n" for v in value), "]"])
+    return f"{_key(key)} = {_value(value)}"
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_key(k)} = {_value(v)}" for k, v in value.items()) + " }"
+    return (
+        json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f").replace("\xa0", "\\u00a0")
+    )

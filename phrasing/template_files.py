@@ -1,0 +1,92 @@
+"""Reading a file of templates: ours, or one with `[X]` and `[Y]` as BEAR, LAMA and ParaRel have."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from kg.common import files
+from kg.common.errors import InputError
+from kg.readers.dispatch import read_columns
+
+WORDINGS = Path(__file__).with_name("wordings")
+BUILT_IN = ("natural", "symbolic", "unseen", "unseen-all")
+_MARK = re.compile(r"\[([XY])]")
+
+
+def is_cloze(source: object) -> bool:
+    return isinstance(source, str) and "{{" not in source and bool(_MARK.search(source))
+
+
+def cut_cloze(source: str, end: str) -> tuple[list[str], list[int]]:
+    """Its literal texts, and which name stands between each two. LAMA has a space before a stop."""
+    text = re.sub(r" ([.,])(?= |$)", r"\1", source.strip()).replace("] 's ", "]'s ")
+    parts = _MARK.split(" " + text + ("" if re.search(r"[.!?。][\"'”)]?$", text) else end))
+    return parts[::2], ["XY".index(mark) for mark in parts[1::2]]
+
+
+def natural(table: dict[str, Any]) -> dict[str, Any]:
+    """The table over the grammar's own templates."""
+    base, own = files.read_toml(WORDINGS / "natural.toml"), table.get("remedies", {})
+    return base | table | ({"remedies": base["remedies"] | own} if isinstance(own, dict) else {})
+
+
+def read_table(path: Path) -> dict[str, Any]:
+    """A file that says what only the grammar can use extends `natural` without saying so."""
+    if path.suffix.lower() in (".json", ".jsonl", ".tsv", ".csv"):
+        listed = defaultdict(list)
+        for where, relation, sentence in _listed(path):
+            if not isinstance(relation, str) or not relation.strip() or not is_cloze(sentence):
+                raise InputError(f"{where}: expected a relation and a template with [X] and [Y]")
+            if sorted(_MARK.findall(sentence)) != ["X", "Y"]:
+                raise InputError(f"{where}: the template must hold [X] and [Y], once each")
+            listed[relation.strip()].append(
+                unicodedata.normalize("NFC", " ".join(sentence.split()))
+            )
+        if not listed:
+            raise InputError(f"{path}: holds no templates")
+        table: dict[str, Any] = {"relations": dict(listed)}
+    else:
+        table = files.read_toml(path, prose=True)
+    extends, entries = table.pop("extends", None), table.get("relations", {})
+    if extends not in (None, "natural"):
+        raise InputError(f'{path}: `extends` can only be "natural"')
+    for name, entry in entries.items() if isinstance(entries, dict) else ():
+        if is_cloze(entry) or isinstance(entry, list):
+            entry = entries[name] = {"template": entry}
+        if not isinstance(entry, dict):
+            continue
+        if is_cloze(given := entry.get("template")) or isinstance(given, list):
+            more = entry.get("templates", [])
+            given = given if isinstance(given, list) else [given]
+            entry["templates"] = given + more if isinstance(more, list) else more
+            del entry["template"]
+        if entry.keys() & {"verb", "templates", "several"}:
+            extends = "natural"
+    return natural(table) if extends or table.get("grammar") is True else table
+
+
+def _listed(path: Path) -> Iterator[tuple[str, Any, Any]]:
+    """Each template with its place and its relation."""
+    if path.suffix.lower() in (".tsv", ".csv"):
+        for where, (relation, sentence) in read_columns(path, ("relation", "template")):
+            yield where, relation, sentence
+        return
+    found: list[tuple[str, Any, Any]]
+    if path.suffix.lower() == ".jsonl":
+        found = [
+            (f"{path}:{line}", row.get("relation"), row) for line, row in files.read_jsonl(path)
+        ]
+    elif isinstance(whole := files.parse_json(files.read_text(path), path, 1), dict):
+        found = [(f"{path}: {relation}", relation, entry) for relation, entry in whole.items()]
+    else:
+        raise InputError(f"{path}: expected an object with the templates of each relation")
+    for where, relation, entry in found:
+        if isinstance(entry, dict):
+            entry = next(
+                (entry[k] for k in ("templates", "template", "pattern") if k in entry), None
+            )
+        for sentence in entry if isinstance(entry, list) and entry else [entry]:
+            yield where, relation, sentence
