@@ -11,6 +11,8 @@ from operator import itemgetter, lt, ne
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pydantic import BaseModel, ValidationError
+
 from kg.common import files, outputs
 from kg.common.errors import InputError, unknown
 
@@ -135,9 +137,10 @@ def mentioned(facts: Collection[Fact]) -> set[str]:
 
 
 def restrict(graph: Graph, facts: Iterable[Fact]) -> Graph:
-    """The graph of these facts and the entities that they mention."""
+    """The graph of these facts and the entities that they mention, or that are options."""
     kept = tuple(facts)
-    entities = {entity: graph.entities[entity] for entity in mentioned(kept)}
+    options = (e for each in graph.source.get("options", {}).values() for e in each)
+    entities = {entity: graph.entities[entity] for entity in {*mentioned(kept), *options}}
     return replace(graph, entities=entities, facts=kept, derived=graph.derived & set(kept))
 
 
@@ -158,6 +161,15 @@ def find_entity(entities: Mapping[str, str], text: str) -> str:
     return ids[text]
 
 
+class _Source(BaseModel):
+    """The keys of a graph's `source` that later commands read."""
+
+    relation_labels: dict[str, str] = {}
+    templates: dict[str, list[str]] = {}
+    options: dict[str, dict[str, str]] = {}
+    spellings: dict[str, str] = {}
+
+
 def read_about(folder: Path, kind: str) -> dict[str, Any]:
     """The `graph.json` or `split.json` of a folder."""
     path = folder / f"{kind}.json"
@@ -168,10 +180,10 @@ def read_about(folder: Path, kind: str) -> dict[str, Any]:
     constraints = about.setdefault("constraints", [])
     if not isinstance(constraints, list) or not all(isinstance(c, str) for c in constraints):
         raise InputError(f"{path}: `constraints` must be a list of strings")
-    source = about.get("source", {})
-    labels = source.get("relation_labels", {}) if isinstance(source, dict) else None
-    if not isinstance(labels, dict) or not all(isinstance(v, str) and v for v in labels.values()):
-        raise InputError(f"{path}: `source` is damaged")
+    try:
+        _Source.model_validate(about.get("source", {}), strict=True)
+    except ValidationError:
+        raise InputError(f"{path}: `source` is damaged") from None
     return about
 
 

@@ -65,7 +65,8 @@ def build_graph(
     if wanted.entities is not None:
         facts = sample(Graph({e: e for e in ids}, tuple(facts)), wanted.entities, seed).facts
         ids = mentioned(facts)
-    labels = reading.labels
+    labels, own = reading.labels, _of_benchmark(reading, facts, mapping)
+    ids |= {entity for options in own.get("options", {}).values() for entity in options}
     names = _unique_names(ids, labels)
     counts["entities without a label"] = len(ids - labels.keys()) if labels else 0
     counts["namesakes told apart by id"] = sum(names.get(e, n) != n for e, n in labels.items())
@@ -73,12 +74,35 @@ def build_graph(
     counts["self-loops kept"] += sum(fact.subject == fact.object for fact in facts)
     for relation, count in Counter(on_cycles(facts)).most_common(3):
         counts[f"entities on {relation} cycles"] = count
-    about = {**source, "map": mapping, "one_to_one": wanted.one_to_one, "counts": dict(+counts)}
+    if spellings := {e: s for e, s in reading.spellings.items() if names.get(e, s) != s}:
+        own["spellings"] = spellings
+    about = {
+        **source,
+        **own,
+        "map": mapping,
+        "one_to_one": wanted.one_to_one,
+        "counts": dict(+counts),
+    }
     graph = Graph(names, tuple(facts), source=about, seed=seed)
     graph = apply_constraints(graph, parsed, functional, wanted.max_derived)
     if named := {r: label for r in graph.relations if (label := reading.label_of(r))}:
         about["relation_labels"] = named
     return graph
+
+
+def _of_benchmark(
+    reading: Reading, facts: Collection[Fact], mapping: Mapping[str, str]
+) -> dict[str, Any]:
+    """Its templates and options, for the relations that --map has neither merged nor reversed."""
+    if not reading.templates:
+        return {}
+    uses, kept = Counter(mapping.values()), {fact.relation for fact in facts}
+    names = {old: new for old, new in mapping.items() if uses[new] == 1 and not uses["^" + new]}
+    names = names if mapping else {relation: relation for relation in kept}
+    return {
+        key: {new: given[old] for old, new in sorted(names.items()) if old in given and new in kept}
+        for key, given in (("templates", reading.templates), ("options", reading.options))
+    }
 
 
 def _respell(reading: Reading, wanted: Collection[str]) -> list[Fact]:

@@ -20,11 +20,16 @@ def is_cloze(source: object) -> bool:
     return isinstance(source, str) and "{{" not in source and bool(_MARK.search(source))
 
 
-def cut_cloze(source: str, end: str) -> tuple[list[str], list[int]]:
-    """Its literal texts, and which name stands between each two. LAMA has a space before a stop."""
-    text = re.sub(r" ([.,])(?= |$)", r"\1", source.strip()).replace("] 's ", "]'s ")
-    parts = _MARK.split(" " + text + ("" if re.search(r"[.!?。][\"'”)]?$", text) else end))
+def cut_verbatim(source: str) -> tuple[list[str], list[int]]:
+    """Its literal texts, and which name stands between each two."""
+    parts = _MARK.split(source)
     return parts[::2], ["XY".index(mark) for mark in parts[1::2]]
+
+
+def cut_cloze(source: str, end: str) -> tuple[list[str], list[int]]:
+    """As a sentence of ours, with a space first and a closing mark. LAMA spaces its stops."""
+    text = re.sub(r" ([.,])(?= |$)", r"\1", source.strip()).replace("] 's ", "]'s ")
+    return cut_verbatim(" " + text + ("" if re.search(r"[.!?。][\"'”)]?$", text) else end))
 
 
 def natural(table: dict[str, Any]) -> dict[str, Any]:

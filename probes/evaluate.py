@@ -23,12 +23,14 @@ from phrasing.slots import Pattern
 from phrasing.templates import BACK, Templates
 from phrasing.tokens.encoder import Encoder
 from probes.analyses import numbered
+from probes.asking import Asking
 from probes.baselines import baselines
 from probes.contamination import trained_on
 from probes.generation import Replier
+from probes.journal import Journal
 from probes.lm_loss import bits_per_byte, read_pieces
 from probes.metrics import summarise
-from probes.prober import Prober, mean_correct
+from probes.prober import Prober, Record, mean_correct
 from probes.queries import choose_facts
 from probes.result import ProbeResult
 from probes.settings import ProbeSettings
@@ -38,13 +40,18 @@ class LoadedModel:
     """A stored model with the wording it was trained on, ready for questions about one split."""
 
     def __init__(
-        self, live: LiveModel, split: Split, settings: ProbeSettings, templates: Templates | None
+        self,
+        live: LiveModel,
+        split: Split,
+        settings: ProbeSettings,
+        templates: Templates | None,
+        own_wordings: bool = False,
     ) -> None:
         self._live, self._split, self._settings = live, split, settings
         self._training, self._tokenizer = live.training, live.tokenizer
         if settings.chat and not has_template(self._tokenizer):
             raise InputError(f"--chat: the tokenizer of {live.name} has no chat template")
-        self._templates = self._choose(templates)
+        self._templates = Templates() if own_wordings else self._choose(templates)
         self._general = read_pieces(settings.general_text) if settings.general_text else []
         self.processes = Processes()
         self.model = live.load()
@@ -96,20 +103,28 @@ class LoadedModel:
         progress: Callable[[int, int, str], None] = lambda *_: None,
         may_have_seen: bool = False,
         reworded: Templates | None = None,
+        asking: Asking | None = None,
+        journal: Journal | None = None,
     ) -> ProbeResult:
         """With `may_have_seen`, held-out sentences in the model's corpus need no warning."""
         split, settings, templates = self._split, self._settings, reworded or self._templates
-        probers = [Prober(split, w, self._tokenizer, settings) for w in self._wordings(templates)]
-        facts = choose_facts(split, which, limit, seed)
-        asking, records = (self.model, facts, self.processes), []
-        for number, prober in enumerate(probers):
-            found = prober.records(
-                *asking, top=settings.top, generate=settings.generate, progress=progress
-            )
-            records += [{**r, "wording": number} for r in found] if len(probers) > 1 else found
-        prober, wrong = probers[0], None
-        if len(split.relations) > 1:
-            wrong = mean_correct(prober.records(*asking, top=1, wrong_relation=True))
+        asking = asking or Asking()
+        facts = asking.facts(split, which, limit, seed)
+        probers = asking.probers(split, facts, templates, self._tokenizer, settings)
+
+        def ask(prober: Prober, asked: list[Fact], key: object, **how: Any) -> list[Record]:
+            keep = journal and (lambda chunk, work: journal.done_once([key, chunk], work))
+            return prober.records(self.model, asked, self.processes, done_once=keep, **how)
+
+        how = {"top": settings.top, "generate": settings.generate, "normalize": asking.normalize}
+        is_numbered, records = len(probers) > 1 or asking.wordings or asking.own_wordings, []
+        for number, (prober, asked) in probers.items():
+            found = ask(prober, asked, number, progress=progress, **how)
+            records += [{**r, "wording": number} for r in found] if is_numbered else found
+        (prober, facts), wrong = next(iter(probers.values())), None
+        # Another relation's wording means nothing with this one's options.
+        if len(split.relations) > 1 and not asking.own_wordings:
+            wrong = mean_correct(ask(prober, facts, "wrong", top=1, wrong_relation=True))
         count, doubt = trained_on(self._live.history, split, facts, prober.templates)
         if count and which == "held-out" and not may_have_seen:
             log.warning(
@@ -135,6 +150,8 @@ class LoadedModel:
                 "limit": limit,
                 "layout": prober.layout,
                 "seed": seed,
+                **({"score": "sentence"} if asking.by_sentence else {}),
+                **({"own_wordings": True} if asking.own_wordings else {}),
             },
         }
         if self._general and not reworded:

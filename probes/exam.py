@@ -16,6 +16,7 @@ from phrasing import bank
 from phrasing.templates import Templates
 from phrasing.tokens.encoder import Encoder
 from phrasing.varied import Syllabus
+from probes.asking import Asking
 from probes.baselines import baselines
 from probes.generation import Replier, is_whole_list
 from probes.lm_loss import bits_per_byte, pieces_that_fit
@@ -24,7 +25,7 @@ from probes.prober import Prober, Record
 from probes.queries import Candidates, along, choose_facts
 from probes.settings import ProbeSettings
 
-PLAIN, UNSEEN, PATHS, LISTS = 1000, 256, 96, 32
+PLAIN, UNSEEN, PATHS, LISTS, CHECKED = 1000, 256, 96, 32, 1500
 """The most queries of each kind. Beyond that, a seeded sample is asked."""
 _REPLY_TOKENS = 32
 
@@ -39,8 +40,18 @@ class Part(NamedTuple):
 
 
 class Exam:
-    def __init__(self, syllabus: Syllabus, templates: Templates, chat: bool, seed: int) -> None:
-        self._split, self._chat = syllabus.split, chat
+    def __init__(
+        self,
+        syllabus: Syllabus,
+        templates: Templates,
+        chat: bool,
+        seed: int,
+        check: Split | None = None,
+    ) -> None:
+        """`check` is another graph, whose facts the model should not forget."""
+        self._split, self._chat, self._check = syllabus.split, chat, check
+        # The same sample with every seed, so that runs can be compared.
+        self._checked = choose_facts(check, "all", CHECKED, 0) if check else []
         ask = Templates.load("unseen-all").table["ask"] | templates.table.get("ask", {})
         self._taught, self._unseen = templates.changed(ask=None), templates.changed(ask=ask)
         self._seed, self._settings = seed, ProbeSettings(chat=chat, top=1, generate=True)
@@ -76,7 +87,8 @@ class Exam:
 
     @property
     def size(self) -> int:
-        return sum(len(facts) for part in self.parts for _, facts in part.asked)
+        taught = sum(len(facts) for part in self.parts for _, facts in part.asked)
+        return taught + len(self._checked)
 
     def baselines(self) -> dict[str, float] | None:
         """What guessers with no model score on the held-out facts."""
@@ -111,6 +123,12 @@ class Exam:
                 "generated_accuracy": fmean(record["generated_correct"] for record in found),
             }
             records += found
+        if self._check:
+            progress(len(records), self.size, "")
+            found = self._other_facts(self._check, model, tokenizer)
+            accuracy = fmean(record["correct"] for record in found)
+            metrics["check"] = {"queries": len(found), "accuracy": accuracy}
+            records += found
         replier = Replier(model, encoder, self._chat)
         for name, found in (
             ("lists_unseen", self._whole_lists(replier, encoder)),
@@ -124,6 +142,23 @@ class Exam:
         metrics["bits_per_byte"] = bits_per_byte(model, tokenizer, pieces, self._settings)
         progress(self.size, self.size, "")
         return metrics, records
+
+    def _other_facts(self, split: Split, model: Any, tokenizer: Any) -> list[Record]:
+        """As `probe` asks for them: in the graph's first wording, or else in natural English."""
+        asking = Asking(wordings=[0], own_wordings=bool(split.source.get("templates")))
+        ((prober, facts),) = asking.probers(
+            split, self._checked, Templates.load("natural"), tokenizer, ProbeSettings()
+        ).values()
+        return [
+            {
+                "part": "check",
+                "question": (record["prompt"] or record["continuation"]).strip(),
+                "expected": split.entities[record["object"]],
+                "chosen": split.entities[record["predicted"]],
+                **record,
+            }
+            for record in prober.records(model, facts, Processes(), top=1)
+        ]
 
     def _whole_lists(self, replier: Replier, encoder: Encoder) -> list[Record]:
         names, asked = self._split.entities, []

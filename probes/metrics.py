@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,24 @@ def summarise(records: Records, top: int | None = None) -> dict[str, Any]:
         for record in records:
             groups[record[field]].append(record)
         summary[f"by_{field}"] = {str(key): _metrics(groups[key], top) for key in sorted(groups)}
+    if len(summary.get("by_wording", ())) > 1:
+        summary["wordings"] = _across_wordings(records, summary["by_wording"])
     return summary
+
+
+def _across_wordings(records: Records, by_wording: Mapping[str, Any]) -> dict[str, float]:
+    """`agreement` is the share of facts for which every wording gives the same name."""
+    accuracies = [each["accuracy"] for each in by_wording.values()]
+    by_fact = defaultdict(list)
+    for record in records:
+        by_fact[record["subject"], record["relation"], record["object"]].append(record)
+    several = [each for each in by_fact.values() if each[1:]] or list(by_fact.values())
+    return {
+        "mean": fmean(accuracies),
+        "standard_error": stdev(accuracies) / math.sqrt(len(accuracies)),
+        "agreement": fmean(len({r["predicted"] for r in each}) == 1 for each in several),
+        "right_in_all": fmean(min(r["correct"] for r in each) for each in several),
+    }
 
 
 def _metrics(records: Records, top: int | None) -> dict[str, Any]:
@@ -33,6 +50,11 @@ def _metrics(records: Records, top: int | None) -> dict[str, Any]:
     return {
         "accuracy": fmean(record["correct"] for record in records),
         **({"generated_accuracy": fmean(generated)} if generated else {}),
+        **{
+            f"accuracy_by_{way}": fmean(record[f"correct_by_{way}"] for record in records)
+            for way in ("length", "prior")
+            if f"correct_by_{way}" in records[0]
+        },
         "interval": interval([records]),
         "chance": fmean(1 / record["candidates"] for record in records),
         "mrr": None if top else fmean(1 / record["rank"] for record in records),

@@ -4,8 +4,9 @@ import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from finetune.models.devices import Processes
 from finetune.models.runner import Runner
@@ -16,13 +17,13 @@ from kg.proofs import Prover
 from kg.split import Split
 from phrasing.chat import chat_question
 from phrasing.templates import Templates
-from phrasing.tokens.encoder import Encoder
+from phrasing.tokens.encoder import Encoder, Ids
 from phrasing.tokens.trie import NameTrie
 from probes import search
 from probes.generation import NameWriter
 from probes.queries import Candidates
 from probes.ranking import Rank
-from probes.search import Search
+from probes.search import Search, normalized
 from probes.settings import ProbeSettings
 
 # Prompts go to processes in fixed chunks, so that the number of processes changes no score.
@@ -31,20 +32,41 @@ CHUNK = 128
 Record = dict[str, Any]
 
 
+class Question(NamedTuple):
+    subject: str
+    relation: str
+    objects: list[str]
+    wording: str
+    """The relation in the prompt."""
+
+
 def mean_correct(records: Sequence[Record]) -> float:
     return fmean(record["correct"] for record in records)
 
 
 class Prober:
     def __init__(
-        self, split: Split, templates: Templates, tokenizer: Any, settings: ProbeSettings
+        self,
+        split: Split,
+        templates: Templates,
+        tokenizer: Any,
+        settings: ProbeSettings,
+        verbatim: bool = False,
     ) -> None:
+        """With `verbatim`, the wording is a benchmark's own, and names are spelt as it has them."""
         self.split, self.templates, self.settings = split, templates, settings
-        templates.check_distinct(split.relations)
+        if not verbatim:
+            templates.check_distinct(split.relations)
         self.candidates = Candidates(split, settings.typed)
         self._encoder = Encoder(tokenizer)
         self._names = {e: self._encoder.shield(name) for e, name in split.entities.items()}
-        self._said: dict[str, dict[str, str]] = {}
+        own = split.source if verbatim and not split.source.get("renamed") else {}
+        self._options, self._spellings = own.get("options", {}), own.get("spellings", {})
+        self._subjects = self._names | {
+            entity: self._encoder.shield(name) for entity, name in self._spellings.items()
+        }
+        self._said: dict[object, dict[str, str]] = {}
+        self._prior_scores: dict[int, dict[int, float]] = {}
         self._tries: dict[tuple[object, ...], NameTrie] = {}
         self._numbers = {
             relation: {entity: number for number, entity in enumerate(pool)}
@@ -57,7 +79,7 @@ class Prober:
     def question(self, subject: str, relation: str, fact: Fact | None) -> tuple[str, str, str]:
         """As `Templates.question`, with the premises of `fact` and in chat form if so set."""
         names, templates = self._names, self.templates
-        prompt, before, after = templates.question(names[subject], relation)
+        prompt, before, after = templates.question(self._subjects[subject], relation)
         if self._prover and fact:
             premises = self._prover.prove(fact).training_facts()
             said = [templates.statement(premise, names) for premise in premises]
@@ -66,19 +88,24 @@ class Prober:
             prompt, before = chat_question(self.tokenizer, prompt)
         return prompt, before, after
 
-    def _answers(self, relation: str) -> dict[str, str]:
-        """Each entity's name as it stands after this relation's prompt."""
-        pattern = self.templates.pattern("", (relation,))
-        example = pattern.said(next(iter(pattern.definite), ""))
-        if example not in self._said:
-            self._said[example] = {e: pattern.said(name) for e, name in self._names.items()}
-        return self._said[example]
+    def spelling(self, relation: str, entity: str) -> str:
+        """Of a candidate. Namesakes outside a list of options must stay apart."""
+        return self._options.get(relation, {}).get(entity, self.split.entities[entity])
+
+    def _answers(self, relation: str, wording: str) -> dict[str, str]:
+        """Each candidate's name as it stands after the prompt."""
+        pattern, pool = self.templates.pattern("", (wording,)), self.candidates.pools[relation]
+        key = pattern.said(next(iter(pattern.definite), "")), id(pool)
+        if key not in self._said:
+            names = (pattern.said(self.spelling(relation, entity)) for entity in pool)
+            self._said[key] = dict(zip(pool, map(self._encoder.shield, names), strict=True))
+        return self._said[key]
 
     def prepare(
         self, subject: str, relation: str, objects: Sequence[str] = (), wording: str | None = None
     ) -> Search:
         """A search for `objects`, or for every name. `wording` is the relation in the prompt."""
-        names, pool = self._answers(wording or relation), self.candidates.pools[relation]
+        names, pool = self._answers(relation, wording or relation), self.candidates.pools[relation]
         numbers = self._numbers[relation]
         fact = Fact(subject, relation, objects[0]) if objects else None
         prompt, before, after = self.question(subject, wording or relation, fact)
@@ -88,7 +115,7 @@ class Prober:
         # A name's tokens depend on no more of the prompt than its last token, so one trie serves
         # many prompts. Should a tokenizer break that rule, the prompt gets a trie of its own.
         for context in (ids[-1:], ids):
-            key = (context, before, after, id(names), relation if self.settings.typed else None)
+            key = (context, before, after, id(names))
             if key not in self._tries:
                 texts = [before + names[entity] + after for entity in pool]
                 _, continuations = self._encoder.continuations(prompt, texts)
@@ -97,9 +124,27 @@ class Prober:
             if own == [trie.continuations[numbers[entity]] for entity in checked]:
                 break
         self._longest = max(self._longest, len(ids) + trie.longest - 1)
+        return self._search(ids, trie, subject, relation, objects)
+
+    def _search(
+        self,
+        prompt: Ids,
+        trie: NameTrie,
+        subject: str,
+        relation: str,
+        objects: Sequence[str],
+        is_raw: bool = False,
+    ) -> Search:
+        numbers = self._numbers[relation]
         true = self.candidates.answers[subject, relation] if objects else ()
         answers, filtered = [numbers[e] for e in objects], [numbers[e] for e in true]
-        return Search(ids, trie, answers, filtered)
+        return Search(prompt, trie, answers, filtered, is_raw=is_raw)
+
+    def words(self, fact: Fact, wording: str) -> tuple[str, str]:
+        """The prompt, and the fact's own continuation."""
+        prompt, before, after = self.question(fact.subject, wording, fact)
+        answer = self._answers(fact.relation, wording)[fact.object]
+        return self._encoder.unshield(prompt), self._encoder.unshield(before + answer + after)
 
     def check(self, facts: Sequence[Fact]) -> None:
         """Raise now whatever asking about these facts would raise later for their wording."""
@@ -128,9 +173,14 @@ class Prober:
         top: int | None = None,
         wrong_relation: bool = False,
         generate: bool = False,
+        normalize: bool = False,
         progress: Callable[[int, int, str], None] = lambda *_: None,
+        done_once: Callable[[object, Callable[[], list[Record]]], list[Record]] | None = None,
     ) -> list[Record]:
-        """The record of each fact, in their order, on every process."""
+        """The record of each fact, in their order, on every process.
+
+        `done_once` may keep a chunk's records under a key, and give them back without the work.
+        """
         groups = defaultdict(list)
         for subject, relation, target in facts:
             # With its own premises, each answer has its own prompt.
@@ -141,36 +191,68 @@ class Prober:
             if wrong_relation:
                 others = sorted(self.candidates.pools.keys() - {relation})
                 wording = random.Random(f"{subject} {relation}").choice(others)
-            found = self.prepare(subject, relation, objects, wording)
-            found.top = top
-            questions.append((subject, relation, objects, wording, found))
+            # This raises now what would go wrong later, and finds the longest text.
+            self.prepare(*(question := Question(subject, relation, objects, wording)))
+            questions.append(question)
         runner = self.runner(model)
         starts = range(0, len(questions), CHUNK)[processes.rank :: processes.count]
 
-        def work() -> dict[Fact, Record]:
-            records = {}
+        def work() -> list[Record]:
+            records = []
             for start in starts:
                 progress(start, len(questions), "")
                 chunk = questions[start : start + CHUNK]
-                search.run(runner, [question[-1] for question in chunk])
-                for subject, relation, objects, wording, found in chunk:
-                    for target in objects:
-                        fact = Fact(subject, relation, target)
-                        records[fact] = self._record(fact, wording, found)
-                    found.rivals.clear()
-                if generate:
-                    asked = [(s, r, objects, found) for s, r, objects, _, found in chunk]
-                    for fact, answer in self._generated(runner, asked):
-                        records[fact] |= answer
+                answer = partial(self._answer, runner, chunk, top, generate, normalize)
+                is_long = len(questions) > CHUNK
+                records += done_once(chunk, answer) if done_once and is_long else answer()
             return records
 
-        merged = {fact: r for part in processes.on_each(work) for fact, r in part.items()}
+        parts = processes.on_each(work)
+        merged = {(r["subject"], r["relation"], r["object"]): r for part in parts for r in part}
         progress(len(questions), len(questions), "")
         return [merged[fact] for fact in facts]
 
+    def _answer(
+        self,
+        runner: Runner,
+        questions: Sequence[Question],
+        top: int | None,
+        generate: bool,
+        normalize: bool,
+    ) -> list[Record]:
+        searches = [replace(self.prepare(*q), top=top, is_whole=normalize) for q in questions]
+        search.run(runner, searches)
+        records = {}
+        for (subject, relation, objects, wording), found in zip(questions, searches, strict=True):
+            for fact in (Fact(subject, relation, target) for target in objects):
+                records[fact] = self._record(fact, wording, found)
+                if normalize:
+                    answer = self._numbers[relation][fact.object]
+                    priors = self._priors(runner, relation, wording)
+                    records[fact] |= normalized(found, answer, priors)
+            found.rivals.clear()
+        if generate:
+            asked = [(*q[:3], found) for q, found in zip(questions, searches, strict=True)]
+            for fact, generated in self._generated(runner, asked):
+                records[fact] |= generated
+        return list(records.values())
+
+    def _priors(self, runner: Runner, relation: str, wording: str) -> dict[int, float]:
+        """The score of each candidate's name and closing mark, after the start token alone."""
+        names = self._answers(relation, wording)
+        if id(names) not in self._prior_scores:
+            texts = [f" {name}{self.templates.table['end']}" for name in names.values()]
+            start, continuations = self._encoder.sentences(texts)
+            found = Search(start, NameTrie(continuations, texts), is_raw=True)
+            search.run(runner, [found])
+            self._prior_scores[id(names)] = found.rivals
+        return self._prior_scores[id(names)]
+
     def _record(self, fact: Fact, wording: str, found: Search) -> Record:
-        names, pool = self.split.entities, self.candidates.pools[fact.relation]
-        prompt, before, after = self.question(fact.subject, wording, fact)
+        pool, (prompt, continuation) = (
+            self.candidates.pools[fact.relation],
+            self.words(fact, wording),
+        )
         answer = self._numbers[fact.relation][fact.object]
         score = float(found.scores[answer])
         standing = Rank.of(score, list(found.rivals.values()))
@@ -179,8 +261,8 @@ class Prober:
             **fact._asdict(),
             "depth": self.split.held_out.get(fact, 0),
             **({"law": self._laws[fact]} if fact in self._laws else {}),
-            "prompt": self._encoder.unshield(prompt),
-            "continuation": before + self.templates.answer(names[fact.object], wording) + after,
+            "prompt": prompt,
+            "continuation": continuation,
             "log_prob": score,
             "rank": standing.rank,
             "ties": standing.ties,
@@ -197,6 +279,7 @@ class Prober:
         names, held_out = self.split.entities, self.split.held_out
         meant = {the + n: n for n in self.templates.definite for the in ("the ", "The ")}
         meant |= {name: name for name in names.values()}
+        meant |= {label: names[e] for each in self._options.values() for e, label in each.items()}
         writer = NameWriter(runner, self._encoder, meant)
         closings = [self.templates.question("", relation)[2] for _, relation, _, _ in asked]
         written = writer.write([found for *_, found in asked], closings)

@@ -2,7 +2,7 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from kg.common.errors import InputError, log, unknown
 from kg.graph import Fact, mentioned
@@ -12,7 +12,9 @@ from kg.split import Split
 FACTS = ("held-out", "train")
 
 
-def choose_facts(split: Split, which: str, limit: int | None, seed: int) -> list[Fact]:
+def choose_facts(
+    split: Split, which: str, limit: int | None, seed: int, relations: Collection[str] = ()
+) -> list[Fact]:
     """`which` is one of `FACTS`, or "all" for a whole graph."""
     if which not in (*FACTS, "all"):
         raise unknown("kind of facts", which, FACTS, "--facts")
@@ -22,6 +24,7 @@ def choose_facts(split: Split, which: str, limit: int | None, seed: int) -> list
         facts = [fact for fact in split.held_out if mentioned([fact]) <= known]
         if skipped := len(split.held_out) - len(facts):
             log.warning(f"Not asking {skipped} facts about entities that have no training fact.")
+    facts = [fact for fact in facts if fact.relation in relations or not relations]
     if not facts:
         raise InputError(f"the split is empty: it has no {which} facts to ask about")
     if limit is not None and limit < len(facts):
@@ -53,6 +56,9 @@ class Candidates:
         everyone = tuple(split.entities)
         self.pools = {r: tuple(sorted(seen)) if typed else everyone for r, seen in objects.items()}
         """By relation: the entities in play, before a query's other answers are taken out."""
+        for relation, options in split.source.get("options", {}).items():
+            if relation in objects:
+                self.pools[relation] = tuple(sorted({*options, *objects[relation]}))
 
     def count(self, fact: Fact) -> int:
         return len(self.pools[fact.relation]) - len(self.answers[fact[:2]]) + 1

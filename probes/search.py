@@ -7,7 +7,7 @@ same numbers, each computed once, so rounding cannot put a prefix on the wrong s
 
 import math
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from finetune.models.runner import Runner
 from phrasing.tokens.encoder import Ids
 from phrasing.tokens.trie import STOP, NameTrie
+from probes.ranking import Rank
 
 _ROUNDING = 1e-8
 
@@ -33,6 +34,10 @@ class Search:
     """Stop once this many rivals are proven better than every answer."""
     floor: float = -math.inf
     """With no answers: leave out the names that score below this."""
+    is_raw: bool = False
+    """Whether a name that begins a longer one keeps its whole sum, as other tools have it."""
+    is_whole: bool = False
+    """Whether to score every rival, however far below the answers."""
 
     scores: dict[int, float] = field(default_factory=dict, init=False)
     """Of the answers."""
@@ -56,7 +61,7 @@ class Search:
                 reached[node] = reached[parent] + after[parent][edge]
                 parent = node
             self.scores[name] = reached[parent]
-        self._floor = min(self.scores.values(), default=self.floor)
+        self._floor = min(() if self.is_whole else self.scores.values(), default=self.floor)
         self._ceiling, self._better = max(self.scores.values(), default=math.inf), 0
         through = Counter(node for name in self.filtered for _, node in trie.nodes(name))
         self._closed = {*reached, *(n for n, count in through.items() if count == trie.sizes[n])}
@@ -81,10 +86,21 @@ class Search:
         return branches
 
 
-def _with_stop(tokens: np.ndarray, log_probs: np.ndarray) -> np.ndarray:
+def normalized(search: Search, answer: int, priors: Mapping[int, float]) -> dict[str, float]:
+    """Whether the answer wins by its score for each character, and by its gain on its prior."""
+    texts, scores = search.trie.texts, {answer: search.scores[answer], **search.rivals}
+    ways = {
+        "correct_by_length": [score / len(texts[n].lstrip(" ")) for n, score in scores.items()],
+        "correct_by_prior": [score - priors[n] for n, score in scores.items()],
+    }
+    return {key: Rank.of(own, rivals).correct for key, (own, *rivals) in ways.items()}
+
+
+def _with_stop(search: Search, tokens: np.ndarray, log_probs: np.ndarray) -> np.ndarray:
     """A name that begins a longer one gets the probability that does not go on into that."""
     if tokens[0] == STOP:
-        log_probs[0] = math.log(max(1 - np.exp(log_probs[1:]).sum(), _ROUNDING))
+        going_on = 0 if search.is_raw else np.exp(log_probs[1:]).sum()
+        log_probs[0] = math.log(max(1 - going_on, _ROUNDING))
     return log_probs
 
 
@@ -114,7 +130,8 @@ def run(runner: Runner, searches: Sequence[Search]) -> None:
         asked += [(search, node) for search, nodes in openings for node in nodes]
         tokens = [search.trie.edges(node)[0] for search, node in asked]
         contexts = [search.prompt + search.trie.paths[node] for search, node in asked]
-        results = map(_with_stop, tokens, runner.next_log_probs(contexts, tokens))
+        found = runner.next_log_probs(contexts, tokens)
+        results = map(_with_stop, [search for search, _ in asked], tokens, found)
         # The likeliest branch was popped first; its children must end up on top.
         for (search, branches, score, node), values in reversed(
             [(expansion, next(results)) for expansion in expansions]

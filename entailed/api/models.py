@@ -1,11 +1,12 @@
 """The public functions that train or question a model. Each loads torch only when called."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from entailed.api.arguments import as_facts, as_split
+from entailed.api.arguments import as_facts, as_split, listed
 from entailed.display import progress_bar
 from finetune.models.model_ref import ModelRef
 from finetune.models.scratch.shape import UNTRAINED, Shape
@@ -22,7 +23,8 @@ from phrasing.describing import fitted
 from phrasing.leaks import find_leak
 from phrasing.lexicon import sample_texts
 from phrasing.templates import Templates
-from probes.queries import along, choose_facts
+from probes.journal import Journal
+from probes.queries import along
 from probes.result import PROBED, ProbeResult
 from probes.settings import ProbeSettings
 
@@ -115,6 +117,10 @@ def probe(
     tokenizer: Any = None,
     out: files.PathLike | None = None,
     facts: str | None = None,
+    relations: str | Sequence[str] = (),
+    wordings: int | Sequence[int] = (),
+    score: str | None = None,
+    normalize: bool = False,
     templates: files.PathLike | None = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
@@ -135,10 +141,17 @@ def probe(
             raise InputError(f"--facts {facts} needs a split; a graph is probed whole")
         split, facts = Split.whole(split), "all"
     facts = facts or "held-out"
-    choose_facts(split, facts, None, seed)
+    if normalize and checked.top:
+        raise InputError("--normalize scores every name, and so cannot go with --top")
     wording = None if templates is None else Templates.load(templates)
     if out is not None:
         PROBED.check(out, force, [templates, checked.general_text])
+    own = wording is None and bool(split.source.get("templates"))
+    numbers = [wordings] if isinstance(wordings, int) else list(wordings)
+    from probes.asking import Asking
+
+    asking = Asking(score, listed(relations), numbers, normalize, own)
+    asking.facts(split, facts, None, seed)
     from finetune.models.live import opened
     from probes.evaluate import LoadedModel
 
@@ -146,11 +159,18 @@ def probe(
         opened(model, tokenizer, revision, trust_remote_code) as found,
         progress_bar("probing") as progress,
     ):
-        loaded = LoadedModel(found, split, checked, wording)
-        result = loaded.probe(facts, checked.limit, seed, progress)
+        journal = None
+        if out is not None and tokenizer is None and not hasattr(model, "parameters"):
+            inputs = split.hash, split.source, wording and wording.table, found.training
+            how = astuple(asking), checked.model_dump()
+            journal = Journal(Path(out), [found.name, found.revision, inputs, how])
+        loaded = LoadedModel(found, split, checked, wording, own)
+        result = loaded.probe(facts, checked.limit, seed, progress, asking=asking, journal=journal)
     result.metrics["split"] = folder
     if out is not None:
         loaded.processes.on_main(lambda: result.save(out, force=force))
+    if journal:
+        loaded.processes.on_main(journal.remove)
     return result
 
 

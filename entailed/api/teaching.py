@@ -55,6 +55,7 @@ def teach(
     out: files.PathLike,
     templates: files.PathLike | None = None,
     chat: bool | None = None,
+    check: Graph | Split | files.PathLike | None = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
     seed: int = 0,
@@ -63,8 +64,9 @@ def teach(
 ) -> Path:
     """Teach a graph's facts, or a split's training facts, into the folder `out`. It resumes.
 
-    `chat` is whether to use the model's chat template: by default, if it has one. `settings` are
-    the keys of docs/training.md. The figures before and after are in `teach.json`.
+    `chat` is whether to use the model's chat template: by default, if it has one. `check` is a
+    graph to probe before and after, for what is forgotten. `settings` are the keys
+    of docs/training.md. The figures before and after are in `teach.json`.
     """
     validate(TrainSettings, settings, "teach")
     if seed < 0:
@@ -72,10 +74,14 @@ def teach(
     out, split = Path(out), _with_what_follows(as_facts(graph))
     given, syllabus = Templates.load(templates), Syllabus(split, seed=seed)
     warn_of_wording(wording := for_style(given, split, "varied"), split)
+    other = None if check is None else as_facts(check)
+    other = Split.whole(other) if isinstance(other, Graph) else other
     checked = _settings(syllabus, settings)
     source = ModelRef.given(model, revision, trust_remote_code)
     if force or not (out / "started.json").exists():
-        replace(FINETUNED, names=(*FINETUNED.names, *TAUGHT)).check(out, force, [graph, templates])
+        replace(FINETUNED, names=(*FINETUNED.names, *TAUGHT)).check(
+            out, force, [graph, templates, check]
+        )
     source.resolve()
     if getattr(source.config(), "from_scratch", False):
         raise InputError(f"{model}: is a model from scratch, which reads no English; use finetune")
@@ -95,7 +101,7 @@ def teach(
     from probes.evaluate import watcher
     from probes.exam import Exam
 
-    exam, processes, sat = Exam(syllabus, wording, chat, seed), Processes(), {}
+    exam, processes, sat = Exam(syllabus, wording, chat, seed, other), Processes(), {}
     with progress_bars() as make_bar:
 
         def ready(base: Any, data: "TokenizedCorpus") -> None:
@@ -126,6 +132,7 @@ def teach(
         )
         result = ModelRef(str(out), None, trust_remote_code)
         about: dict[str, Any] = {"split_hash": split.hash, "weights": result.resolve()}
+        about |= {"check_hash": other.hash} if other else {}
         if not processes.on_main(lambda: taught.is_measured(out, about)):
             for moment, each in (("before", source), ("after", result)):
                 if moment not in sat:

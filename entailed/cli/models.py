@@ -11,6 +11,11 @@ from entailed.display import percent, say, show_table, span
 from kg.common import files
 
 app = Typer()
+_MORE_ACCURACIES = {
+    "generated_accuracy": "generated",
+    "accuracy_by_length": "by length",
+    "accuracy_by_prior": "by prior",
+}
 
 
 @app.command()
@@ -88,6 +93,18 @@ def probe(
     top: Annotated[
         int | None, Option(metavar="K", help="Stop at K better names: accuracy and hits@K only.")
     ] = None,
+    relations: Annotated[
+        list[str] | None, Option("--relation", metavar="NAME", help="Ask only this. Repeatable.")
+    ] = None,
+    wordings: Annotated[
+        list[int] | None, Option("--wording", metavar="N", help="Of several, from 0. Repeatable.")
+    ] = None,
+    score: Annotated[
+        str | None, Option(help="answer, or sentence: the default in a graph's own wordings.")
+    ] = None,
+    normalize: Annotated[
+        bool, Option("--normalize", help="Also rank by length and by the answer's prior.")
+    ] = False,
     generate: Annotated[bool, Option("--generate", help="Also decode each answer.")] = False,
     templates: options.TemplateFile = None,
     typed: options.Typed = False,
@@ -105,7 +122,7 @@ def probe(
     title = "all facts" if metrics["facts"] == "all" else f"all {metrics['facts']} facts"
     groups = [(title, metrics), *metrics["by_relation"].items()]
     groups += [(f"wording {n}", each) for n, each in metrics.get("by_wording", {}).items()]
-    generated = ["generated_accuracy"] if "generated_accuracy" in metrics else []
+    more = {key: title for key, title in _MORE_ACCURACIES.items() if key in metrics}
     groups += [(f"depth {d}", each) for d, each in metrics["by_depth"].items() if d != "0"]
     hits = [k for k in metrics["hits"] if k != "1"]
     show_table(
@@ -117,7 +134,7 @@ def probe(
             "chance",
             "MRR",
             *(f"hits@{k}" for k in hits),
-            *("generated" for _ in generated),
+            *more.values(),
         ],
         (
             [
@@ -128,12 +145,17 @@ def probe(
                 percent(each["chance"]),
                 "-" if each["mrr"] is None else f"{each['mrr']:.3f}",
                 *(percent(each["hits"][k]) for k in hits),
-                *(percent(each[key]) for key in generated),
+                *(percent(each[key]) for key in more),
             ]
             for name, each in groups
         ),
     )
     baselines = (f"{k.replace('_', ' ')} {percent(v)}" for k, v in metrics["baselines"].items())
+    if across := metrics.get("wordings"):
+        say(
+            f"Mean of the wordings: {across['mean']:.2%} ± {across['standard_error']:.2%}. "
+            f"All give the same answer for {percent(across['agreement'])} of the facts."
+        )
     if general := metrics.get("general_text"):
         say(f"General text: {general['bits_per_byte']:.3f} bits a byte.")
     if metrics["facts"] == "held-out" and metrics["trained_on"] is None:

@@ -29,6 +29,9 @@ def teach(
     templates: Annotated[
         Path | None, Option(metavar="FILE", help="Your own nouns and wordings, as TOML.")
     ] = None,
+    check: Annotated[
+        Path | None, Option(metavar="GRAPH", help="Probe these facts too, to see what it forgets.")
+    ] = None,
     overrides: options.Overrides = None,
     revision: options.Revision = None,
     trust_remote_code: options.Trust = False,
@@ -46,6 +49,8 @@ def teach(
     taught = Taught.load(out)
     show_table(COLUMNS, taught.table())
     say(f"General text: {taught.general_text}.")
+    if taught.check:
+        say(f"On the facts of --check: {taught.check}.")
     if guesses := taught.about["baselines"]:
         say(f"On the held-out facts, the best guesser gets {percent(max(guesses.values()))}.")
     wrong = [record for records in taught.wrong().values() for record in records]

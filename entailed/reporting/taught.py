@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from entailed.display import percent
+from entailed.display import percent, span
 from entailed.reporting.html import render
 from kg.common import files
+from probes.metrics import paired
 
 MARKER = "teach.json"
 _PARTS = {
@@ -17,6 +18,7 @@ _PARTS = {
     "lists_unseen": "Whole lists, an unseen wording",
     "held_out": "Held-out facts",
     "held_out_unseen": "Held-out facts, unseen wordings",
+    "check": "Facts of --check",
     "ordinary": "Ordinary questions",
 }
 COLUMNS = ["", "queries", "ranked before", "ranked after", "generated before", "generated after"]
@@ -36,7 +38,7 @@ def save(
     names: Mapping[str, str],
 ) -> None:
     def named(record: Record) -> Record:
-        if "object" not in record:
+        if "expected" in record:
             return record
         return {**record, "expected": names[record["object"]], "chosen": names[record["predicted"]]}
 
@@ -84,11 +86,29 @@ class Taught:
 
     def wrong(self) -> dict[str, list[Record]]:
         """By part, the queries about the graph that the taught model does not get right."""
-        failed = [r for r in self.after if r.get("correct", 1) < 1 or not r["generated_correct"]]
+        own = [record for record in self.after if record["part"] not in ("check", "ordinary")]
+        failed = [r for r in own if r.get("correct", 1) < 1 or not r["generated_correct"]]
         found = {title: [r for r in failed if r["part"] == part] for part, title in _PARTS.items()}
-        return {
-            title: each for title, each in found.items() if each and title != _PARTS["ordinary"]
-        }
+        return {title: each for title, each in found.items() if each}
+
+    @property
+    def forgotten(self) -> list[Record]:
+        return [
+            after for before, after in self.replies("check") if before["correct"] > after["correct"]
+        ]
+
+    @property
+    def check(self) -> str | None:
+        """What became of the facts of the other graph."""
+        if not (pairs := self.replies("check")):
+            return None
+        change, interval = paired(
+            [([after for _, after in pairs], [before for before, _ in pairs])]
+        )
+        return (
+            f"{100 * change:+.1f} points (95% interval {span(interval)}); "
+            f"{len(self.forgotten)} facts that were right are now wrong"
+        )
 
     def replies(self, part: str) -> list[tuple[Record, Record]]:
         return [(b, a) for b, a in zip(self.before, self.after, strict=True) if a["part"] == part]

@@ -9,7 +9,7 @@ from typing import Any
 
 from kg.common.errors import InputError
 from kg.graph import Fact
-from kg.readers import columns, rdf, sheets, tables
+from kg.readers import benchmarks, columns, rdf, sheets, tables
 from kg.readers.reading import Options, Reading, clean, read_text, split_list
 from kg.readers.tables import Table
 
@@ -53,6 +53,10 @@ def read(source: Any, options: Options, reading: Reading) -> None:
         raise InputError(f"{describe(source)}: is not a table, so it has no columns to choose")
     if is_network:
         _read_network(source, reading)
+    elif suffix is not None and Path(source).is_dir():
+        benchmarks.read_folder(Path(source), options, reading)
+    elif suffix == ".jsonl" and not sheets.named_columns(options) and _is_lama(source, options):
+        benchmarks.read_lines(Path(source), read_text(Path(source), options), reading)
     elif suffix == ".ged":
         from kg.readers.gedcom import read_gedcom
 
@@ -73,6 +77,10 @@ def read(source: Any, options: Options, reading: Reading) -> None:
             reading.facts[start:] = _with_cells_split(reading.facts[start:], options, reading)
         if table.ordered:
             reading.facts[start:] = rdf.with_short_relations(reading.facts[start:])
+
+
+def _is_lama(source: Any, options: Options) -> bool:
+    return benchmarks.is_lama(read_text(Path(source), options))
 
 
 def _with_cells_split(facts: Sequence[Fact], options: Options, reading: Reading) -> list[Fact]:

@@ -74,6 +74,12 @@ class Reading:
     predicates: dict[str, str] = field(default_factory=dict)
     """The IRI of each relation that came from RDF."""
     relation_labels: dict[str, str] = field(default_factory=dict)
+    templates: dict[str, list[str]] = field(default_factory=dict)
+    """A benchmark's own sentences, by relation."""
+    options: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By relation: the id and the label of each answer that a benchmark lets a model choose."""
+    spellings: dict[str, str] = field(default_factory=dict)
+    """A benchmark's names, to the last space."""
     _files: Counter[str] = field(default_factory=Counter)
 
     def next_prefix(self, kind: str) -> str:
@@ -98,10 +104,10 @@ class Reading:
         self.labels.update(labels)
 
     def add_relation_labels(self, labels: Mapping[str, str], where: str) -> None:
-        for relation in {fact.relation for fact in self.facts}:
-            for name in labels.keys() & {relation, self.predicates.get(relation)}:
-                self.relation_labels[relation] = labels[name]
-        if self.facts and not self.relation_labels:
+        names = {r: self.predicates.get(r, r) for r in {fact.relation for fact in self.facts}}
+        found = {r: label for r, iri in names.items() if (label := labels.get(r, labels.get(iri)))}
+        self.relation_labels |= found
+        if self.facts and not found:
             raise InputError(f"{where}: labels none of the relations; its columns are id and label")
 
     def label_of(self, relation: str) -> str | None:

@@ -153,6 +153,17 @@ class Encoder:
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
 
+    def sentences(self, texts: Sequence[str]) -> tuple[Ids, list[Ids]]:
+        """The start of a text, even where the tokenizer adds none, and each text's own ids."""
+        marks = (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id)
+        start = self._start or tuple(mark for mark in marks if mark is not None)[:1]
+        if not start:
+            raise InputError(
+                f"{self.tokenizer.name_or_path}: its tokenizer has no start token, so a text's "
+                "first word cannot be scored"
+            )
+        return start, list(map(tuple, self._tokenize(texts)["input_ids"]))
+
     def continuations(self, prompt: str, texts: Sequence[str]) -> tuple[Ids, list[Ids]]:
         """The prompt's ids, and the ids that follow them when each text follows the prompt."""
         head, *wholes = self.encode([prompt, *(prompt + text for text in texts)])

@@ -17,7 +17,7 @@ class NameTrie:
     """Nodes are numbered from the root, 0. Each leaf is one whole continuation."""
 
     def __init__(self, continuations: Sequence[Ids], texts: Sequence[str]) -> None:
-        self.continuations = continuations
+        self.continuations, self.texts = continuations, texts
         self.depth = max(map(len, continuations))
         if self.depth > MAX_TOKENS:
             longest = max(texts, key=len).strip()

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import combinations, product
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from entailed.studies.facts.results import ArmResult, Study
@@ -19,8 +20,33 @@ class Comparison(NamedTuple):
     second: str
     difference: float
     interval: list[float]
-    seeds: int
-    pairs: list[tuple[Query, Query]]
+    by_seed: list[list[tuple[Query, Query]]]
+
+    @classmethod
+    def of(cls, first: str, second: str, seeds: list[list[tuple[Query, Query]]]) -> "Comparison":
+        records = [([y for _, y in seed], [x for x, _ in seed]) for seed in seeds]
+        return cls(first, second, *paired(records), seeds)
+
+    @property
+    def seeds(self) -> int:
+        return len(self.by_seed)
+
+    @property
+    def pairs(self) -> list[tuple[Query, Query]]:
+        return [pair for seed in self.by_seed for pair in seed]
+
+    @property
+    def accuracies(self) -> list[float]:
+        return [
+            fmean(fmean(p[at]["correct"] for p in seed) for seed in self.by_seed) for at in (0, 1)
+        ]
+
+    def by_relation(self) -> dict[str, "Comparison"]:
+        found = {}
+        for relation in sorted({query["relation"] for query, _ in self.pairs}):
+            seeds = [[p for p in seed if p[0]["relation"] == relation] for seed in self.by_seed]
+            found[relation] = Comparison.of(self.first, self.second, list(filter(None, seeds)))
+        return found
 
     @property
     def outcomes(self) -> list[int]:
@@ -42,10 +68,7 @@ def compare(studies: Sequence[tuple[str, Study]]) -> Iterator[Comparison]:
         namesakes = [(a, b) for a, b in everyone if a.name == b.name]
         for a, b in namesakes if any(not a.is_control for a, _ in namesakes) else everyone:
             if seeds := _common(a, b):
-                records = [([y for _, y in seed], [x for x, _ in seed]) for seed in seeds]
-                names = _name(label, one, a), _name(other_label, other, b)
-                pairs = [pair for seed in seeds for pair in seed]
-                yield Comparison(*names, *paired(records), len(seeds), pairs)
+                yield Comparison.of(_name(label, one, a), _name(other_label, other, b), seeds)
 
 
 def _name(folder: str, study: Study, arm: ArmResult) -> str:

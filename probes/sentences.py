@@ -1,0 +1,34 @@
+"""Scoring whole sentences by BEAR's rule, so that the answer may stand anywhere in one."""
+
+from collections.abc import Sequence
+
+from kg.common.errors import InputError
+from kg.graph import Fact
+from phrasing.grammar import upfirst
+from phrasing.tokens.trie import NameTrie
+from probes.prober import Prober
+from probes.search import Search
+
+
+class SentenceProber(Prober):
+    """The prompt is the start token alone, and each candidate's continuation is a sentence."""
+
+    def _sentence(self, subject: str, relation: str, wording: str, target: str) -> str:
+        names = self._subjects[subject], self._encoder.shield(self.spelling(relation, target))
+        return upfirst(self.templates.pattern("", (wording,)).fill(names).text.lstrip(" "))
+
+    def prepare(
+        self, subject: str, relation: str, objects: Sequence[str] = (), wording: str | None = None
+    ) -> Search:
+        if self.settings.chat or self.settings.premises or self.settings.generate:
+            raise InputError("--chat, --generate and premises need a prompt; pass --score answer")
+        pool = self.candidates.pools[relation]
+        texts = [self._sentence(subject, relation, wording or relation, each) for each in pool]
+        start, continuations = self._encoder.sentences(texts)
+        trie = NameTrie(continuations, texts)
+        self._longest = max(self._longest, len(start) + trie.longest - 1)
+        return self._search(start, trie, subject, relation, objects, is_raw=True)
+
+    def words(self, fact: Fact, wording: str) -> tuple[str, str]:
+        sentence = self._sentence(fact.subject, fact.relation, wording, fact.object)
+        return "", self._encoder.unshield(sentence)
