@@ -1,7 +1,7 @@
 """A seeded sample of natural sentences to judge, and how fast `phrase` writes them.
 
 `--data` holds the folders `codex-s` (train.tsv, relation_labels.tsv) and `bear`. CoDEx-S has no
-names for its entities, so they are invented.
+names for its entities, so its sentences hold Wikidata's ids.
 """
 
 import argparse
@@ -22,7 +22,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 def codex(data: Path) -> entailed.Graph:
     folder = data / "codex-s"
     labels = folder / "relation_labels.tsv"
-    return entailed.import_graph(folder / "train.tsv", relation_labels=labels, rename=True)
+    return entailed.import_graph(folder / "train.tsv", relation_labels=labels)
 
 
 def graphs(data: Path) -> dict[str, entailed.Graph]:

@@ -196,7 +196,7 @@ class _Describer:
     def definite(self) -> list[str]:
         kinds, found = self._kinds, []
         bare = self._people | kinds["work"] | kinds["film"]
-        usual = kinds["river"] | kinds["range"] | kinds["instrument"]
+        usual = kinds["river"] | kinds["range"] | kinds["instrument"] | kinds["order"]
         for entity, name in self._names.items():
             is_usual = entity in usual and not is_id(name) and not _WITHOUT_THE.search(name)
             if is_usual or (entity not in bare and takes_the(name)):

@@ -33,6 +33,7 @@ class _Phrase(NamedTuple):
     text: str
     can_own: bool
     """Whether 's may follow it."""
+    is_name: bool = False
 
 
 def upfirst(text: str) -> str:
@@ -88,7 +89,7 @@ def _phrase(step: Step, holder: _Phrase) -> _Phrase:
         head = head if plural else f"one {step['kind']}"
         return _Phrase(f"{head} {step['relative']} {text} {step['tail']}", False)
     if step["several"]:
-        whole = f"{text}'s {plural}" if holder.can_own else f"the {plural} of {text}"
+        whole = f"{text}'s {plural}" if holder.is_name else f"the {plural} of {text}"
         return _Phrase(f"one of {whole}", False)
     if holder.can_own:
         return _Phrase(f"{text}'s {noun}", PREPOSITIONS.isdisjoint(noun.split()))
@@ -122,10 +123,10 @@ def say(
 ) -> tuple[list[Step], Step]:
     """The variables of each step by itself, and those of the whole path."""
     steps: list[Step] = []
-    holder, whole = _Phrase(names[0], True), Step()
+    holder, whole = _Phrase(names[0], True, True), Step()
     for entry, back, name in zip(entries, backwards, names, strict=False):
         step = _described(entry, back)
         step["clause"] = _clause(step, steps[-1] if steps else None)
-        steps.append(step | _said(step, _Phrase(name, True)))
+        steps.append(step | _said(step, _Phrase(name, True, True)))
         whole, holder = _said(step, holder), _phrase(step, holder)
     return steps, whole

@@ -21,19 +21,17 @@ class Slot(NamedTuple):
 class Pattern:
     """Literal text around slots: `texts` has one more item than `slots`.
 
-    A name in `definite` is said with "the", which then counts as a part of it.
+    With `definite`, names are put in as a writer would: those names take "the", which then counts
+    as a part of them, and the stop of "Acme Inc." also ends its sentence.
     """
 
     def __init__(
-        self, texts: Sequence[str], slots: Sequence[Slot], definite: frozenset[str] = frozenset()
+        self, texts: Sequence[str], slots: Sequence[Slot], definite: frozenset[str] | None = None
     ) -> None:
         self.texts, self.slots, self.definite = list(texts), list(slots), definite
         self._parts = [(*slot, after) for slot, after in zip(slots, texts[1:], strict=True)]
 
     def fill(self, names: Sequence[str]) -> Sentence:
-        if self.definite and not self.definite.isdisjoint(names):
-            said = [self.said(names[slot.name], at) for at, slot in enumerate(self.slots)]
-            return self._in_order.fill(said)
         text, answers = self.texts[0], []
         for name, is_answer, after in self._parts:
             start = len(text)
@@ -41,11 +39,27 @@ class Pattern:
             if is_answer:
                 answers.append((start, len(text)))
             text += after
+        if self.definite is not None and (".." in text or not self.definite.isdisjoint(names)):
+            return self._fill_as_said(names)
         return tuple.__new__(Sentence, (text, answers))  # As Sentence(...), but quicker.
+
+    def _fill_as_said(self, names: Sequence[str]) -> Sentence:
+        text, answers = self.texts[0], []
+        for at, (name, is_answer, after) in enumerate(self._parts):
+            start = len(text)
+            text += self.said(names[name], at)
+            if is_answer:
+                shares_stop = names[name].endswith(".") and after.startswith(".")
+                answers.append((start, len(text) + 1 if shares_stop else len(text)))
+            text += after
+        return Sentence(text, answers)
 
     def said(self, name: str, slot: int = -1) -> str:
         """A name as it stands in one of the slots."""
-        return self._articles[slot] + name if name in self.definite else name
+        if self.definite is None:
+            return name
+        article = self._articles[slot] if name in self.definite else ""
+        return article + (name.removesuffix(".") if self._parts[slot][2][:1] == "." else name)
 
     @cached_property
     def _articles(self) -> list[str]:
@@ -59,15 +73,11 @@ class Pattern:
                 found.append("the ")
         return found
 
-    @cached_property
-    def _in_order(self) -> "Pattern":
-        return Pattern(self.texts, [Slot(at, slot.is_answer) for at, slot in enumerate(self.slots)])
-
     def followed_by(self, gap: str, other: "Pattern", shift: int = 0) -> "Pattern":
         """Both in one text. The other's subject is name number `shift` of the path."""
         texts = [*self.texts[:-1], self.texts[-1] + gap + other.texts[0], *other.texts[1:]]
         slots = self.slots + [Slot(n + shift, answer) for n, answer in other.slots]
-        return Pattern(texts, slots, self.definite & other.definite)
+        return Pattern(texts, slots, None if other.definite is None else self.definite)
 
     def asking(self, name: int) -> "Pattern":
         return Pattern(self.texts, [Slot(n, n == name) for n, _ in self.slots], self.definite)

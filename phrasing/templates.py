@@ -88,6 +88,7 @@ class Templates:
         if not isinstance(the, list) or not all(isinstance(name, str) for name in the):
             raise InputError(f"{self._where('the')}: `the` must be a list of names")
         self.definite, self.has_grammar = frozenset(the), self.table.get("grammar") is True
+        self._as_said = self.definite if self.has_grammar or "the" in self.table else None
         for relation, entry in relations.items():
             keys = (*grammar.WORDS, "several", "template", "templates", "paraphrases", *_TAUGHT)
             self._add(f"relations.{relation}", entry, keys)
@@ -265,7 +266,7 @@ class Templates:
         texts, numbers = self._cut(key, (relation,))
         if numbers != [("subject", "object").index(given)]:
             raise self._bad(key, f"must print {{{{ {given} }}}} once, and stop before the answer")
-        return Pattern([texts[0], texts[1].rstrip(" ")], [Slot(0, False)], self.definite)
+        return Pattern([texts[0], texts[1].rstrip(" ")], [Slot(0, False)], self._as_said)
 
     def _render(self, key: str, relations: tuple[str, ...], style: str) -> Pattern:
         is_asked = len(relations) == 1 and "." not in key
@@ -282,7 +283,7 @@ class Templates:
         # Where the object comes first, it is the subject that can be predicted.
         given = numbers[0] if len(relations) == 1 else 0
         slots = [Slot(number, number != given) for number in numbers]
-        return Pattern(texts, slots, frozenset() if is_verbatim else self.definite)
+        return Pattern(texts, slots, None if is_verbatim else self._as_said)
 
     def _asked_key(self, relation: str) -> str:
         """Its first sentence that ends on the object and is not another relation's too."""

@@ -95,7 +95,7 @@ class Prober:
     def _answers(self, relation: str, wording: str) -> dict[str, str]:
         """Each candidate's name as it stands after the prompt."""
         pattern, pool = self.templates.pattern("", (wording,)), self.candidates.pools[relation]
-        key = pattern.said(next(iter(pattern.definite), "")), id(pool)
+        key = pattern.said(next(iter(pattern.definite or [""]))), pattern.said("."), id(pool)
         if key not in self._said:
             names = (pattern.said(self.spelling(relation, entity)) for entity in pool)
             self._said[key] = dict(zip(pool, map(self._encoder.shield, names), strict=True))
@@ -278,6 +278,9 @@ class Prober:
         """A true name is right, but for a held-out fact only if that name is held out too."""
         names, held_out = self.split.entities, self.split.held_out
         meant = {the + n: n for n in self.templates.definite for the in ("the ", "The ")}
+        meant |= {
+            name.removesuffix("."): name for name in names.values() if self.templates.has_grammar
+        }
         meant |= {name: name for name in names.values()}
         meant |= {label: names[e] for each in self._options.values() for e, label in each.items()}
         writer = NameWriter(runner, self._encoder, meant)

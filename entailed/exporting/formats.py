@@ -56,12 +56,15 @@ def _write_task(folder: Path, split: Split, wording: Templates, name: str) -> No
         if wording.table["end"] and longer.startswith(short):
             log.warning(f"The harness can never rank {longer!r} above {short!r}; `probe` can.")
     files.write_jsonl(folder / "queries.jsonl", queries(split, asked, split.facts, wording))
-    definite = {e: name for e, name in split.entities.items() if name in wording.definite}
     said = {
-        relation: {e: wording.answer(name, relation) for e, name in definite.items()}
+        relation: {
+            entity: answer
+            for entity, name in split.entities.items()
+            if (answer := wording.answer(name, relation)) != name
+        }
         for relation in sorted({fact.relation for fact in asked})
     }
-    about = {"names": dict(split.entities), **({"with_the": said} if definite else {})}
+    about = {"names": dict(split.entities), **({"as_said": said} if any(said.values()) else {})}
     files.write_json(folder / "names.json", about)
     shutil.copyfile(Path(__file__).with_name("harness_task.py"), folder / "task.py")
     fill("task.yaml.jinja", folder / "task.yaml", name=name, split=split)

@@ -16,7 +16,7 @@ def load(**_: Any) -> Any:
     docs = []
     with (folder / "queries.jsonl").open(encoding="utf-8") as lines:
         for query in map(json.loads, lines):
-            names = about["names"] | about.get("with_the", {}).get(query["relation"], {})
+            names = about["names"] | about.get("as_said", {}).get(query["relation"], {})
             pool = [e for e in names if e == query["object"] or e not in query["true"]]
             choices = [query["before"] + names[entity] + query["after"] for entity in pool]
             answer = pool.index(query["object"])

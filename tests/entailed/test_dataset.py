@@ -11,7 +11,7 @@ import entailed
 from entailed.exporting import harness_task
 from tests import tiny
 
-PLACES = ["United Kingdom", "Netherlands", "France", "Peru", "Czech Republic", "Chad"]
+PLACES = ["United Kingdom", "Netherlands", "France", "Peru S.A.", "Czech Republic", "Chad"]
 
 
 @pytest.fixture

@@ -111,6 +111,11 @@ def test_the_form_comes_from_the_name(name, statement, question):
     assert bank.plain_question(templates, name).fill("AB").text == question + " B."
 
 
+def test_a_name_that_ends_in_a_stop_ends_its_sentence():
+    (row,) = rows_of("Ann|works at|Acme Inc.", "next-state", length=1)
+    assert (row["text"], row["answers"]) == (" Ann works at Acme Inc.", [(14, 23)])
+
+
 def test_dates_choose_their_preposition():
     assert said("A|hired|2014-01-06\nA|born|1980", "next-state") == {
         "A was hired on 2014-01-06.",
