@@ -8,6 +8,7 @@ from typing import Any
 from kg.common import files
 from kg.common.errors import InputError
 from kg.graph import Fact
+from kg.readers.columns import TRIPLE
 from kg.readers.reading import Options, Reading, clean, read_text
 
 _BEAR, _LAMA = "metadata_relations.json", "relations.jsonl"
@@ -17,7 +18,12 @@ def is_lama(text: str) -> bool:
     """Whether these JSON Lines are facts or relations, by the keys of the first."""
     first = text.lstrip().partition("\n")[0]
     keys = (('"sub_label"', '"obj_label"'), ('"relation"', '"template"'))
-    return first.startswith("{") and any(all(key in first for key in pair) for pair in keys)
+    is_triple = any(f'"{name}"' in first.lower() for name in TRIPLE[0])
+    return (
+        first.startswith("{")
+        and not is_triple
+        and any(all(key in first for key in pair) for pair in keys)
+    )
 
 
 def read_folder(folder: Path, options: Options, reading: Reading) -> None:

@@ -51,12 +51,17 @@ def read(source: Any, options: Options, reading: Reading) -> None:
     is_network = _is(source, "networkx", "Graph")
     if (is_network or suffix in (".ged", *rdf.FORMATS)) and sheets.named_columns(options):
         raise InputError(f"{describe(source)}: is not a table, so it has no columns to choose")
+    path, is_lama = source, False
+    if suffix == ".jsonl":
+        lines = read_text(Path(path), options)
+        is_lama = not sheets.named_columns(options) and benchmarks.is_lama(lines)
+        source = source if is_lama else tables.from_json(Path(path), lines)
     if is_network:
         _read_network(source, reading)
-    elif suffix is not None and Path(source).is_dir():
-        benchmarks.read_folder(Path(source), options, reading)
-    elif suffix == ".jsonl" and not sheets.named_columns(options) and _is_lama(source, options):
-        benchmarks.read_lines(Path(source), read_text(Path(source), options), reading)
+    elif suffix is not None and Path(path).is_dir():
+        benchmarks.read_folder(Path(path), options, reading)
+    elif is_lama:
+        benchmarks.read_lines(Path(path), lines, reading)
     elif suffix == ".ged":
         from kg.readers.gedcom import read_gedcom
 
@@ -77,10 +82,6 @@ def read(source: Any, options: Options, reading: Reading) -> None:
             reading.facts[start:] = _with_cells_split(reading.facts[start:], options, reading)
         if table.ordered:
             reading.facts[start:] = rdf.with_short_relations(reading.facts[start:])
-
-
-def _is_lama(source: Any, options: Options) -> bool:
-    return benchmarks.is_lama(read_text(Path(source), options))
 
 
 def _with_cells_split(facts: Sequence[Fact], options: Options, reading: Reading) -> list[Fact]:

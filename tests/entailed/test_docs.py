@@ -78,9 +78,13 @@ def run_script(cli, script, study):
 
 def test_the_guides_commands(cli, study):
     shutil.copytree(ROOT / "examples", "examples")
+    (tokenizer := tiny.tokenizer()).chat_template = tiny.CHAT
+    tokenizer.save_pretrained(tiny.save("llama", Path("chatty")))
+    quick = "chatty --steps 2 --set kl_samples=4"
     for script in blocks("docs/guide.md", "sh"):
-        run_script(cli, script, study)
-    assert "after<br>less before" in Path("report.html").read_text("utf-8")
+        run_script(cli, script.replace("HuggingFaceTB/SmolLM2-135M-Instruct", quick), study)
+    assert "Held-out facts" in Path("tested/report.html").read_text("utf-8")
+    assert Path("dataset/questions/test.jsonl").exists()
 
 
 def test_the_examples_for_other_tools(cli, study):
