@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from finetune.models.devices import Processes
@@ -113,7 +113,7 @@ class LoadedModel:
         probers = asking.probers(split, facts, templates, self._tokenizer, settings)
 
         def ask(prober: Prober, asked: list[Fact], key: object, **how: Any) -> list[Record]:
-            keep = journal and (lambda chunk, work: journal.done_once([key, chunk], work))
+            keep = partial(journal.done_once, key) if journal else None
             return prober.records(self.model, asked, self.processes, done_once=keep, **how)
 
         how = {"top": settings.top, "generate": settings.generate, "normalize": asking.normalize}

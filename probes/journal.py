@@ -19,8 +19,8 @@ class Journal:
         self._folder = out.with_name(f".{out.name}.unfinished")
         self._identity, self._has_resumed = files.digest(identity), False
 
-    def done_once(self, key: object, work: Callable[[], Records]) -> Records:
-        path = self._folder / f"{files.digest([self._identity, key])}.json"
+    def done_once(self, key: object, chunk: object, work: Callable[[], Records]) -> Records:
+        path = self._folder / f"{files.digest([self._identity, key, chunk])}.json"
         try:
             records = files.read_json(path)["records"]
         except InputError:

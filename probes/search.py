@@ -104,12 +104,35 @@ def _with_stop(search: Search, tokens: np.ndarray, log_probs: np.ndarray) -> np.
     return log_probs
 
 
+def _next_log_probs(
+    runner: Runner, asked: Sequence[tuple[Search, int]], known: dict[object, np.ndarray]
+) -> list[np.ndarray]:
+    """Of each node's edges. Whole sentences about different subjects begin alike, so what is
+    computed for one is kept in `known` for the others.
+    """
+    wanted: dict[object, tuple[Search, Ids, np.ndarray]] = {}
+    keys: list[object] = []
+    for at, (search, node) in enumerate(asked):
+        context, tokens = search.prompt + search.trie.paths[node], search.trie.edges(node)[0]
+        keys.append((context, tokens.tobytes()) if search.is_raw else at)
+        if keys[-1] not in known:
+            wanted[keys[-1]] = search, context, tokens
+    found = {}
+    if wanted:
+        searches, contexts, edges = zip(*wanted.values(), strict=True)
+        values = map(_with_stop, searches, edges, runner.next_log_probs(contexts, edges))
+        found = dict(zip(wanted, values, strict=True))
+    known |= {key: value for key, value in found.items() if wanted[key][0].is_raw}
+    return [found[key] if key in found else known[key] for key in keys]
+
+
 def run(runner: Runner, searches: Sequence[Search]) -> None:
     """Complete the searches, in waves that each fill about one forward pass.
 
     Depth first, so that the keys and values in use stay few however many names there are.
     """
     runner.forget()
+    known: dict[object, np.ndarray] = {}
     waiting = list(reversed(searches))
     active: list[tuple[Search, list[tuple[float, int]]]] = []
     while waiting or active:
@@ -128,10 +151,7 @@ def run(runner: Runner, searches: Sequence[Search]) -> None:
 
         asked = [(search, node) for search, _, _, node in expansions]
         asked += [(search, node) for search, nodes in openings for node in nodes]
-        tokens = [search.trie.edges(node)[0] for search, node in asked]
-        contexts = [search.prompt + search.trie.paths[node] for search, node in asked]
-        found = runner.next_log_probs(contexts, tokens)
-        results = map(_with_stop, [search for search, _ in asked], tokens, found)
+        results = iter(_next_log_probs(runner, asked, known))
         # The likeliest branch was popped first; its children must end up on top.
         for (search, branches, score, node), values in reversed(
             [(expansion, next(results)) for expansion in expansions]
