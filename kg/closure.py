@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from itertools import product
 
 from kg.common.errors import InputError
 from kg.constraints import Rule
@@ -62,13 +63,18 @@ def _conclusions(
             yield from (Fact(entity, rule.relation, entity) for entity in mentioned(fresh))
         for at, step in enumerate(rule.body[:1] if all_fresh else rule.body):
             before, after = reverse(rule.body[:at]), rule.body[at + 1 :]
-            for start, _, end in by_relation[step.relation]:
-                if step.backwards:
-                    start, end = end, start
-                if targets := index.reach(end, after):
-                    for subject in index.reach(start, before):
-                        for target in targets:
-                            yield as_fact((subject, rule.relation, target))
+            # Premises with one end in common are followed together, so that a conclusion comes
+            # once and not once for each way to it: a clique has as many ways as members.
+            shared, other = (2, 0) if step.backwards != bool(before) else (0, 2)
+            groups = defaultdict(list)
+            for fact in by_relation[step.relation]:
+                groups[fact[shared]].append(fact[other])
+            near, far = (after, before) if before else (before, after)
+            for entity, others in groups.items():
+                if ones := index.reach(entity, near):
+                    many = index.reach_from(others, far)
+                    for subject, target in product(*((many, ones) if before else (ones, many))):
+                        yield as_fact((subject, rule.relation, target))
 
 
 def supports(

@@ -28,27 +28,28 @@ class Step(NamedTuple):
 
 
 Steps = tuple[Step, ...]
+_HUB = 16
 
 
 def reverse(steps: Sequence[Step]) -> Steps:
     return tuple(step.reversed for step in reversed(steps))
 
 
-class _Ends(dict[tuple[str, bool], dict[str, dict[str, None]]]):
+class _Ends(dict[tuple[str, bool], dict[str, dict[str, int]]]):
     """By step and start. A step is indexed when first walked: most are never walked backwards."""
 
     def __init__(self, facts: dict[str, list[Fact]]) -> None:
         self._facts = facts
 
-    def __missing__(self, step: tuple[str, bool]) -> dict[str, dict[str, None]]:
-        # Dicts stand in for sets: they keep insertion order, so proofs do not vary between runs.
+    def __missing__(self, step: tuple[str, bool]) -> dict[str, dict[str, int]]:
+        # Each end has its place in the order of the facts, so proofs do not vary between runs.
         ends = self[step] = {}
         start, end = (2, 0) if step[1] else (0, 2)
         for fact in self._facts[step[0]]:
-            if fact[start] in ends:
-                ends[fact[start]][fact[end]] = None
+            if known := ends.get(fact[start]):
+                known.setdefault(fact[end], len(known))
             else:
-                ends[fact[start]] = {fact[end]: None}
+                ends[fact[start]] = {fact[end]: 0}
         return ends
 
 
@@ -64,7 +65,8 @@ class Index:
         self._facts[relation].append(fact)
         for backwards, start, end in ((False, subject, target), (True, target, subject)):
             if (relation, backwards) in self._ends:
-                self._ends[relation, backwards].setdefault(start, {})[end] = None
+                known = self._ends[relation, backwards].setdefault(start, {})
+                known.setdefault(end, len(known))
 
     def __contains__(self, fact: Fact) -> bool:
         return fact.object in self._ends[fact.relation, False].get(fact.subject, ())
@@ -74,9 +76,17 @@ class Index:
 
     def reach(self, start: str, steps: Steps) -> Collection[str]:
         """Where the path can end."""
-        here = self._ends[steps[0]].get(start, ()) if steps else (start,)
-        for step in steps[1:]:
-            here = {end: None for entity in here for end in self.ends(entity, step)}
+        return self.reach_from((start,), steps)
+
+    def reach_from(self, starts: Collection[str], steps: Steps) -> Collection[str]:
+        """Where the path can end, from any of the starts."""
+        here = starts
+        for step in steps:
+            ends = self._ends[step]
+            if len(here) == 1:
+                here = ends.get(next(iter(here)), ())
+            else:
+                here = sorted(set[str]().union(*filter(None, map(ends.get, here))))
         return here
 
     def routes(self, start: str, steps: Steps, end: str) -> Iterator[tuple[Fact, ...]]:
@@ -88,9 +98,21 @@ class Index:
             if end in self.ends(start, steps[0]):
                 yield (steps[0].fact(start, end),)
         else:
-            for middle in self.ends(start, steps[0]):
+            for middle in self._middles(start, steps, end):
                 for rest in self.routes(middle, steps[1:], end):
                     yield (steps[0].fact(start, middle), *rest)
+
+    def _middles(self, start: str, steps: Steps, end: str) -> Collection[str]:
+        """Where the first step might lead. Past a hub, it is quicker to come from the other end."""
+        middles = self._ends[steps[0]].get(start, {})
+        if len(middles) <= _HUB:
+            return middles
+        here: Collection[str] = (end,)
+        for step in reverse(steps[1:]):
+            if sum(len(self.ends(entity, step)) for entity in here) >= len(middles):
+                return middles
+            here = self.reach_from(here, (step,))
+        return sorted((entity for entity in here if entity in middles), key=middles.__getitem__)
 
     def branching(self, step: Step) -> str | None:
         """An entity from which the step has several ends, if there is one."""

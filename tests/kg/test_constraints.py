@@ -1,5 +1,6 @@
 import random
 from itertools import combinations, product
+from unittest.mock import patch
 
 import pytest
 from hypothesis import assume, given
@@ -11,7 +12,8 @@ import entailed
 from entailed import Graph, InputError
 from kg.closure import close
 from kg.constraints import compile_rules, parse
-from kg.index import Index
+from kg.graph import Fact
+from kg.index import Index, Step
 from kg.proofs import Prover
 from tests import plain
 
@@ -155,3 +157,12 @@ def test_no_world_has_the_training_facts_without_the_held_out_ones(kind, size, s
         assert solver.solve(train)
         for fact in split.held_out:
             assert not solver.solve([*train, -variable(fact)])
+
+
+@given(st.lists(st.tuples(*[st.sampled_from(each) for each in ("abcdef", "rs", "abcdef")])))
+def test_routes_past_a_hub_are_the_same_and_in_the_same_order(triples):
+    index, r, s = Index(Fact(*each) for each in dict.fromkeys(triples)), Step("r"), Step("s", True)
+    for steps, start, end in product([(r, s), (s, r, r)], "abc", "adf"):
+        slow = list(index.routes(start, steps, end))
+        with patch("kg.index._HUB", 0):
+            assert list(index.routes(start, steps, end)) == slow
