@@ -52,6 +52,7 @@ def room(
     side: int | None = None,
     pixels: int = 64,
     scene: str | None = None,
+    headless: bool = False,
     seed: int = 0,
     force: bool = False,
 ) -> Graph:
@@ -59,7 +60,7 @@ def room(
     from synthetic.rooms.simulators import make_room
 
     ROOM.check(out, force, [source])
-    made = make_room(fspath(source), seed, side, pixels, scene)
+    made = make_room(fspath(source), seed, side, pixels, scene, headless)
     made.save(out, force=force)
     return made.graph
 

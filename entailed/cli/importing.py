@@ -128,6 +128,9 @@ def room(
     side: Annotated[int | None, Option(help="Cells each way: 20 unless given.")] = None,
     pixels: Annotated[int, Option(help="The side of a frame.")] = 64,
     scene: Annotated[str | None, Option(help="Of AI2-THOR: FloorPlan212 unless given.")] = None,
+    headless: Annotated[
+        bool, Option("--headless", help="Run AI2-THOR with no display (CloudRendering).")
+    ] = False,
     seed: options.Seed = 0,
     force: options.Force = False,
 ) -> None:

@@ -18,7 +18,8 @@ def _cell(position: dict[str, float]) -> Cell:
 
 
 @lru_cache(maxsize=4)
-def explore(scene: str, pixels: int) -> Room:
+def explore(scene: str, pixels: int, headless: bool = False) -> Room:
+    """`headless` renders through Vulkan, which needs no X display."""
     try:
         from ai2thor.controller import Controller
     except ImportError:
@@ -26,9 +27,20 @@ def explore(scene: str, pixels: int) -> Room:
             "this room needs ai2thor: install entailed with its [thor] extra"
         ) from None
     screen = max(pixels, _SMALLEST_SCREEN)
+    platform = {}
+    if headless:
+        from ai2thor.platform import CloudRendering
+
+        platform = {"platform": CloudRendering}
     try:
         controller = Controller(
-            scene=scene, gridSize=GRID, snapToGrid=True, width=screen, height=screen, fieldOfView=90
+            scene=scene,
+            gridSize=GRID,
+            snapToGrid=True,
+            width=screen,
+            height=screen,
+            fieldOfView=90,
+            **platform,
         )
     except Exception as error:  # No display, no build, no such scene: each has its own kind.
         raise InputError(f"AI2-THOR did not start {scene}: {first_line(error)}") from error

@@ -47,7 +47,9 @@ def make_data(
 
 def _room(wanted: GraphSettings, seed: int) -> Room | None:
     if wanted.room:
-        return make_room(wanted.room, seed, wanted.side, wanted.pixels, wanted.scene)
+        return make_room(
+            wanted.room, seed, wanted.side, wanted.pixels, wanted.scene, wanted.headless
+        )
     return Room.load(Path(wanted.path)) if wanted.path and is_room(wanted.path) else None
 
 

@@ -28,6 +28,7 @@ class GraphSettings(Settings):
     room: str | None = None
     side: int | None = None
     scene: str | None = None
+    headless: bool = False
     pixels: int = 64
     root: str | None = None
     offices: Texts = Field(default_factory=list)

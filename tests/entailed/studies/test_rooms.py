@@ -89,6 +89,16 @@ def test_ai2thor_and_a_folder_give_the_same_room(cli, recording, monkeypatch):
         assert thor.frames[position][0, 0].tolist() == [*cell, 0]
 
 
+def test_ai2thor_can_render_with_no_display(refused, monkeypatch):
+    def controller(platform=None, **_):
+        raise RuntimeError(f"no build for {platform}")
+
+    monkeypatch.setitem(sys.modules, "ai2thor.controller", SimpleNamespace(Controller=controller))
+    monkeypatch.setitem(sys.modules, "ai2thor.platform", SimpleNamespace(CloudRendering="cloud"))
+    assert "no build for cloud" in refused("room", "ai2thor", "--headless", "--out", "r")
+    assert "no build for None" in refused("room", "ai2thor", "--out", "r")
+
+
 def test_a_room_needs_no_floor_plan(recording, tmp_path):
     (recording / "positions.tsv").unlink()
     entailed.room(recording, out=tmp_path / "r")
