@@ -12,6 +12,9 @@ def sample_texts(
     anyone = next(iter(names.values()))
     for name in names.values():
         yield templates.sentence("", (name, name), relations[:1]).text
+        # Marks that touch make one word, as where "Peru S.A." meets a comma.
+        if templates.has_grammar and not name[-1].isalnum():
+            yield f"{name}, {name}'s {name}? {name}:"
     for relation in relations:
         for steps in (1, 2, 3):
             for style in STYLES:
