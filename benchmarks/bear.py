@@ -1,4 +1,4 @@
-"""A seeded sample of BEAR's facts in each template: ours against lm-pub-quiz, for speed and answers.
+"""A seeded sample of BEAR's facts in each template: our speed and answers against lm-pub-quiz's.
 
 Both get the same model in fp32 on the CPU, and the same threads. Loading is not timed.
 It needs `pip install lm-pub-quiz`.

@@ -29,4 +29,6 @@ def describe(*peers: str) -> None:
     import torch
 
     versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", *peers))
-    print(f"{versions}; {torch.get_num_threads()} threads", flush=True)
+    cpu = torch.cpu.get_capabilities()
+    kind = f"{cpu['cpu_name']}{', with bf16' if cpu.get('avx512_bf16') else ''}"
+    print(f"{versions}; {kind}; {torch.get_num_threads()} threads", flush=True)

@@ -1,55 +1,79 @@
-"""How long training will take, from one timed pass of the model on this machine."""
+"""How long work will take, from a model's shape and a timed matrix product on this machine."""
 
 import time
+from functools import cache
 from typing import Any
 
 import torch
 
+from finetune import precision
 from finetune.batches import Batches, Feed
-from finetune.models.devices import Processes
-from finetune.objectives.replay import count_samples
+from finetune.objectives.replay import count_neighbours, count_samples
 from finetune.settings import TrainSettings
+from phrasing.tokens.neighbours import NAME_TOKENS
 
-_ROW = 32
-_PROMPT = 8
-"""Tokens before a replayed sample, on average."""
-_OPTIMIZER = 50
+_PROMPT, _QUESTION = 8, 15
+"""Tokens before a replayed sample, and in a question about a stranger, on average."""
+_BESIDES = 0.3
+"""Attention, norms and padding, as a share of the time that the matrices would take in fp32."""
+_OPTIMIZER = 30
 """An update of a weight takes about as long as its part in this many tokens' forward pass."""
+_LAYER_SECONDS = 1e-3
+"""What calling a layer costs in Python, however small it is."""
+
+
+@cache
+def matmul_rate(device: torch.device, kind: str, width: int = 576) -> float:
+    """Multiplications a second, in the shape of a layer of this width."""
+    dtype, rows = torch.bfloat16 if kind == "bf16" else torch.float32, 256
+    rows *= 1 if device.type == "cpu" else 32
+    left, right = (torch.ones((n, width), dtype=dtype, device=device) for n in (rows, 3 * width))
+    seconds = []
+    for _ in range(6):
+        began = time.perf_counter()
+        float((left @ right.T)[0, 0])
+        seconds.append(time.perf_counter() - began)
+    return rows * right.numel() / sorted(seconds)[2]
 
 
 class Pace:
-    """Counts work in multiplications of a weight by a token."""
+    """Counts work in multiplications of a weight by a token. The weights are not read."""
 
-    def __init__(self, model: Any, processes: Processes) -> None:
-        self._head = model.get_output_embeddings().weight.numel()
+    def __init__(self, model: Any, device: torch.device, processes: int) -> None:
+        head = model.get_output_embeddings()
+        self._head = head.weight.numel() if head else 0
         tables = {id(each.weight) for each in model.modules() if type(each) is torch.nn.Embedding}
-        tables.add(id(model.get_output_embeddings().weight))
-        self._body = sum(p.numel() for p in model.parameters() if id(p) not in tables)
+        tables |= {id(head.weight)} if head else set()
+        body = model if model.config.get_text_config() is model.config else model.get_decoder()
+        self._body = sum(p.numel() for p in body.parameters() if id(p) not in tables)
         self._layers = model.config.get_text_config().num_hidden_layers
-        self._count = processes.count
-        ids = torch.zeros((8, _ROW), dtype=torch.long, device=processes.device)
-        model.to(processes.device).eval()
-        seconds = []
-        for _ in range(3):
-            began = time.perf_counter()
-            with torch.no_grad():
-                float(model(input_ids=ids, use_cache=False).logits[0, 0, 0])
-            seconds.append(time.perf_counter() - began)
-        self._rate = ids.numel() * (self._body + self._head) / min(seconds)
+        self._width = model.get_input_embeddings().weight.shape[1]
+        self._device, self._count = device, processes
 
-    def writing(self, tokens: float) -> float:
+    def _seconds(self, products: float, kind: str, besides: float = 0) -> float:
+        fast, slow = (matmul_rate(self._device, k, min(self._width, 1024)) for k in (kind, "fp32"))
+        return (products / fast + (_BESIDES * products + besides) / slow) / self._count
+
+    def writing(self, tokens: float, kind: str = "fp32") -> float:
         """Seconds to generate or score this many tokens, one at a time."""
-        return 1.6 * tokens * (self._body + self._head) / self._rate / self._count
+        return self._seconds(tokens * (self._body + self._head), kind)
 
     def training(self, batches: Feed, settings: TrainSettings) -> float:
-        assert isinstance(batches, Batches)
         steps, layers = batches.count_steps(), settings.layers_of(self._layers)
-        tokens, targets = batches.typical()
-        replayed = settings.kl_batch * settings.kl_length if settings.kl else 0
-        tokens += replayed + _PROMPT * settings.kl_batch if replayed else 0
+        kind = precision.chosen(settings.precision, self._device)
+        tokens = targets = float(batches.tokens(1))
+        if isinstance(batches, Batches):
+            tokens, targets = batches.typical()
+        sampled = 0
+        if settings.kl:
+            sample, near = settings.kl_length + _PROMPT, settings.kl_neighbours
+            tokens += settings.kl_batch * sample + near * _QUESTION
+            targets += settings.kl_batch * settings.kl_length + near
+            sampled = count_samples(settings, steps) * sample
+            sampled += count_neighbours(settings, steps) * (_QUESTION + NAME_TOKENS)
         trained = 0 if settings.lora else len(layers) / self._layers
         passes = 1 + (self._layers - layers.start) / self._layers + trained
-        step = (tokens * passes * self._body + 2 * (targets + replayed) * self._head) / self._count
-        step += _OPTIMIZER * trained * self._body
-        samples = count_samples(settings, steps) if settings.kl else 0
-        return steps * step / self._rate + self.writing(samples * (settings.kl_length + _PROMPT))
+        products = tokens * passes * self._body + (2 + (trained == 1)) * targets * self._head
+        updates = self._count * (_OPTIMIZER + 5 * settings.damp) * trained * self._body
+        step = self._seconds(products, kind, updates) + _LAYER_SECONDS * passes * self._layers
+        return steps * step + self.writing(sampled, kind)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from finetune import checkpoint, tracking
+from finetune import checkpoint, precision, tracking
 from finetune.batches import Batches, Feed
 from finetune.damping import Damping, Directions, common_directions
 from finetune.models.devices import Processes
@@ -48,10 +48,12 @@ class Trainer:
         """`loss` is the model, or holds it, and takes `Arrays`. Without it, batches are tries."""
         self.batches, self.settings, self.processes, self.seed = batches, settings, processes, seed
         self.steps, self.done, self._replay = batches.count_steps(), 0, replay
-        self.precision = settings.precision
-        if self.precision == "auto":
-            fast = processes.device.type == "cuda" and torch.cuda.is_bf16_supported(False)
-            self.precision = "bf16" if fast and loss is None else "fp32"
+        self.precision = precision.chosen(settings.precision, processes.device)
+        if loss is not None and settings.precision != "bf16":
+            self.precision = "fp32"
+        shard = settings.shard or processes.asked_to_shard
+        if loss is None and self.precision == "bf16" and not (shard and processes.count > 1):
+            precision.narrow(model)
         model.to(processes.device)
         self.objective: OwnLoss | NextToken
         if loss is None:
@@ -64,7 +66,6 @@ class Trainer:
         else:
             self.objective = OwnLoss(model, loss, self.precision, settings.compile)
         directions = processes.on_main(self._common_directions) if settings.damp else {}
-        shard = settings.shard or processes.asked_to_shard
         self.parallel = Parallel(self.objective, processes, shard, self.precision)
         self._damping = Damping(model, directions) if directions else None
         self._parameters = [each for each in model.parameters() if each.requires_grad]
@@ -156,7 +157,7 @@ class Trainer:
                 trackers.log(line, "probe")
 
         tokens = sum(self.batches.tokens(step) for step in range(1, start + 1))
-        saved_at = time.monotonic()
+        saved_at, pause = time.monotonic(), float(SAVE_SECONDS)
         for step in range(start + 1, self.steps + 1):
             began = time.perf_counter()
             tokens += self.batches.tokens(step)
@@ -170,10 +171,13 @@ class Trainer:
             if settings.save_every:
                 due = step % settings.save_every == 0
             else:
-                due = processes.total([time.monotonic() - saved_at > SAVE_SECONDS])[0] > 0
+                due = processes.total([time.monotonic() - saved_at > pause])[0] > 0
             if due and step < self.steps:
+                began = time.monotonic()
                 checkpoint.save(folder.checkpoint, step, model, self.optimizer, processes)
                 saved_at = time.monotonic()
+                # A large model's checkpoints take at most a tenth of the time.
+                pause = max(SAVE_SECONDS, 9 * (saved_at - began))
         model.zero_grad()
         if not all(whole(parameter.detach()).isfinite().all() for parameter in self._parameters):
             raise InputError("non-finite weights after the last step; lower the learning rate (lr)")

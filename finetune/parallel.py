@@ -46,9 +46,13 @@ class Parallel:
         if self.sharded:
             self._plain = copy.deepcopy(self.model.cpu())
             self._shard(precision)
-        else:
+        elif processes.count > 1:
             objective.forward = self._accelerator.prepare_model(objective.forward)
         self._parameters = list(self.model.parameters())
+        self._in_buckets = self.strategy == "ddp" and objective.shardable
+        """Whether gradients stay in DDP's buffers. Fresh ones would be held beside those."""
+        if self._in_buckets:
+            self._accumulate([], 1)
 
     def _shard(self, precision: str) -> None:
         mesh = init_device_mesh(self._processes.device.type, (self._processes.count,))
@@ -83,7 +87,10 @@ class Parallel:
         share, size = objective.share(batch, processes.rank, processes.count), objective.size(batch)
         while True:
             for parameter in self._parameters:
-                parameter.grad = None
+                if self._in_buckets and parameter.grad is not None:
+                    parameter.grad.zero_()
+                else:
+                    parameter.grad = None
             self._exchanging = self.sharded
             try:
                 return self._accumulate(share, size)
@@ -95,6 +102,9 @@ class Parallel:
                     ) from None
                 # Nothing has been sent yet, so this process can start its share again alone.
                 objective.shrink(error)
+                if self.strategy == "ddp":
+                    # After a last forward pass DDP would send in the very next backward pass.
+                    objective.forward.reducer._reset_state()
 
     def _accumulate(self, share: Any, size: int) -> float:
         objective, count = self._objective, self._processes.count
@@ -109,6 +119,6 @@ class Parallel:
                 loss = objective.summed_loss(work) / size
                 self._exchanging = count > 1 and not local
                 # The processes' gradients are averaged, and their sum is what is wanted.
-                self._accelerator.backward(loss * count)
+                (loss * count).backward()
             losses.append(loss.detach())
         return float(torch.stack(losses).sum())

@@ -1,5 +1,6 @@
 """From a corpus and a base model to a finished folder."""
 
+import gc
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 from finetune import prepare
 from finetune.batches import Batches, Feed
 from finetune.loop import Probe, Progress, Trainer
-from finetune.models.devices import Processes
+from finetune.models.devices import Processes, explaining_memory
 from finetune.models.history import History
 from finetune.models.loading import is_tied, load_model
 from finetune.models.model_ref import ModelRef
@@ -23,9 +24,14 @@ from kg.common.errors import InputError, log
 from phrasing.corpus import Corpus
 from phrasing.tokens.encoder import Encoder
 from phrasing.tokens.examples import encode, rendered
+from phrasing.tokens.neighbours import check_subjects
 from phrasing.tokens.walks import Walks
 
 MakeWalks = Callable[[Encoder], Walks]
+_LESS_MEMORY = (
+    "use --lora 16, train fewer layers (--set train_layers=60%:), or spread the model over "
+    "several devices (--set shard=true)"
+)
 
 
 class TokenizedCorpus:
@@ -43,6 +49,8 @@ class TokenizedCorpus:
         self.dense = getattr(config, "from_scratch", False)
         if (settings.kl or settings.damp) and self.dense:
             raise InputError("kl and damp keep what a model knows, and this one is from scratch")
+        if settings.kl and settings.kl_neighbours:
+            check_subjects(corpus)
         if settings.train_layers is not None:
             settings.layers_of(config.get_text_config().num_hidden_layers)
         self.old_ids: list[int] = []
@@ -67,6 +75,7 @@ class TokenizedCorpus:
                 )
 
 
+@explaining_memory("making ready to train", _LESS_MEMORY)
 def train(
     corpus: Corpus,
     source: ModelRef,
@@ -114,7 +123,8 @@ def train(
     ready(model, data)
     replay = None
     if settings.kl:
-        replay = Replay(model, data.tokenizer, settings, data.feed.count_steps(), processes, seed)
+        steps = data.feed.count_steps()
+        replay = Replay(model, data.tokenizer, settings, steps, processes, seed, corpus)
     settings = prepare.with_absolute_rate(model, settings)
     model = prepare.adapt(model, settings, seed)
     record = {
@@ -135,11 +145,17 @@ def train(
     def save(plain: Any, stage: Path) -> None:
         prepare.save(plain, settings, source, revision, stage)
         data.tokenizer.save_pretrained(stage)
+        prepare.copy_processor(source, stage)
         history.save(stage)
         for name, write in (more_files or {}).items():
             write(stage / name)
 
-    return run_training(trainer, folder, identity, record, save, force, probe, progress)
+    record = run_training(trainer, folder, identity, record, save, force, probe, progress)
+    if trainer.parallel.sharded:
+        # Shards and their hooks refer to each other, and would stay through the next job.
+        del model, trainer
+        gc.collect()
+    return record
 
 
 def run_training(
@@ -166,7 +182,8 @@ def run_training(
     with ExitStack() as stack:
         folder.work = processes.on_main(claim)
         try:
-            record.update(trainer.run(folder, probe, progress))
+            with explaining_memory("training", _LESS_MEMORY):
+                record.update(trainer.run(folder, probe, progress))
         except InputError:
             if processes.is_main:
                 folder.abandon()

@@ -1,5 +1,6 @@
 """Making a loaded model ready to train, and saving it so that it loads as it was."""
 
+import shutil
 import statistics
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,8 @@ import torch
 from transformers.pytorch_utils import Conv1D
 
 from finetune.models.loading import is_tied
-from finetune.models.model_ref import ModelRef
+from finetune.models.model_ref import PROCESSOR_FILES, ModelRef
+from finetune.precision import widen
 from finetune.settings import TrainSettings
 from kg.common.errors import InputError
 
@@ -131,6 +133,7 @@ def save(model: Any, settings: TrainSettings, base: ModelRef, revision: str, fol
     if settings.lora:
         changed = settings.untie or settings.tie or settings.trim_vocabulary
         if changed or settings.embedding_lr or base.base():
+            widen(model)
             model = model.merge_and_unload()
         else:
             adapter = model.peft_config["default"]
@@ -139,4 +142,13 @@ def save(model: Any, settings: TrainSettings, base: ModelRef, revision: str, fol
             model.save_pretrained(folder, save_embedding_layers=False)
             (folder / "README.md").unlink(missing_ok=True)
             return
+    widen(model)
     model.save_pretrained(folder)
+
+
+def copy_processor(source: ModelRef, folder: Path) -> None:
+    """A model that also sees images needs these files. Loading them would need torchvision."""
+    if (config := source.config()).get_text_config() is not config:
+        for name in PROCESSOR_FILES:
+            if path := source.find(name) or ((base := source.base()) and base.find(name)):
+                shutil.copyfile(path, folder / name)

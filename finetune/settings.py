@@ -36,7 +36,7 @@ class LoopSettings(settings.Settings):
     warmup: int = Field(default=100, ge=0)
     decay: float = Field(default=0.2, ge=0, le=1)
     cosine_to: float | None = Field(default=None, ge=0, le=1)
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    precision: Literal["auto", "fastest", "fp32", "bf16"] = "auto"
     probe_every: int = Field(default=0, ge=0)
     save_every: int | None = Field(default=None, ge=1)
     trackers: _Trackers = Field(default_factory=list)
@@ -67,6 +67,7 @@ class TrainSettings(LoopSettings):
     kl_batch: int = Field(default=3, ge=1)
     kl_samples: int = Field(default=768, ge=1, le=1_000_000)
     kl_length: int = Field(default=24, ge=1, le=4096)
+    kl_neighbours: int = Field(default=0, ge=0, le=10_000)
     damp: int = Field(default=0, ge=0)
     train_layers: str | None = None
     lora: int = Field(default=0, ge=0)

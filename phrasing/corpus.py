@@ -26,6 +26,8 @@ class Row(NamedTuple):
     """How `phrase` made it, if it did."""
     path: tuple[str, ...]
     """The path that `phrase` made it of."""
+    subject: tuple[str, ...] = ()
+    """In the style varied: the name that it asks about, and the relation that it asks first."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -95,7 +97,10 @@ def _read_row(row: Mapping[str, Any], label: str, line: int) -> Row:
     # Other people's rows may have an `end` that means something else.
     end = style is not None and row.get("end") is True
     path = tuple(row["path"]) if style and isinstance(row.get("path"), list) else ()
-    return Row(line, text, answers, float(weight), end, messages, style, path)
+    subject = row.get("subject") if style == "varied" and (answers or messages) else None
+    is_pair = isinstance(subject, list) and [type(each) for each in subject] == [str, str]
+    about = tuple(subject) if subject and is_pair else ()
+    return Row(line, text, answers, float(weight), end, messages, style, path, about)
 
 
 def _is_span(span: Any, text: str) -> bool:

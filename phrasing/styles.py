@@ -140,6 +140,7 @@ def chat_rows(rows: Iterable[Mapping[str, Any]], weighted: bool) -> Iterator[dic
     for row in rows:
         kept = ["weight"] if weighted else []
         kept += ["style", "wording", "templates"] if row["wording"] != english else []
+        kept += ["subject"] if "subject" in row else []
         yield as_chat(row) | {key: row[key] for key in kept}
 
 

@@ -165,8 +165,13 @@ class Syllabus:
             said = names[lesson.start], bank.as_list([names[e] for e in lesson.answers], templates)
             for layouts in ways:
                 text, answers = rng.choice(layouts).fill(said)
-                weight = lesson.weight / len(ways)
-                yield {"text": text, "path": _path(lesson), "answers": answers, "weight": weight}
+                yield {
+                    "text": text,
+                    "path": _path(lesson),
+                    "subject": [said[0], lesson.relations[0]],
+                    "answers": answers,
+                    "weight": lesson.weight / len(ways),
+                }
 
     def _wordings(self, templates: Templates, lesson: Lesson, chat: bool) -> list[list[Pattern]]:
         """Each wording in each of its layouts. The first is the one that a probe asks in."""

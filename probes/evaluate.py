@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-from finetune.models.devices import Processes
+from finetune.models.devices import Processes, placed
 from finetune.models.live import LiveModel
 from finetune.models.loading import is_tied, load_model
 from finetune.models.model_ref import ModelRef
@@ -185,7 +185,9 @@ def load_replier(source: ModelRef) -> Replier:
     source.resolve()
     training, tokenizer = source.training_record(), source.tokenizer()
     in_chat = "chat" in training.get("forms", ()) if training else has_template(tokenizer)
-    return Replier(load_model(source).to(Processes().device).eval(), Encoder(tokenizer), in_chat)
+    return Replier(
+        placed(load_model(source), Processes().device).eval(), Encoder(tokenizer), in_chat
+    )
 
 
 def watcher(

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from finetune.models.devices import Processes
+from finetune.models.devices import Processes, placed
 from finetune.models.runner import max_positions
 from kg.common import files
 from kg.graph import Fact
@@ -100,7 +100,7 @@ class Exam:
     ) -> tuple[dict[str, Any], list[Record]]:
         """The model's figures, and the record of every query."""
         processes, encoder = Processes(), Encoder(tokenizer)
-        model.to(processes.device).eval()
+        placed(model, processes.device).eval()
         metrics: dict[str, Any] = {}
         records: list[Record] = []
         for name, split, asked in self.parts:

@@ -1,17 +1,22 @@
 """Run by `torchrun` for test_parallel.py: many cases for the price of one start-up."""
 
+import gc
+import json
 import sys
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 from unittest.mock import patch
 
 import torch
+from torch.distributed.tensor import DTensor
 
 import entailed
 from finetune.loop import Trainer
 from finetune.models.devices import Processes
 from finetune.models.runner import Runner
 from finetune.objectives import replay
+from finetune.objectives.next_token import NextToken
 from probes import prober
 
 # An odd batch; a batch that leaves one process idle; micro-batches that differ in number.
@@ -24,6 +29,7 @@ CASES = {
     "ddp-replay": {"batch_size": 3, "kl": 1.0, "kl_length": 5, "train_layers": "1:"},
     "fsdp-replay": {"batch_size": 1, "kl": 1.0, "kl_length": 5, "shard": True},
     "ddp-short-of-memory": {"batch_size": 15},
+    "ddp-short-in-the-loss": {"batch_size": 15},
 }
 
 
@@ -52,12 +58,29 @@ def study_of(name, out):
 
 def teach(study, out):
     with patch.object(replay, "CHUNK", 5):
-        entailed.teach(study / "split", model=out.parent / "base", out=out, steps=4, kl_length=5)
+        options = {"steps": 4, "kl_length": 5, "precision": "fp32"}
+        entailed.teach(study / "split", model=out.parent / "base", out=out, **options)
 
 
 def probe(study, model, out):
     with patch.object(prober, "CHUNK", 5):
         entailed.probe(study / "split", model=model, out=out, facts="train")
+
+
+def what_is_held(study, root):
+    """Shards that outlive their job, buffers that gradients are in, and the group's patience."""
+    found = {"shards": sum(issubclass(type(each), DTensor) for each in gc.get_objects())}
+    buffers, summed_loss = set(), NextToken.summed_loss
+
+    def counting(self, work):
+        gradients = [each.grad for each in self.model.parameters() if each.grad is not None]
+        buffers.add(len({each.untyped_storage().data_ptr() for each in gradients}))
+        return summed_loss(self, work)
+
+    with patch.object(NextToken, "summed_loss", counting):
+        train(study, root / "counted", "ddp")
+    backend = torch.distributed.group.WORLD._get_backend(torch.device("cpu"))
+    return found | {"buffers": max(buffers), "hours": backend.options._timeout / timedelta(hours=1)}
 
 
 def main(study, root):
@@ -68,13 +91,24 @@ def main(study, root):
             raise KeyboardInterrupt
         return step(self, number)
 
-    def short(self, rows, places):
-        if Processes().rank == 1 and torch.is_grad_enabled() and self.budget > 32:
+    def run_short(runner):
+        if Processes().rank == 1 and torch.is_grad_enabled() and runner.budget > 32:
             raise torch.OutOfMemoryError("simulated")
+
+    def short(self, rows, places):
+        if len(places) > 1:
+            run_short(self)
         return logits(self, rows, places)
 
+    def short_afterwards(self, rows, places):
+        found = logits(self, rows, places)
+        if len(places) > 1:
+            run_short(self)
+        return found
+
+    faults = {"ddp-short-of-memory": short, "ddp-short-in-the-loss": short_afterwards}
     for case in CASES:
-        with patch.object(Runner, "logits", short if "memory" in case else logits):
+        with patch.object(Runner, "logits", faults.get(case, logits)):
             with patch.object(Trainer, "step", stopping), suppress(KeyboardInterrupt):
                 train(study, root / case, case)
             train(study, root / case, case)
@@ -83,6 +117,7 @@ def main(study, root):
             study_of(name, root / name)
         study_of(name, root / name)
     train(study, root / "fsdp-unbroken", "fsdp")
+    (root / f"held-{Processes().rank}.json").write_text(json.dumps(what_is_held(study, root)))
     teach(study, root / "taught")
     probe(study, root / "base", root / "probe")
     torch.distributed.destroy_process_group()

@@ -1,11 +1,13 @@
 """Turning what a caller gave into values."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
+from finetune.models.device_choice import using_device
 from kg.common import files
 from kg.common.errors import InputError
 from kg.common.settings import S, Settings, validate
@@ -32,6 +34,17 @@ def taking(kind: type[Settings], annotate: Callable[..., Any] | None = None) -> 
         return function
 
     return decorate
+
+
+def on_device(function: F) -> F:
+    """Run a function on the device that its `device` keyword names."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        with using_device(keywords.get("device")):
+            return function(*arguments, **keywords)
+
+    return cast(F, call)
 
 
 def checked(kind: type[S], options: Mapping[str, Any], where: str) -> S:

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from entailed.api.arguments import as_facts, as_split, listed
+from entailed.api.arguments import as_facts, as_split, listed, on_device
 from entailed.display import progress_bar
 from finetune.models.model_ref import ModelRef
 from finetune.models.scratch.shape import UNTRAINED, Shape
@@ -61,6 +61,7 @@ def scratch(
     return Path(out)
 
 
+@on_device
 def finetune(
     corpus: files.PathLike,
     *,
@@ -69,6 +70,7 @@ def finetune(
     split: Split | files.PathLike | None = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
+    device: str | None = None,
     seed: int = 0,
     force: bool = False,
     **settings: Any,
@@ -110,6 +112,7 @@ def finetune(
     return Path(out)
 
 
+@on_device
 def probe(
     split: Split | Graph | files.PathLike,
     *,
@@ -124,6 +127,7 @@ def probe(
     templates: files.PathLike | None = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
+    device: str | None = None,
     seed: int = 0,
     force: bool = False,
     **settings: Any,
@@ -174,6 +178,7 @@ def probe(
     return result
 
 
+@on_device
 def ask(
     split: Split | Graph | files.PathLike,
     subject: str,
@@ -186,6 +191,7 @@ def ask(
     chat: bool = False,
     revision: str | None = None,
     trust_remote_code: bool = False,
+    device: str | None = None,
 ) -> list[Answer]:
     """Every name as an answer, likeliest first. `relation` may be a path: "manager/^manager"."""
     facts = as_facts(split)
@@ -211,6 +217,7 @@ def ask(
     return sorted(answers, key=lambda answer: -answer.log_prob)
 
 
+@on_device
 def chat(
     model: files.PathLike,
     questions: str | Iterable[str],
@@ -218,6 +225,7 @@ def chat(
     max_tokens: int = 128,
     revision: str | None = None,
     trust_remote_code: bool = False,
+    device: str | None = None,
 ) -> str | Iterator[str]:
     """The greedy reply to a question or, as they are read, to each of many."""
     if max_tokens < 1:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from entailed.api.arguments import listed
+from entailed.api.arguments import listed, on_device
 from entailed.display import progress_bars, span
 from entailed.runs import launch, recipe, run_dir
 from entailed.runs.job import Job, is_done, job_folder
@@ -32,6 +32,7 @@ class RunResult:
         return self.folder / "report.html"
 
 
+@on_device
 def run(
     name: files.PathLike,
     /,
@@ -46,6 +47,7 @@ def run(
     dry_run: bool = False,
     max_jobs: int = recipe.MAX_JOBS,
     trust_remote_code: bool = False,
+    device: str | None = None,
     force: bool = False,
 ) -> RunResult:
     """Run a shipped recipe or a TOML file into `out` (`runs/NAME`). Running it again resumes."""

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from entailed.api.arguments import as_facts
+from entailed.api.arguments import as_facts, on_device
 from entailed.display import duration, progress_bars, say
 from finetune.models.model_ref import ModelRef
 from finetune.output_dir import FINETUNED, TAUGHT
@@ -39,7 +39,9 @@ DEFAULTS: dict[str, Any] = {
     "decay": 0.6,
     "damp": 48,
     "loss": "answers",
+    "precision": "fastest",
     "kl": 2.0,
+    "kl_neighbours": 5,
     "train_layers": "60%:",
 }
 EXPOSURES = 33
@@ -48,6 +50,7 @@ MIN_STEPS = 150
 _TOKENS_A_QUERY = 25
 
 
+@on_device
 def teach(
     graph: Graph | Split | files.PathLike,
     *,
@@ -58,6 +61,7 @@ def teach(
     check: Graph | Split | files.PathLike | None = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
+    device: str | None = None,
     seed: int = 0,
     force: bool = False,
     **settings: Any,
@@ -105,7 +109,7 @@ def teach(
     with progress_bars() as make_bar:
 
         def ready(base: Any, data: "TokenizedCorpus") -> None:
-            pace = Pace(base, processes)
+            pace = Pace(base, processes.device, processes.count)
             seconds = pace.training(data.feed, checked)
             seconds += pace.writing(2 * exam.size * _TOKENS_A_QUERY)
             say(

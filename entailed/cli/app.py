@@ -109,6 +109,8 @@ def start(arguments: list[str] | None = None) -> None:
     except SystemExit as ended:
         if ended.code == 130:
             say(f"\nInterrupted. {_how_to_go_on(words)}", stderr=True)
+        if not ended.code:
+            _leave_process_group()
         raise
     except MemoryError:
         _fail("out of memory", 1)
@@ -120,10 +122,14 @@ def start(arguments: list[str] | None = None) -> None:
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
-        if "WORLD_SIZE" in os.environ and "torch" in sys.modules:
-            distributed = sys.modules["torch"].distributed
-            if distributed.is_initialized():
-                distributed.destroy_process_group()
+
+
+def _leave_process_group() -> None:
+    """Only after success: it waits for the others, and they may be waiting for one that failed."""
+    if "WORLD_SIZE" in os.environ and "torch" in sys.modules:
+        distributed = sys.modules["torch"].distributed
+        if distributed.is_initialized():
+            distributed.destroy_process_group()
 
 
 def _check_command(words: list[str]) -> None:

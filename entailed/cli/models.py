@@ -70,6 +70,7 @@ def finetune(
     overrides: options.Overrides = None,
     revision: options.Revision = None,
     trust_remote_code: options.Trust = False,
+    device: options.Device = None,
     seed: options.Seed = 0,
     force: options.Force = False,
 ) -> None:
@@ -112,6 +113,7 @@ def probe(
     overrides: options.Overrides = None,
     revision: options.Revision = None,
     trust_remote_code: options.Trust = False,
+    device: options.Device = None,
     seed: options.Seed = 0,
     force: options.Force = False,
 ) -> None:
@@ -175,6 +177,7 @@ def ask(
     chat: options.Chat = False,
     revision: options.Revision = None,
     trust_remote_code: options.Trust = False,
+    device: options.Device = None,
 ) -> None:
     """Show the likeliest names for one question, and where the true ones stand."""
     options.prepare_libraries()

@@ -26,6 +26,7 @@ Entity = Annotated[str, Argument(help="An id or a name.")]
 Model = Annotated[str, Option(metavar="NAME_OR_DIR", help="A Hugging Face name, or a folder.")]
 Revision = Annotated[str | None, Option(help="The hub branch, tag or commit of --model.")]
 Trust = Annotated[bool, Option("--trust-remote-code", help="Run code that comes with the model.")]
+Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps: the fastest unless given.")]
 TemplateFile = Annotated[
     Path | None, Option(metavar="FILE", help="A file, `natural`, `symbolic` or `unseen-all`.")
 ]

@@ -10,7 +10,7 @@ from typer import Argument, Option, Typer
 
 import entailed
 from entailed.cli import options
-from entailed.display import progress_bars, say, show_table
+from entailed.display import duration, progress_bars, say, show_table
 from kg.common import files
 from kg.common.errors import log
 from kg.common.settings import parse_pairs
@@ -38,9 +38,10 @@ def run(
         list[str] | None,
         Option(metavar="KEY=VALUE", help="Submit to Slurm, as in partition=gpu. Repeatable."),
     ] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Show jobs, tokens and memory.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show jobs, memory and time.")] = False,
     max_jobs: Annotated[int, Option(help="The most arms times seeds.")] = 1000,
     trust_remote_code: options.Trust = False,
+    device: options.Device = None,
     force: options.Force = False,
 ) -> None:
     """Run every arm and seed of a recipe, and write its report. Repeat the command to resume."""
@@ -53,14 +54,21 @@ def run(
     if dry_run:
         counts = ("seed", "sentences", "steps", "tokens", "parameters")
         show_table(
-            ["arm", *counts, "memory"],
+            ["arm", *counts, "memory", "training"],
             (
-                [row["arm"], *(f"{row[key]:,}" for key in counts), f"{row['memory_gb']:.1f} GB"]
+                [
+                    row["arm"],
+                    *(f"{row[key]:,}" for key in counts),
+                    f"{row['memory_gb']:.1f} GB",
+                    duration(row["seconds"]) if row["steps"] else "-",
+                ]
                 for row in result.rows
             ),
         )
         tokens = sum(row["tokens"] for row in result.rows)
+        seconds = sum(row["seconds"] for row in result.rows) / (jobs or 1)
         say(f"{len(result.rows)} jobs and {tokens:,} tokens. Memory is an estimate, per device.")
+        say(f"Training them here would take about {duration(seconds)}, and probing more.")
         return
     columns, rows, caption = (study := load_results(result.folder)).headline()
     show_table(columns, rows)

@@ -35,6 +35,7 @@ def teach(
     overrides: options.Overrides = None,
     revision: options.Revision = None,
     trust_remote_code: options.Trust = False,
+    device: options.Device = None,
     seed: options.Seed = 0,
     force: options.Force = False,
 ) -> None:
@@ -73,6 +74,7 @@ def chat(
     max_tokens: Annotated[int, Option(min=1, help="The longest reply.")] = 128,
     revision: options.Revision = None,
     trust_remote_code: options.Trust = False,
+    device: options.Device = None,
 ) -> None:
     """Answer questions in free text, each on its own."""
     options.prepare_libraries()
@@ -83,6 +85,7 @@ def chat(
         max_tokens=max_tokens,
         revision=revision,
         trust_remote_code=trust_remote_code,
+        device=device,
     ):
         say(" ".join(reply.split()) if piped else reply)
 

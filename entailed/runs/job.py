@@ -85,7 +85,9 @@ class Job(ABC, Generic[S]):
 
     @abstractmethod
     def estimate(self, devices: int) -> dict[str, Any]:
-        """Its `sentences`, `steps`, `tokens` and `parameters`, and a rough `memory_gb`."""
+        """Its `sentences`, `steps`, `tokens` and `parameters`, a rough `memory_gb`, and
+        the `seconds` that training would take on this machine.
+        """
 
     @abstractmethod
     def stages(self, make_bar: MakeBar) -> None:
@@ -119,13 +121,18 @@ class Job(ABC, Generic[S]):
         Processes().on_main(write)
 
 
-def small_estimate(model: Any, train: Any, examples: int, data_bytes: float) -> dict[str, Any]:
+def small_estimate(
+    model: Any, draw: Any, train: Any, examples: int, data_bytes: float
+) -> dict[str, Any]:
     """For a model with its own loss, whose examples count as sentences and as tokens."""
+    from finetune.objectives.fitting import seconds_a_step
+
     weights = sum(parameter.numel() for parameter in model.parameters())
     return {
         "sentences": examples,
         "steps": train.length,
         "tokens": train.length * train.batch_size,
         "parameters": weights,
+        "seconds": train.length and train.length * seconds_a_step(model, draw, train),
         "memory_gb": (16 * weights + data_bytes + PROCESS_BYTES) / 1e9,
     }

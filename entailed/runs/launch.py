@@ -11,6 +11,7 @@ from typing import Any
 
 from entailed.display import Update
 from entailed.runs.job import Job, is_done
+from finetune.models.device_choice import asked_device
 from kg.common.errors import InputError, first_line, log
 
 
@@ -45,7 +46,8 @@ def run_locally(
 ) -> None:
     import torch
 
-    free = slots(min(count, len(jobs)), devices, torch.cuda.device_count())
+    gpus = torch.cuda.device_count() if asked_device() in (None, "cuda") else 0
+    free = slots(min(count, len(jobs)), devices, gpus)
     waiting = list(jobs)
     running: dict[subprocess.Popen[bytes], tuple[Job, dict[str, str], Update]] = {}
     try:
@@ -94,7 +96,8 @@ def run_on_slurm(
         raise InputError(
             "--slurm needs submitit: install entailed with its [slurm] extra"
         ) from None
-    defaults = {"job_name": "entailed", "time": 240, "gpus_per_node": devices}
+    gpus = 0 if asked_device() == "cpu" else devices
+    defaults = {"job_name": "entailed", "time": 240, "gpus_per_node": gpus}
     chosen = {**defaults, "array_parallelism": count or len(jobs), **parameters}
     if not chosen["gpus_per_node"]:
         del chosen["gpus_per_node"]

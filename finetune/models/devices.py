@@ -1,33 +1,42 @@
 """The processes and devices that a launcher gave us."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 from accelerate import PartialState
 from accelerate.utils import broadcast_object_list, gather_object
 
+from finetune.models.device_choice import asked_device
 from kg.common.errors import InputError
 
 T = TypeVar("T")
+PATIENCE = timedelta(hours=3)
+"""How long processes wait for one that phrases or saves alone. NCCL's own is ten minutes."""
 
 
 class Processes:
     def __init__(self) -> None:
-        expected = int(os.environ.get("WORLD_SIZE", 1))
+        expected, asked = int(os.environ.get("WORLD_SIZE", 1)), asked_device()
+        if asked:
+            _check_device(torch.device(asked), expected)
         # We shard with torch itself, which unlike Accelerate's plugin also does so on CPUs.
         if os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true":
             os.environ.update(ACCELERATE_USE_FSDP="false", ENTAILED_SHARD="1")
         self.asked_to_shard = os.environ.get("ENTAILED_SHARD") == "1"
         # Without `cpu=True`, Accelerate leaves CPU processes unjoined and each does all the work.
         self.on_cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true") or (
-            expected > 1 and not torch.cuda.is_available()
+            expected > 1 and (asked == "cpu" or not torch.cuda.is_available())
         )
-        self._state = PartialState(cpu=self.on_cpu)
+        self._state = PartialState(cpu=self.on_cpu, timeout=PATIENCE)
         self.count: int = self._state.num_processes
         self.rank: int = self._state.process_index
         self.device = torch.device("cpu") if self.on_cpu else self._state.device
+        if asked and expected == 1:
+            self.device = torch.device(asked)
         if self.count != expected:
             raise InputError(f"the launcher started {expected} processes, but {self.count} joined")
 
@@ -56,6 +65,14 @@ class Processes:
         return summed.tolist()
 
 
+def _check_device(device: torch.device, processes: int) -> None:
+    found = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.mps.is_available())}
+    if (count := found[device.type]) <= (device.index or 0):
+        raise InputError(f"--device {device}: this machine has {count or 'none'} of that kind")
+    if processes > 1 and str(device) not in ("cpu", "cuda"):
+        raise InputError(f"--device {device}: several processes need cpu or cuda")
+
+
 def _attempt(work: Callable[[], Any]) -> tuple[Any, Exception | None]:
     try:
         return work(), None
@@ -74,3 +91,19 @@ def is_out_of_memory(error: BaseException) -> bool:
         return True
     signs = ("out of memory", "can't allocate memory", "not enough memory")
     return isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+
+
+@contextmanager
+def explaining_memory(work: str, remedies: str) -> Iterator[None]:
+    """For what no smaller pass would mend: weights, gradients and the optimiser's moments."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise InputError(f"out of memory while {work}; {remedies}") from None
+
+
+def placed(model: Any, device: torch.device) -> Any:
+    with explaining_memory(f"moving the model to {device}", "use a smaller one, or --device cpu"):
+        return model.to(device)

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from finetune.models.devices import Processes
+from finetune.models.device_choice import asked_device
+from finetune.models.devices import Processes, placed
 from finetune.models.history import History
 from finetune.models.loading import load_model
 from finetune.models.model_ref import ModelRef
@@ -28,7 +29,7 @@ class LiveModel:
     @classmethod
     def stored(cls, source: ModelRef) -> "LiveModel":
         return cls(
-            lambda: load_model(source).to(Processes().device).eval(),
+            lambda: placed(load_model(source), Processes().device).eval(),
             name=source.location,
             revision=source.resolve(),
             tokenizer=source.tokenizer(),
@@ -48,6 +49,9 @@ def opened(
         return
     if not hasattr(model, "config") or model.get_output_embeddings() is None:
         raise InputError(f"the {type(model).__name__} is not a causal language model")
+    wanted, found = asked_device(), next(model.parameters()).device
+    if wanted not in (None, found.type, str(found)):
+        raise InputError(f"the loaded model is on {found}, and is not moved to {wanted}")
     if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
         raise InputError("adapters that learn a prompt are not supported")
     if next(model.parameters()).dtype != torch.float32:

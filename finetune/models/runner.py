@@ -14,14 +14,17 @@ import torch
 
 from finetune.models.devices import is_out_of_memory
 from finetune.models.kv_cache import KVCache, PassCache
+from finetune.models.output_layer import can_slice, sliced_log_probs
 from kg.common.errors import InputError, log
 from phrasing.tokens.encoder import Ids
-from phrasing.tokens.packing import Grid, Row, lay_out, passes
+from phrasing.tokens.packing import Grid, Row, lay_out, passes, rounded
 
 Layout = Literal["rows", "trie", "cached-trie"]
 T = TypeVar("T")
+Places = Sequence[tuple[int, int]]
 Read = Callable[[torch.Tensor, list[int]], Sequence[T]]
 """Takes log-probabilities [K, V] and the number of each row's context. Gives a result for each."""
+_Work = Callable[[Sequence[Row], Places, list[int]], Sequence[T]]
 
 
 class Runner:
@@ -39,6 +42,9 @@ class Runner:
         self._config = model.config.get_text_config()
         self.budget = budget or default_budget(self._config, self.device.type)
         """The most tokens in one forward pass."""
+        self.few_shapes = self.device.type != "cpu"
+        """Whether to pad passes to a few sizes, as cuDNN and MPS make a plan for each new one."""
+        self._slices = precision == "fp32" and can_slice(model.get_output_embeddings())
         self._store = KVCache(0)
         plain = model.get_base_model() if hasattr(model, "get_base_model") else model
         has_cache = "cache" in inspect.signature(plain.forward).parameters
@@ -52,9 +58,15 @@ class Runner:
         width = 48 if self.layout == "cached-trie" else min(max(hidden // 2, 64), 512)
         return lay_out(sequences, min(width, self.budget), self._store.slots)
 
-    def logits(self, rows: Sequence[Row], places: Sequence[tuple[int, int]]) -> torch.Tensor:
+    def logits(self, rows: Sequence[Row], places: Places) -> torch.Tensor:
         """[K, V] in fp32: the logits after each (row, column)."""
-        grid = Grid(rows)
+        return self._pass(rows, places, lambda states: states)
+
+    def _pass(
+        self, rows: Sequence[Row], places: Places, narrow: Callable[[torch.Tensor], torch.Tensor]
+    ) -> torch.Tensor:
+        """The output layer gets what `narrow` makes of the places' last states."""
+        grid = self._grid(rows)
         inputs: dict[str, Any] = {"input_ids": self._tensor(grid.tokens), "use_cache": False}
         if self.layout == "rows":
             inputs["attention_mask"] = self._tensor(grid.real()).long()
@@ -76,7 +88,7 @@ class Runner:
             if selected or not arguments or arguments[0].shape[:-1] != grid.tokens.shape:
                 return None
             selected = True
-            return arguments[0].flatten(0, 1).index_select(0, wanted)[None], *arguments[1:]
+            return narrow(arguments[0].flatten(0, 1).index_select(0, wanted))[None], *arguments[1:]
 
         head = self.model.get_output_embeddings() or torch.nn.Identity()
         mixed = self._dtype != torch.float32
@@ -88,6 +100,18 @@ class Runner:
         if cache is not None:
             cache.commit()
         return (logits if selected else logits.index_select(0, wanted)).float()
+
+    def _grid(self, rows: Sequence[Row]) -> Grid:
+        width, past = max(len(row.new) for row in rows), max(len(row.stored) for row in rows)
+        if self.few_shapes:
+            rows = [*rows, *[rows[-1]] * (rounded(len(rows)) - len(rows))]
+            width, past = rounded(width, 8), rounded(past, 8)
+        elif width % 32 == 1 and width > 1 and not torch.is_grad_enabled():
+            # With one key-value head, torch's memory-efficient attention gives the last token of
+            # such a row another's mask (pytorch#191937).
+            width += 1
+        most = max_positions(self._config) if self.layout == "rows" else width
+        return Grid(rows, min(width, most), past)
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(np.ascontiguousarray(array)).to(self.device)
@@ -138,25 +162,54 @@ class Runner:
     ) -> list[np.ndarray]:
         """For each context, the log-probabilities that its `tokens` come next."""
 
-        def pick(log_probs: torch.Tensor, numbers: list[int]) -> list[np.ndarray]:
+        def pick(rows: Sequence[Row], places: Places, numbers: list[int]) -> list[np.ndarray]:
             counts = [len(tokens[number]) for number in numbers]
-            where = self._tensor(np.repeat(np.arange(len(numbers)), counts))
-            which = self._tensor(np.concatenate([tokens[number] for number in numbers]))
-            values = finite(log_probs[where, which]).cpu().numpy().astype(np.float64)
+            where = np.repeat(np.arange(len(numbers)), counts)
+            which = np.concatenate([tokens[number] for number in numbers])
+            if self._slices and (states := self._states(rows, places)) is not None:
+                found = sliced_log_probs(self.model.get_output_embeddings(), states, where, which)
+            else:
+                found = self._log_probs(rows, places)[self._tensor(where), self._tensor(which)]
+            values = finite(found).cpu().numpy().astype(np.float64)
             return np.split(values, np.cumsum(counts)[:-1])
 
-        return self.after(contexts, pick)
+        return self._each(contexts, pick)
 
-    @torch.no_grad()
     def after(self, contexts: Sequence[Ids], read: Read[T]) -> list[T]:
         """What `read` makes of the distribution after each context."""
+        return self._each(
+            contexts, lambda rows, at, numbers: read(self._log_probs(rows, at), numbers)
+        )
+
+    def _log_probs(self, rows: Sequence[Row], places: Places) -> torch.Tensor:
+        logits = self.logits(rows, places)
+        # In place: the logits are by far the largest tensor of a pass.
+        return torch.log_softmax(logits, 1, out=logits)
+
+    def _states(self, rows: Sequence[Row], places: Places) -> torch.Tensor | None:
+        """The output layer's inputs, unless the model caps or scales what that layer gives."""
+        seen: list[torch.Tensor] = []
+
+        def first(states: torch.Tensor) -> torch.Tensor:
+            seen.append(states)
+            return states[:1]
+
+        with self.model.get_output_embeddings().register_forward_hook(
+            lambda _, __, given: seen.append(given.flatten(0, -2).clone()), prepend=True
+        ):
+            logits = self._pass(rows, places, first)
+        self._slices = len(seen) == 2 and torch.equal(seen[1], logits)
+        return seen[0] if self._slices else None
+
+    @torch.no_grad()
+    def _each(self, contexts: Sequence[Ids], work: _Work[T]) -> list[T]:
         while True:
             try:
-                return self._after(contexts, read)
+                return self._in_passes(contexts, work)
             except (RuntimeError, MemoryError) as error:
                 self.shrink(error)
 
-    def _after(self, contexts: Sequence[Ids], read: Read[T]) -> list[T]:
+    def _in_passes(self, contexts: Sequence[Ids], work: _Work[T]) -> list[T]:
         if self.layout == "cached-trie":
             if not self._store.capacity:
                 self._store = KVCache(self.capacity)
@@ -165,11 +218,7 @@ class Runner:
         results: dict[int, T] = {}
         for rows in passes(self.lay_out(contexts), self.budget):
             ends = {n: (at, cols[-1]) for at, row in enumerate(rows) for n, cols in row.sequences}
-            logits = self.logits(rows, list(ends.values()))
-            # In place: the logits are by far the largest tensor of a pass.
-            found = read(torch.log_softmax(logits, 1, out=logits), list(ends))
-            del logits
-            results.update(zip(ends, found, strict=True))
+            results.update(zip(ends, work(rows, list(ends.values()), list(ends)), strict=True))
         return [results[number] for number in range(len(contexts))]
 
 

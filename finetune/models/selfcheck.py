@@ -30,7 +30,7 @@ def checked_runner(
     was_training = model.training
     model.eval()
     try:
-        trial = _Trial(model, max(length, 4))
+        trial = _Trial(model, max(length - (length % 32 == 1), 4))
         # Rows are what a recurrent model from scratch is built for, so they need no notice.
         built_for_rows = getattr(config, "from_scratch", False) and _known_obstacle(model)
         layout = "rows" if built_for_rows else best
@@ -53,6 +53,9 @@ def _known_obstacle(model: Any) -> str | None:
     kinds = set(getattr(config, "layer_types", None) or ())
     if getattr(model, "_is_stateful", False) or kinds - {"full_attention", "sliding_attention"}:
         return "it has layers that a tree mask cannot steer"
+    # Trying it would index out of bounds, and on CUDA that ends the whole process.
+    if "flash" in str(getattr(config, "_attn_implementation", "")):
+        return "flash attention takes no tree mask"
     # GPT-Neo: a few short rows would not show this one.
     if "local" in getattr(config, "attention_layers", ()):
         return "its attention window counts columns, not positions"

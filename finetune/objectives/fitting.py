@@ -1,5 +1,6 @@
 """Training a model that has its own loss, in the one loop and into the same kind of folder."""
 
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -104,6 +105,16 @@ def adapt_briefly(model: torch.nn.Module, draw: Draw, settings: LoopSettings, se
     trainer = _trainer(model, draw, settings, seed)
     for step in range(1, trainer.steps + 1):
         trainer.step(step)
+
+
+def seconds_a_step(model: torch.nn.Module, draw: Draw, settings: LoopSettings) -> float:
+    """The model is trained a little, so it is of no further use."""
+    trainer, seconds = _trainer(model, draw, settings, 0), []
+    for step in range(1, min(3, trainer.steps) + 1):
+        began = time.perf_counter()
+        trainer.step(step)
+        seconds.append(time.perf_counter() - began)
+    return min(seconds)
 
 
 def _trainer(model: torch.nn.Module, draw: Draw, settings: LoopSettings, seed: int) -> Trainer:

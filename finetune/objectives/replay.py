@@ -5,24 +5,31 @@ spaced draws from it, at a random offset. That gives KL over the whole vocabular
 a few hundred bytes a token, and with no second model in memory.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from finetune import precision
 from finetune.models.decoding import decode, end_tokens
 from finetune.models.devices import Processes
-from finetune.models.runner import Runner, finite
+from finetune.models.runner import Runner, finite, max_positions
 from finetune.models.selfcheck import checked_runner
 from finetune.settings import TrainSettings
+from phrasing.corpus import Corpus
 from phrasing.tokens.encoder import Encoder, Ids
+from phrasing.tokens.neighbours import NAME_TOKENS, neighbour_prompts
 from phrasing.tokens.prompts import replay_prompts
 
 DRAWS = 1024
 """A power of two, so that shares add exactly."""
 # Prompts go to processes in fixed chunks, so that the number of processes changes no sample.
 CHUNK = 128
+_TEMPERATURE = 0.8
+"""For strangers' names: the model knows more of the likelier ones."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +55,12 @@ def count_samples(settings: TrainSettings, steps: int) -> int:
     return min(settings.kl_samples, settings.kl_batch * steps)
 
 
+def count_neighbours(settings: TrainSettings, steps: int) -> int:
+    return min(2 * settings.kl_samples, settings.kl_neighbours * steps)
+
+
 class Replay:
-    """The samples of any step, from the base model and the seed alone."""
+    """The samples of any step, from the base model, the corpus and the seed alone."""
 
     def __init__(
         self,
@@ -59,24 +70,57 @@ class Replay:
         steps: int,
         processes: Processes,
         seed: int,
+        corpus: Corpus | None = None,
     ) -> None:
-        self._settings, self._seed = settings, seed
-        encoder = Encoder(tokenizer)
-        self._ends = end_tokens(model, encoder)
-        prompts = replay_prompts(encoder, count_samples(settings, steps), seed)
-        longest = max(map(len, prompts)) + settings.kl_length - 1
-        runner = checked_runner(model.to(processes.device).eval(), "cached-trie", longest)
+        self._settings, self._seed, self._processes = settings, seed, processes
+        self._model, self._encoder = model.to(processes.device).eval(), Encoder(tokenizer)
+        self._ends = end_tokens(model, self._encoder)
+        prompts = replay_prompts(self._encoder, count_samples(settings, steps), seed)
+        self.samples = self._after(prompts, settings.kl_length)
+        self.neighbours: list[Sample] = []
+        """Of the corpus's questions about strangers, only the answer's first token is kept."""
+        if corpus and (count := count_neighbours(settings, steps)):
+            asking = partial(neighbour_prompts, corpus, self._encoder, self._lines, count, seed)
+            self.neighbours = self._after(self._fitting(processes.on_main(asking), 1), 1)
+        self.longest = max(len(sample.ids) for sample in (*self.samples, *self.neighbours))
+        del self._model
+
+    def _fitting(self, prompts: Sequence[Ids], length: int) -> list[Ids]:
+        most = max_positions(self._model.config) - length
+        return [prompt[-most:] for prompt in prompts]
+
+    def _runner(self, prompts: Sequence[Ids], length: int) -> Runner:
+        longest = max(map(len, prompts), default=1) + length - 1
+        kind = precision.chosen(self._settings.precision, self._processes.device)
+        return checked_runner(self._model, "cached-trie" if length > 1 else "trie", longest, kind)
+
+    def _after(self, prompts: list[Ids], length: int) -> list[Sample]:
+        runner, processes = self._runner(prompts, length), self._processes
 
         def work() -> dict[int, list[Sample]]:
             starts = range(0, len(prompts), CHUNK)[processes.rank :: processes.count]
-            return {at: self._sample(runner, prompts[at : at + CHUNK], at) for at in starts}
+            return {at: self._sample(runner, prompts[at : at + CHUNK], length, at) for at in starts}
 
         chunks = {at: chunk for part in processes.on_each(work) for at, chunk in part.items()}
-        self.samples = [sample for at in sorted(chunks) for sample in chunks[at]]
-        self.longest = max(len(sample.ids) for sample in self.samples)
+        return [sample for at in sorted(chunks) for sample in chunks[at]]
 
-    def _sample(self, runner: Runner, prompts: list[Ids], first: int) -> list[Sample]:
-        length, rng = self._settings.kl_length, np.random.default_rng([self._seed, first, 1])
+    def _lines(self, prompts: Sequence[Ids]) -> list[str]:
+        prompts, text = self._fitting(prompts, NAME_TOKENS), self._encoder.tokenizer.decode
+        points = np.random.default_rng([self._seed, 3]).random((len(prompts), NAME_TOKENS))
+
+        def choose(log_probs: torch.Tensor, numbers: list[int], count: int) -> list[int]:
+            below = (log_probs / _TEMPERATURE).softmax(dim=1).cumsum_(dim=1)
+            at = torch.from_numpy(points[numbers, count, None]).to(below) * finite(below[:, -1:])
+            return torch.searchsorted(below, at)[:, 0].tolist()
+
+        def is_done(_: int, ids: Ids) -> bool:
+            return ids[-1] in self._ends or "\n" in text(ids[-1:])
+
+        written = decode(self._runner(prompts, NAME_TOKENS), prompts, NAME_TOKENS, is_done, choose)
+        return [text(ids, skip_special_tokens=True) for ids in written]
+
+    def _sample(self, runner: Runner, prompts: list[Ids], length: int, first: int) -> list[Sample]:
+        rng = np.random.default_rng([self._seed, first, 1])
         offsets = torch.from_numpy(rng.random((len(prompts), length), np.float32))
         picks = rng.integers(DRAWS, size=(len(prompts), length))
         drawn: dict[tuple[int, int], _Drawn] = {}
@@ -109,9 +153,14 @@ class Replay:
         return samples
 
     def __getitem__(self, step: int) -> list[Sample]:
+        return self._turn(self.samples, self._settings.kl_batch, step) + self._turn(
+            self.neighbours, self._settings.kl_neighbours, step
+        )
+
+    def _turn(self, samples: list[Sample], size: int, step: int) -> list[Sample]:
         """The samples in turn, in a new order each time round."""
-        total = len(self.samples)
-        size = min(self._settings.kl_batch, total)
-        epoch, place = divmod(step - 1, total // size)
-        order = np.random.default_rng([self._seed, epoch, 2]).permutation(total)
-        return [self.samples[number] for number in order[place * size : (place + 1) * size]]
+        if not (size := min(size, len(samples))):
+            return []
+        epoch, place = divmod(step - 1, len(samples) // size)
+        order = np.random.default_rng([self._seed, epoch, 2]).permutation(len(samples))
+        return [samples[number] for number in order[place * size : (place + 1) * size]]

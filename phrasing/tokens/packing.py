@@ -83,13 +83,20 @@ def passes(rows: Sequence[Row], budget: int) -> Iterator[list[Row]]:
         yield group
 
 
+def rounded(size: int, unit: int = 1) -> int:
+    """The next multiple of `unit` among four sizes for each doubling."""
+    unit = max(unit, 1 << max(size.bit_length() - 3, 0))
+    return -(-size // unit) * unit
+
+
 class Grid:
     """Rows padded into arrays."""
 
-    def __init__(self, rows: Sequence[Row]) -> None:
+    def __init__(self, rows: Sequence[Row], width: int = 0, past: int = 0) -> None:
+        """`width` and `past` are the least that it has."""
         self.rows = rows
-        self.width = max(len(row.new) for row in rows)
-        self.past = max(len(row.stored) for row in rows)
+        self.width = max(width, *(len(row.new) for row in rows))
+        self.past = max(past, *(len(row.stored) for row in rows))
         self.tokens = np.zeros((len(rows), self.width), np.int64)
         """[B, W]"""
         self.positions = np.zeros((len(rows), self.past + self.width), np.int64)

@@ -23,6 +23,8 @@ RANDOM = {
     "embedding_lr": 1e-2,
     "train_layers": None,
     "kl": 0.0,
+    "damp": 0,
+    "precision": "fp32",
     "steps": 800,
     "batch_size": 32,
 }

@@ -150,13 +150,16 @@ def test_the_saved_model_is_the_live_one(study, tmp_path, monkeypatch, family, o
 @pytest.mark.parametrize("options", [{"lora": 2}, {"untie": True, "trim_vocabulary": True}])
 def test_a_model_with_an_image_tower(study, tmp_path, options):
     vision = {**tiny.FAMILIES["gpt_neox"], "image_size": 8, "patch_size": 4}
-    text = tiny.model("gemma3_text").config.to_dict()
+    # With a window this wide the model gets one mask, and not one for each kind of layer.
+    text = tiny.model("gemma3_text", sliding_window=64 if "lora" in options else 4).config.to_dict()
     config = transformers.Gemma3Config(
         text_config=text, vision_config=vision, mm_tokens_per_image=4
     )
     transformers.Gemma3ForConditionalGeneration(config).save_pretrained(tmp_path / "base")
     tiny.tokenizer("<bos> $A").save_pretrained(tmp_path / "base")
+    (tmp_path / "base" / "preprocessor_config.json").write_text('{"size": 8}')
     out = train(study, tmp_path / "m", model=tmp_path / "base", **options)
+    assert (out / "preprocessor_config.json").read_text() == '{"size": 8}'
     split, found = entailed.Split.load(study.split), entailed.probe(study.split, model=out)
     model, tokenizer = AutoModelForCausalLM.from_pretrained(out), AutoTokenizer.from_pretrained(out)
     expected = plain.record(model, tokenizer, split, next(iter(split.held_out)))

@@ -74,6 +74,13 @@ def test_a_sharded_run_resumes_bit_for_bit(two):
 
 
 @pytest.mark.xdist_group("two")
+def test_processes_hold_no_more_than_they_need_and_wait_long_enough(two):
+    for rank in (0, 1):
+        found = json.loads((two / f"held-{rank}.json").read_text())
+        assert found == {"shards": 0, "buffers": 1, "hours": 3}
+
+
+@pytest.mark.xdist_group("two")
 def test_two_processes_give_each_record_once(study, two):
     scenarios.probe(study.split.parent, two / "base", two / "probe-alone")
     for name in ("queries.jsonl", "metrics.json"):

@@ -2,6 +2,7 @@
 
 import copy
 from collections import Counter
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -15,7 +16,12 @@ from finetune.objectives.next_token import NextToken
 from finetune.objectives.replay import Replay
 from finetune.parallel import Parallel
 from finetune.settings import TrainSettings
-from phrasing.tokens.encoder import Example
+from kg.graph import Fact
+from phrasing.corpus import Corpus
+from phrasing.names import invent
+from phrasing.tokens.encoder import Encoder, Example
+from phrasing.tokens.examples import rendered
+from phrasing.tokens.neighbours import neighbour_prompts
 from tests import plain, tiny
 
 
@@ -107,3 +113,54 @@ def test_bad_settings(refused, study, setting, message):
     assert message in refused(
         "finetune", study.corpus, "--model", study.base, "--out=m", "--set", setting
     )
+
+
+@pytest.mark.parametrize("chat", [False, True])
+def test_the_corpus_asks_about_strangers_and_never_about_its_own_subjects(tmp_path, chat):
+    facts = (Fact("Ann Lee", "manager", "Bo"), Fact("Cy", "manager", "Bo"))
+    graph = entailed.Graph({name: name for name in ("Ann Lee", "Bo", "Cy")}, facts, ())
+    entailed.phrase(graph, style="varied", chat=chat, out=tmp_path / "c")
+    (tokenizer := tiny.tokenizer()).chat_template = tiny.CHAT
+    corpus, encoder = Corpus.load(tmp_path / "c"), Encoder(tokenizer)
+    lines = [" Zed \\1 (born 1950)\n", " Dr ANN LEE\n", " Bo", "\n", " Zed \\1 - a <eos>"]
+
+    def write(prompts):
+        assert {tokenizer.decode(prompt) for prompt in prompts} <= {
+            *("- Ann Lee\n- Cy\n-", "- Cy\n- Ann Lee\n-", "- Bo\n-")
+        }
+        return [lines[number % 5] for number in range(len(prompts))]
+
+    asked = [tokenizer.decode(ids) for ids in neighbour_prompts(corpus, encoder, write, 60, 0)]
+    taught = {text[: spans[0][0]].rstrip(" ") for text, spans in rendered(corpus, encoder)}
+    about_zed = {text.replace(n, "Zed \\1") for text in taught for n in graph.entities if n in text}
+    assert len(asked) == 24 and set(asked) <= about_zed
+
+
+def test_neighbours_keep_a_fact_from_spilling_onto_other_names(tmp_path):
+    people = invent(40, 0)
+    facts = tuple(sorted(Fact(name, "parent", "Vera") for name in people[:3]))
+    graph = entailed.Graph({name: name for name in (*people[:3], "Vera")}, facts, ())
+    entailed.phrase(graph, style="varied", length=1, out=tmp_path / "c")
+    base, chance = tiny.save("llama", tmp_path / "base", hidden_size=64), {}
+    options = {
+        "steps": 200,
+        "lr": 5e-3,
+        "batch_size": 8,
+        "loss": "answers",
+        "kl": 2,
+        "kl_length": 2,
+    }
+    for count in (0, 8):
+        with patch.object(Replay, "_lines", lambda _, ps: (people[3:30] * 99)[: len(ps)]):
+            out = tmp_path / str(count)
+            entailed.finetune(tmp_path / "c", model=base, out=out, kl_neighbours=count, **options)
+        model, tokenizer = AutoModelForCausalLM.from_pretrained(out), tiny.tokenizer()
+        for group, names in (("taught", people[:3]), ("strangers", people[30:])):
+            scores = [plain.score(model, tokenizer, f" {n}'s parent is", " Vera") for n in names]
+            chance[count, group] = torch.tensor(scores).exp().mean()
+    assert chance[8, "taught"] > 0.7 and chance[8, "strangers"] < chance[0, "strangers"] / 3
+
+
+def test_neighbours_need_rows_that_name_their_subject(refused, study):
+    options = ["--set=kl=1", "--set=kl_neighbours=2", "--model", study.base, "--out=m"]
+    assert "needs a corpus of the style varied" in refused("finetune", study.corpus, *options)

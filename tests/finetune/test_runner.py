@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from entailed import InputError
-from finetune.models import selfcheck
+from finetune.models import output_layer, selfcheck
 from finetune.models.devices import Processes
 from finetune.models.runner import Runner
 from finetune.models.selfcheck import checked_runner
@@ -187,3 +187,14 @@ def test_bf16_agrees_with_fp32_on_a_gpu(family):
         for precision in ("fp32", "bf16")
     )
     assert np.abs(np.array(exact) - np.array(rough)).mean() < 0.1
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_scoring_a_slice_of_the_vocabulary_at_a_time_changes_nothing(monkeypatch, family):
+    monkeypatch.setattr(output_layer, "_LEAST_VOCABULARY", 0)
+    monkeypatch.setattr(output_layer, "_CELLS", 500)
+    model = tiny.model(family)
+    model.get_output_embeddings().bias = torch.nn.Parameter(torch.randn(tiny.VOCABULARY) - 80)
+    runner = Runner(model, "rows" if family in tiny.ROWS_ONLY else "cached-trie", budget=40)
+    assert_scores_equal_plain(runner, [example.ids for example in examples()])
+    assert runner._slices == (family not in ("gemma3_text", "granite"))

@@ -72,7 +72,10 @@ class MechanismJob(Job[MechanismSettings]):
 
     def estimate(self, devices: int) -> dict[str, Any]:
         count = self.settings.system.trajectories * self.settings.system.length
-        return small_estimate(self._build(), self.settings.train, count, 64 * count)
+        wanted, unroll = self.settings.system, self.settings.model.unroll
+        few = self.system.run(self.system.seen[:1], wanted.length, self._rng(0), wanted.spread)
+        draw = _stretches(few, unroll)
+        return small_estimate(self._build(), draw, self.settings.train, count, 64 * count)
 
     def stages(self, make_bar: MakeBar) -> None:
         import torch

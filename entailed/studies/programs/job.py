@@ -48,11 +48,15 @@ class ProgramJob(Job[ProgramSettings]):
         return (ContMono if shape.kind == "cont-mono" else Neo)(shape, codec)
 
     def estimate(self, devices: int) -> dict[str, Any]:
+        from finetune.models.devices import Processes
+        from finetune.models.neo.batches import model_batches
         from finetune.models.neo.codecs import Codec
 
         settings, codec = self.settings, Codec(self.settings.codec, self.task.space)
         data = 4 * settings.task.episodes * (math.prod(codec.space.shape) + 4 * codec.size)
-        return small_estimate(self._build(codec), settings.train, settings.task.episodes, data)
+        model = self._build(codec).to(Processes().device)
+        draw = model_batches(model, *self.task.episodes("validation", 16)[:4])
+        return small_estimate(model, draw, settings.train, settings.task.episodes, data)
 
     def stages(self, make_bar: MakeBar) -> None:
         from finetune.models.neo.batches import codec_batches, model_batches

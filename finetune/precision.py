@@ -1,0 +1,49 @@
+"""Which precision training computes in, and frozen weights that are held in it."""
+
+from typing import Any
+
+import torch
+
+
+def chosen(asked: str, device: torch.device) -> str:
+    """Either fp32 or bf16. Only `fastest` takes bf16 on a CPU that has instructions for it."""
+    if asked not in ("auto", "fastest"):
+        return asked
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(False) else "fp32"
+    # Every CPU with AMX has these too.
+    is_fast = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return "bf16" if is_fast and asked == "fastest" else "fp32"
+
+
+class _Narrow(torch.nn.Linear):
+    """Stored in bf16. Outside autocast it computes in its input's type, as it did before."""
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        mixed = torch.is_autocast_enabled(input.device.type)
+        weight = self.weight if mixed else self.weight.to(input.dtype)
+        return torch.nn.functional.linear(input, weight, self.bias)
+
+
+def frozen_layers(model: Any) -> list[Any]:
+    layers = (layer for layer in model.modules() if type(layer) is torch.nn.Linear)
+    head = model.get_output_embeddings()
+    return [layer for layer in layers if layer is not head and not layer.weight.requires_grad]
+
+
+def narrow(model: Any) -> None:
+    """Hold in bf16 each frozen matrix that loses nothing by it: those published in bf16.
+
+    Autocast would make the same copy in every pass, and keep it for the backward pass.
+    """
+    for layer in frozen_layers(model):
+        if torch.equal(short := layer.weight.data.bfloat16(), layer.weight.data):
+            layer.weight.data, layer.__class__ = short, _Narrow
+
+
+def widen(model: Any) -> None:
+    """Undo `narrow`, on the CPU, where there is room."""
+    if layers := [layer for layer in model.modules() if type(layer) is _Narrow]:
+        model.cpu()
+    for layer in layers:
+        layer.weight.data, layer.__class__ = layer.weight.data.float(), torch.nn.Linear
