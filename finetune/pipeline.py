@@ -24,7 +24,7 @@ from kg.common.errors import InputError, log
 from phrasing.corpus import Corpus
 from phrasing.tokens.encoder import Encoder
 from phrasing.tokens.examples import encode, rendered
-from phrasing.tokens.neighbours import check_subjects
+from phrasing.tokens.neighbours import forward_rows
 from phrasing.tokens.walks import Walks
 
 MakeWalks = Callable[[Encoder], Walks]
@@ -50,7 +50,7 @@ class TokenizedCorpus:
         if (settings.kl or settings.damp) and self.dense:
             raise InputError("kl and damp keep what a model knows, and this one is from scratch")
         if settings.kl and settings.kl_neighbours:
-            check_subjects(corpus)
+            forward_rows(corpus)
         if settings.train_layers is not None:
             settings.layers_of(config.get_text_config().num_hidden_layers)
         self.old_ids: list[int] = []
@@ -151,8 +151,8 @@ def train(
             write(stage / name)
 
     record = run_training(trainer, folder, identity, record, save, force, probe, progress)
-    if trainer.parallel.sharded:
-        # Shards and their hooks refer to each other, and would stay through the next job.
+    if not data.dense:
+        # Shards and hooks refer to each other, and would keep the weights through the next job.
         del model, trainer
         gc.collect()
     return record

@@ -43,7 +43,8 @@ def narrow(model: Any) -> None:
 
 def widen(model: Any) -> None:
     """Undo `narrow`, on the CPU, where there is room."""
-    if layers := [layer for layer in model.modules() if type(layer) is _Narrow]:
+    layers: list[Any] = [layer for layer in model.modules() if type(layer) is _Narrow]
+    if layers:
         model.cpu()
     for layer in layers:
         layer.weight.data, layer.__class__ = layer.weight.data.float(), torch.nn.Linear

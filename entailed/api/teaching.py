@@ -41,7 +41,7 @@ DEFAULTS: dict[str, Any] = {
     "loss": "answers",
     "precision": "fastest",
     "kl": 2.0,
-    "kl_neighbours": 5,
+    "kl_neighbours": 8,
     "train_layers": "60%:",
 }
 EXPOSURES = 33

@@ -75,6 +75,9 @@ def prepare_libraries() -> None:
     if Path("/sys/kernel/mm/transparent_hugepage").is_dir():
         # Each pass allocates its logits afresh; in small pages that takes a quarter of its time.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # In bf16 a CPU keeps a kernel for each shape that it meets: a gigabyte, at the usual 1,024.
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "96")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")

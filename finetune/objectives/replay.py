@@ -7,7 +7,6 @@ a few hundred bytes a token, and with no second model in memory.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,18 +17,17 @@ from finetune.models.decoding import decode, end_tokens
 from finetune.models.devices import Processes
 from finetune.models.runner import Runner, finite, max_positions
 from finetune.models.selfcheck import checked_runner
+from finetune.objectives import strangers
 from finetune.settings import TrainSettings
 from phrasing.corpus import Corpus
 from phrasing.tokens.encoder import Encoder, Ids
-from phrasing.tokens.neighbours import NAME_TOKENS, neighbour_prompts
+from phrasing.tokens.neighbours import NAME_TOKENS, Question, about_strangers, some_lessons
 from phrasing.tokens.prompts import replay_prompts
 
 DRAWS = 1024
 """A power of two, so that shares add exactly."""
 # Prompts go to processes in fixed chunks, so that the number of processes changes no sample.
 CHUNK = 128
-_TEMPERATURE = 0.8
-"""For strangers' names: the model knows more of the likelier ones."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +41,8 @@ class Sample:
     shares: np.ndarray
     entropy: float
     """The base model's own loss on those."""
+    watched: tuple[np.ndarray, np.ndarray] | None = None
+    """For a question about a stranger: taught answers' tokens, and the base's log-probabilities."""
 
 
 class _Drawn(NamedTuple):
@@ -80,10 +80,25 @@ class Replay:
         self.neighbours: list[Sample] = []
         """Of the corpus's questions about strangers, only the answer's first token is kept."""
         if corpus and (count := count_neighbours(settings, steps)):
-            asking = partial(neighbour_prompts, corpus, self._encoder, self._lines, count, seed)
-            self.neighbours = self._after(self._fitting(processes.on_main(asking), 1), 1)
+            questions = processes.on_main(lambda: self._questions(corpus, count))
+            prompts = self._fitting([each.prompt for each in questions], 1)
+            self.neighbours = self._after(prompts, 1, [np.array(q.answers) for q in questions])
         self.longest = max(len(sample.ids) for sample in (*self.samples, *self.neighbours))
         del self._model
+
+    def _questions(self, corpus: Corpus, count: int) -> list[Question]:
+        lessons = some_lessons(corpus, self._encoder, strangers.TRIED)
+        most = max_positions(self._model.config)
+        lessons = [each for each in lessons if len(each.ids) <= most]
+        if not lessons or not strangers.is_familiar(
+            self._runner([e.ids for e in lessons], 1), lessons
+        ):
+            return []
+        return about_strangers(corpus, self._encoder, self._lines, count, self._seed)
+
+    def _lines(self, prompts: Sequence[Ids]) -> list[str]:
+        runner = self._runner(prompts := self._fitting(prompts, NAME_TOKENS), NAME_TOKENS)
+        return strangers.write_lines(runner, self._encoder, self._ends, self._seed, prompts)
 
     def _fitting(self, prompts: Sequence[Ids], length: int) -> list[Ids]:
         most = max_positions(self._model.config) - length
@@ -94,38 +109,39 @@ class Replay:
         kind = precision.chosen(self._settings.precision, self._processes.device)
         return checked_runner(self._model, "cached-trie" if length > 1 else "trie", longest, kind)
 
-    def _after(self, prompts: list[Ids], length: int) -> list[Sample]:
+    def _after(
+        self, prompts: list[Ids], length: int, answers: Sequence[np.ndarray] = ()
+    ) -> list[Sample]:
         runner, processes = self._runner(prompts, length), self._processes
+
+        def chunk(at: int) -> list[Sample]:
+            part = slice(at, at + CHUNK)
+            return self._sample(runner, prompts[part], length, answers[part], at)
 
         def work() -> dict[int, list[Sample]]:
             starts = range(0, len(prompts), CHUNK)[processes.rank :: processes.count]
-            return {at: self._sample(runner, prompts[at : at + CHUNK], length, at) for at in starts}
+            return {at: chunk(at) for at in starts}
 
-        chunks = {at: chunk for part in processes.on_each(work) for at, chunk in part.items()}
+        chunks = {at: found for part in processes.on_each(work) for at, found in part.items()}
         return [sample for at in sorted(chunks) for sample in chunks[at]]
 
-    def _lines(self, prompts: Sequence[Ids]) -> list[str]:
-        prompts, text = self._fitting(prompts, NAME_TOKENS), self._encoder.tokenizer.decode
-        points = np.random.default_rng([self._seed, 3]).random((len(prompts), NAME_TOKENS))
-
-        def choose(log_probs: torch.Tensor, numbers: list[int], count: int) -> list[int]:
-            below = (log_probs / _TEMPERATURE).softmax(dim=1).cumsum_(dim=1)
-            at = torch.from_numpy(points[numbers, count, None]).to(below) * finite(below[:, -1:])
-            return torch.searchsorted(below, at)[:, 0].tolist()
-
-        def is_done(_: int, ids: Ids) -> bool:
-            return ids[-1] in self._ends or "\n" in text(ids[-1:])
-
-        written = decode(self._runner(prompts, NAME_TOKENS), prompts, NAME_TOKENS, is_done, choose)
-        return [text(ids, skip_special_tokens=True) for ids in written]
-
-    def _sample(self, runner: Runner, prompts: list[Ids], length: int, first: int) -> list[Sample]:
+    def _sample(
+        self,
+        runner: Runner,
+        prompts: list[Ids],
+        length: int,
+        answers: Sequence[np.ndarray],
+        first: int,
+    ) -> list[Sample]:
         rng = np.random.default_rng([self._seed, first, 1])
         offsets = torch.from_numpy(rng.random((len(prompts), length), np.float32))
         picks = rng.integers(DRAWS, size=(len(prompts), length))
         drawn: dict[tuple[int, int], _Drawn] = {}
+        watched: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
         def choose(log_probs: torch.Tensor, numbers: list[int], count: int) -> list[int]:
+            for row, number in enumerate(numbers if answers else ()):
+                watched[number] = answers[number], log_probs[row, answers[number]].cpu().numpy()
             below = log_probs.exp().cumsum_(dim=1)
             points = (torch.arange(DRAWS) + offsets[numbers, count, None]) / DRAWS
             draws = torch.searchsorted(below, points.to(below.device) * finite(below[:, -1:]))
@@ -149,7 +165,9 @@ class Replay:
                 np.concatenate(tokens),
                 np.concatenate(shares),
             )
-            samples.append(Sample(prompt + own, targets, *arrays, sum(entropies)))
+            samples.append(
+                Sample(prompt + own, targets, *arrays, sum(entropies), watched.get(number))
+            )
         return samples
 
     def __getitem__(self, step: int) -> list[Sample]:

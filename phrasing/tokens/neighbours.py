@@ -8,47 +8,91 @@ import random
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from kg.common.errors import InputError
 from phrasing import chat
+from phrasing.bank import QUESTION_LAYOUTS
 from phrasing.corpus import Corpus, Row
-from phrasing.tokens.encoder import Encoder, Ids
+from phrasing.templates import BACK
+from phrasing.tokens.encoder import Encoder, Example, Ids
 
 NAME_TOKENS = 10
-_SHOWN, _USES = 4, 3
+_SHOWN, _USES = 3, 3
 """How many subjects begin a list, and how many questions a stranger gets."""
+_MOST_ANSWERS = 256
 
 Write = Callable[[Sequence[Ids]], Sequence[str]]
 """Gives the base model's own continuation of each prompt, to the end of the line."""
 
 
-def check_subjects(corpus: Corpus) -> None:
-    if not any(row.subject for row in corpus.rows):
-        raise InputError(f"{corpus.label}: kl_neighbours needs a corpus of the style varied")
+class Question(NamedTuple):
+    prompt: Ids
+    answers: tuple[int, ...]
+    """The first tokens of the answers that such questions are taught."""
 
 
-def neighbour_prompts(
+def forward_rows(corpus: Corpus) -> list[Row]:
+    if rows := [r for r in corpus.rows if r.subject and not r.subject[1].startswith(BACK)]:
+        return rows
+    raise InputError(f"{corpus.label}: kl_neighbours needs a corpus of the style varied")
+
+
+def some_lessons(corpus: Corpus, encoder: Encoder, count: int) -> list[Example]:
+    """As plain text, since a chat model seldom begins its reply with the bare answer."""
+    rows, texts, spans = forward_rows(corpus), [], []
+    for row in random.Random(0).choices(rows, [row.weight for row in rows], k=count):
+        asked, answer = _halves(row)
+        asked = QUESTION_LAYOUTS[0].format(asked) if row.messages else asked
+        texts.append(encoder.shield(f"{asked} {answer}"))
+        spans.append([(len(asked) + 1, len(texts[-1]))])
+    return encoder.examples(texts, spans)
+
+
+def about_strangers(
     corpus: Corpus, encoder: Encoder, write: Write, count: int, seed: int
-) -> list[Ids]:
-    """Up to `count` prompts. The model names the strangers, by going on with a list of subjects."""
+) -> list[Question]:
+    """Up to `count`. The model names the strangers, by going on with a list of subjects."""
     rng = random.Random(f"neighbours {seed}")
     rows: dict[str, list[Row]] = defaultdict(list)
-    for row in corpus.rows:
-        if row.subject:
-            rows[row.subject[1]].append(row)
+    for row in forward_rows(corpus):
+        rows[row.subject[1]].append(row)
     subjects = {kind: sorted({row.subject[0] for row in own}) for kind, own in rows.items()}
     weights = [sum(row.weight for row in own) for own in rows.values()]
     kinds = rng.choices(list(rows), weights, k=-(-count // _USES))
-    shown = [rng.sample(subjects[kind], min(_SHOWN, len(subjects[kind]))) for kind in kinds]
-    lists = ["".join(f"- {encoder.shield(name)}\n" for name in some) + "-" for some in shown]
-    known = {_words(name) for names in subjects.values() for name in names}
-    texts = []
-    for kind, line in zip(kinds, write(encoder.encode(lists)), strict=True):
+    answers = {kind: _first_tokens(rows[kind], encoder, rng) for kind in dict.fromkeys(kinds)}
+    lists, openings = [], []
+    for number, kind in enumerate(kinds):
+        shown = rng.sample(subjects[kind], min(_SHOWN, len(subjects[kind])))
+        # Two in three share a first word with a subject, as a car does with its make.
+        first, *rest = shown[0].split()
+        openings.append(f" {first}" if rest and number % 3 else "")
+        lists.append(encoder.shield("".join(f"- {name}\n" for name in shown) + "-" + openings[-1]))
+    known = {_words(row.subject[0]) for row in corpus.rows if row.subject}
+    asked = []
+    for kind, opening, line in zip(kinds, openings, write(encoder.encode(lists)), strict=True):
         # A model goes on to say who it has named: "Ann Lee (born 1950)".
-        name = re.split(r"\n| [-(\u2013]|[:;]", line)[0].strip()
+        name = re.split(r"\n| [-(\u2013]|[:;]", opening + line)[0].strip()
         if any(map(str.isalnum, name)) and not _mentions(_words(name), known):
-            texts += [_about(name, row, encoder) for row in rng.choices(rows[kind], k=_USES)]
-    return encoder.encode(texts[:count]) if texts else []
+            asked += [(_about(name, r, encoder), kind) for r in rng.choices(rows[kind], k=_USES)]
+    prompts = encoder.encode([text for text, _ in asked]) if asked else []
+    return [Question(p, answers[kind]) for p, (_, kind) in zip(prompts, asked, strict=True)][:count]
+
+
+def _halves(row: Row) -> tuple[str, str]:
+    if row.messages:
+        return row.messages[0][1], row.messages[-1][1].removesuffix(".")
+    start, end = row.answers[0]
+    return row.text[:start].rstrip(" "), row.text[start:end]
+
+
+def _first_tokens(rows: Sequence[Row], encoder: Encoder, rng: random.Random) -> tuple[int, ...]:
+    said = {_halves(row)[1]: row for row in rows}
+    firsts = set()
+    for answer in rng.sample(sorted(said), min(len(said), _MOST_ANSWERS)):
+        asked, before = _prompt(_halves(said[answer])[0], said[answer], encoder)
+        firsts.add(encoder.continuations(asked, [before + encoder.shield(answer)])[1][0][0])
+    return tuple(sorted(firsts))
 
 
 def _words(name: str) -> tuple[str, ...]:
@@ -60,7 +104,11 @@ def _mentions(words: tuple[str, ...], known: set[tuple[str, ...]]) -> bool:
 
 
 def _about(stranger: str, row: Row, encoder: Encoder) -> str:
-    asked = row.messages[0][1] if row.messages else row.text[: row.answers[0][0]].rstrip(" ")
     subject = rf"(?<!\w){re.escape(row.subject[0])}(?!\w)"
-    asked = encoder.shield(re.sub(subject, lambda _: stranger, asked, count=1))
-    return chat.chat_question(encoder.tokenizer, asked)[0] if row.messages else asked
+    return _prompt(re.sub(subject, lambda _: stranger, _halves(row)[0], count=1), row, encoder)[0]
+
+
+def _prompt(asked: str, row: Row, encoder: Encoder) -> tuple[str, str]:
+    """In the row's form; and what stands between that and an answer."""
+    asked = encoder.shield(asked)
+    return chat.chat_question(encoder.tokenizer, asked) if row.messages else (asked, " ")

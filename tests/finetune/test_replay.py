@@ -2,8 +2,10 @@
 
 import copy
 from collections import Counter
+from itertools import product
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -14,6 +16,7 @@ from finetune.models.devices import Processes
 from finetune.models.runner import Runner
 from finetune.objectives.next_token import NextToken
 from finetune.objectives.replay import Replay
+from finetune.objectives.strangers import spill
 from finetune.parallel import Parallel
 from finetune.settings import TrainSettings
 from kg.graph import Fact
@@ -21,7 +24,7 @@ from phrasing.corpus import Corpus
 from phrasing.names import invent
 from phrasing.tokens.encoder import Encoder, Example
 from phrasing.tokens.examples import rendered
-from phrasing.tokens.neighbours import neighbour_prompts
+from phrasing.tokens.neighbours import about_strangers
 from tests import plain, tiny
 
 
@@ -125,15 +128,37 @@ def test_the_corpus_asks_about_strangers_and_never_about_its_own_subjects(tmp_pa
     lines = [" Zed \\1 (born 1950)\n", " Dr ANN LEE\n", " Bo", "\n", " Zed \\1 - a <eos>"]
 
     def write(prompts):
-        assert {tokenizer.decode(prompt) for prompt in prompts} <= {
-            *("- Ann Lee\n- Cy\n-", "- Cy\n- Ann Lee\n-", "- Bo\n-")
+        assert {tokenizer.decode(prompt) for prompt in prompts} == {
+            *("- Ann Lee\n- Cy\n-", "- Cy\n- Ann Lee\n-", "- Ann Lee\n- Cy\n- Ann")
         }
         return [lines[number % 5] for number in range(len(prompts))]
 
-    asked = [tokenizer.decode(ids) for ids in neighbour_prompts(corpus, encoder, write, 60, 0)]
+    asked = about_strangers(corpus, encoder, write, 120, 0)
     taught = {text[: spans[0][0]].rstrip(" ") for text, spans in rendered(corpus, encoder)}
-    about_zed = {text.replace(n, "Zed \\1") for text in taught for n in graph.entities if n in text}
-    assert len(asked) == 24 and set(asked) <= about_zed
+    allowed = {
+        text.replace(subject, stranger)
+        for text, subject in product(taught, ("Ann Lee", "Cy"))
+        for stranger in ("Zed \\1", "Ann Zed \\1", "Ann")
+        if subject in text
+    }
+    assert len(asked) >= 40 and {tokenizer.decode(each.prompt) for each in asked} <= allowed
+    assert {each.answers for each in asked} == {(encoder.encode(["Bo" if chat else " Bo"])[0][0],)}
+
+
+def test_a_model_that_would_never_give_such_answers_gets_no_neighbours(tmp_path):
+    settings, counts = TrainSettings(kl=1.0, kl_samples=8, kl_length=2, kl_neighbours=2), []
+    for answer in ("Vera", "Quetzalcoatl Xu"):
+        graph = entailed.Graph({"a": "Ann", "b": answer}, (Fact("a", "parent", "b"),), ())
+        corpus = Corpus.load(entailed.phrase(graph, style="varied", out=tmp_path / answer))
+        replay = Replay(tiny.model("llama"), tiny.tokenizer(), settings, 8, Processes(), 0, corpus)
+        counts.append(len(replay[1]))
+    assert counts == [3 + 2, 3]
+
+
+def test_spill_counts_only_the_answers_that_rose():
+    logits, levels = torch.tensor([0.5, 0.25, 0.25]).log(), torch.tensor([0.5, 0.25]).log().numpy()
+    found = spill(logits + 7, np.array([0, 2]), levels + np.array([1, -(8**0.5)]))
+    assert float(found) == pytest.approx(2)
 
 
 def test_neighbours_keep_a_fact_from_spilling_onto_other_names(tmp_path):
