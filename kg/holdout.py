@@ -2,7 +2,8 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
+from itertools import chain
 
 from kg.closure import close, supports
 from kg.common.errors import InputError, log
@@ -27,6 +28,9 @@ class SplitSettings(Settings):
     derived: bool = option(False, "Hold out what `import` derived.")
     max_depth: int | None = option(None, "The deepest proof: 1 unless given.")
     per_depth: int | None = option(None, "Hold out at least this many facts at each depth.")
+    together: bool = option(
+        False, "Hold a fact out with those it could be copied from, such as a sibling's."
+    )
     by_law: bool = option(False, "For a room: mine its laws, and keep away from collisions.")
 
 
@@ -43,6 +47,8 @@ def make_split(graph: Graph, wanted: SplitSettings, seed: int) -> Split:
         raise InputError(f"--max-depth must be at least 1, not {max_depth}")
     if per_depth is not None and (per_depth < 1 or derived):
         raise InputError("--per-depth must be at least 1, and cannot go with --derived")
+    if wanted.together and (derived or per_depth or wanted.by_law):
+        raise InputError("--together cannot go with --derived, --per-depth or --by-law")
     if wanted.by_law:
         if constraints or relations or keep or derived or max_depth or per_depth:
             raise InputError("--by-law finds its own constraints, and goes with --held-out only")
@@ -74,10 +80,11 @@ def make_split(graph: Graph, wanted: SplitSettings, seed: int) -> Split:
         holder = _Holder(graph.facts, index, rules, max_depth)
         concluded = {rule.relation for rule in rules}
         pool = [fact for fact in pool if fact.relation in concluded]
-        for fact in pool:
+        for group in _together(pool, graph) if wanted.together else zip(pool):
             if len(holder.depths) == asked:
                 break
-            holder.offer(fact)
+            if len(holder.depths) + len(group) <= asked:
+                holder.offer(*group)
         lacking = holder.fill_depths(pool, per_depth, rng) if per_depth else {}
         depths = holder.depths
         if not depths:
@@ -85,11 +92,13 @@ def make_split(graph: Graph, wanted: SplitSettings, seed: int) -> Split:
                 "the split is empty: no fact"
                 + (f" of {', '.join(relations)}" if relations else "")
                 + f" follows from the others under {'; '.join(c.text for c in parsed)}"
+                + (", in a group that fits --held-out under --together" if wanted.together else "")
             )
         if len(depths) < asked:
             log.warning(
                 f"Found {len(depths)} facts to hold out, of {asked} asked for: "
-                f"no other keeps every proof within depth {max_depth}."
+                f"no other {'group fits, and ' if wanted.together else ''}"
+                f"keeps every proof within depth {max_depth}."
             )
         if lacking:
             found = ", ".join(f"{count} at depth {depth}" for depth, count in lacking.items())
@@ -100,6 +109,14 @@ def make_split(graph: Graph, wanted: SplitSettings, seed: int) -> Split:
     texts = tuple(constraint.text for constraint in parsed)
     held = dict(sorted(depths.items()))
     return Split(graph.entities, train, held, texts, settings, source=graph.source)
+
+
+def _together(pool: Sequence[Fact], graph: Graph) -> Iterator[Sequence[Fact]]:
+    """Each group once, where its first fact stands, so that large ones are not favoured."""
+    from kg.lookalikes import Lookalikes
+
+    lookalikes = Lookalikes(graph.facts)
+    return (group for fact in pool if (group := lookalikes.group(fact))[0] == fact)
 
 
 def _hold_derived(
@@ -134,22 +151,23 @@ class _Holder:
             [s for s, _, _ in facts] + [o for s, _, o in facts if o != s]
         )
 
-    def offer(self, fact: Fact) -> None:
-        """Hold the fact out, unless that leaves any held-out fact without a shallow proof."""
-        options = [found for _, found in supports(fact, self._rules, self._index)]
-        entities = {fact.subject, fact.object}
-        if not options or any(self._training_facts[entity] == 1 for entity in entities):
+    def offer(self, *facts: Fact) -> None:
+        """Hold all these out, unless that leaves any held-out fact without a shallow proof."""
+        options = {f: [found for _, found in supports(f, self._rules, self._index)] for f in facts}
+        lost = Counter(entity for fact in facts for entity in {fact.subject, fact.object})
+        if not all(options.values()) or any(self._training_facts[e] == lost[e] for e in lost):
             return
-        self._premises[fact] = options
-        if (depths := self._prove(self._at_risk(fact))) is None:
-            del self._premises[fact]
+        self._premises.update(options)
+        if (depths := self._prove(self._at_risk(facts), len(self.depths) + len(facts))) is None:
+            for fact in facts:
+                del self._premises[fact]
             return
         self._counts.subtract(self.depths[each] for each in depths if each in self.depths)
         self._counts.update(depths.values())
         self.depths.update(depths)
-        self._training_facts.subtract(entities)
-        for premises in self._premises[fact]:
-            for premise in premises:
+        self._training_facts.subtract(lost)
+        for fact in facts:
+            for premise in chain.from_iterable(options[fact]):
                 self._users[premise].add(fact)
 
     def fill_depths(self, pool: Sequence[Fact], wanted: int, rng: random.Random) -> dict[int, int]:
@@ -188,9 +206,9 @@ class _Holder:
                     return True
         return False
 
-    def _at_risk(self, fact: Fact) -> set[Fact]:
+    def _at_risk(self, facts: Sequence[Fact]) -> set[Fact]:
         # Depths only rise, and a shallowest proof uses shallower premises alone.
-        risky, stack = {fact}, [fact]
+        risky, stack = set(facts), list(facts)
         while stack:
             premise = stack.pop()
             for user in self._users.get(premise, ()):
@@ -199,14 +217,14 @@ class _Holder:
                     stack.append(user)
         return risky
 
-    def _prove(self, pending: set[Fact]) -> dict[Fact, int] | None:
+    def _prove(self, pending: set[Fact], held: int) -> dict[Fact, int] | None:
         proved: dict[Fact, int] = {}
 
         def ready(premise: Fact, depth: int) -> bool:
             known = proved.get(premise) or self.depths.get(premise, 0)
             return premise not in pending and known < depth
 
-        for depth in range(1, min(self._max_depth, len(self.depths) + 1) + 1):
+        for depth in range(1, min(self._max_depth, held) + 1):
             now = [
                 fact
                 for fact in pending

@@ -12,9 +12,21 @@ from probes.queries import Candidates
 from probes.ranking import Rank
 
 GUESSERS = ("neighbour", "frequent_object", "unseen_object", "lookalike")
+MISSED = 0.1
+"""The guessers miss a fact if none of them has a better chance than this of being right."""
+Guesses = Mapping[Fact, Mapping[str, float]]
 
 
-def baselines(split: Split, facts: Sequence[Fact], candidates: Candidates) -> dict[str, float]:
+def baselines(guessed: Guesses) -> dict[str, float]:
+    return {name: fmean(each[name] for each in guessed.values()) for name in GUESSERS}
+
+
+def missed(guessed: Guesses) -> set[Fact]:
+    return {fact for fact, each in guessed.items() if max(each.values()) <= MISSED}
+
+
+def guesses(split: Split, facts: Sequence[Fact], candidates: Candidates) -> Guesses:
+    """Each guesser's `correct` for each fact."""
     links: dict[str, Counter[str]] = defaultdict(Counter)
     stated: dict[str, list[tuple[str, str]]] = defaultdict(list)
     holders: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -37,7 +49,8 @@ def baselines(split: Split, facts: Sequence[Fact], candidates: Candidates) -> di
             o: count for other, count in closest_last for r, o in stated[other] if r == relation
         }
 
-    correct, trained = defaultdict(list), set(split.train)
+    correct: dict[Fact, dict[str, float]] = {fact: {} for fact in facts}
+    trained = set(split.train)
     for relation in sorted({fact.relation for fact in facts}):
         number = {entity: at for at, entity in enumerate(candidates.pools[relation])}
         frequencies = np.array([len(holders.get((relation, entity), ())) for entity in number])
@@ -49,11 +62,11 @@ def baselines(split: Split, facts: Sequence[Fact], candidates: Candidates) -> di
                 near[number[target]] -= 1
                 frequency[number[target]] -= 1
             alike = _spread(copied(subject, relation, target), number)
-            guesses = (near > 0, frequency, frequency == 0, alike)
-            for name, scores in zip(GUESSERS, guesses, strict=True):
+            ways = (near > 0, frequency, frequency == 0, alike)
+            for name, scores in zip(GUESSERS, ways, strict=True):
                 rank = Rank.of(float(scores[number[target]]), np.delete(scores, true))
-                correct[name].append(rank.correct)
-    return {name: fmean(values) for name, values in correct.items()}
+                correct[fact][name] = rank.correct
+    return correct
 
 
 def _spread(scores: Mapping[str, int], number: Mapping[str, int]) -> np.ndarray:

@@ -24,12 +24,12 @@ from phrasing.templates import BACK, Templates
 from phrasing.tokens.encoder import Encoder
 from probes.analyses import numbered
 from probes.asking import Asking
-from probes.baselines import baselines
+from probes.baselines import baselines, guesses, missed
 from probes.contamination import trained_on
 from probes.generation import Replier
 from probes.journal import Journal
 from probes.lm_loss import bits_per_byte, read_pieces
-from probes.metrics import summarise
+from probes.metrics import summarise, summarise_on
 from probes.prober import Prober, Record, mean_correct
 from probes.queries import choose_facts
 from probes.result import ProbeResult
@@ -133,9 +133,11 @@ class LoadedModel:
             )
         elif doubt and which == "held-out" and self._live.history.corpora:
             log.warning(f"It is not known whether the model was trained on these facts: {doubt}.")
+        guessed = guesses(split, facts, prober.candidates)
         metrics = {
             **summarise(records, settings.top),
-            "baselines": {**baselines(split, facts, prober.candidates), "wrong_relation": wrong},
+            "baselines": {**baselines(guessed), "wrong_relation": wrong},
+            "unguessed": summarise_on(missed(guessed), records, settings.top),
             "facts": which,
             "trained_on": count,
             "trained_on_doubt": doubt,

@@ -17,7 +17,7 @@ from phrasing.templates import Templates
 from phrasing.tokens.encoder import Encoder
 from phrasing.varied import Syllabus
 from probes.asking import Asking
-from probes.baselines import baselines
+from probes.baselines import baselines, guesses
 from probes.generation import Replier, is_whole_list
 from probes.lm_loss import bits_per_byte, pieces_that_fit
 from probes.metrics import interval
@@ -93,7 +93,9 @@ class Exam:
     def baselines(self) -> dict[str, float] | None:
         """What guessers with no model score on the held-out facts."""
         asked = [part.asked[0][1] for part in self.parts if part.name == "held_out"]
-        return baselines(self._split, asked[0], Candidates(self._split, False)) if asked else None
+        if not asked:
+            return None
+        return baselines(guesses(self._split, asked[0], Candidates(self._split, False)))
 
     def sit(
         self, model: Any, tokenizer: Any, progress: Callable[[int, int, str], None]

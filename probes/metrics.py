@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from statistics import fmean, stdev
 from typing import Any
 
@@ -26,6 +26,13 @@ def summarise(records: Records, top: int | None = None) -> dict[str, Any]:
     if len(summary.get("by_wording", ())) > 1:
         summary["wordings"] = _across_wordings(records, summary["by_wording"])
     return summary
+
+
+def summarise_on(
+    facts: Container[tuple[str, ...]], records: Records, top: int | None
+) -> dict[str, Any] | None:
+    kept = [r for r in records if (r["subject"], r["relation"], r["object"]) in facts]
+    return _metrics(kept, top) if kept else None
 
 
 def _across_wordings(records: Records, by_wording: Mapping[str, Any]) -> dict[str, float]:

@@ -162,6 +162,9 @@ def probe(
         say(f"General text: {general['bits_per_byte']:.3f} bits a byte.")
     if metrics["facts"] == "held-out" and metrics["trained_on"] is None:
         say(f"Whether it was trained on these facts is not known: {metrics['trained_on_doubt']}.")
+    if metrics["facts"] == "held-out" and (unguessed := metrics["unguessed"]):
+        accuracy, count = percent(unguessed["accuracy"]), unguessed["queries"]
+        say(f"On the queries that every guesser with no model misses ({count:,}): {accuracy}.")
     say(f"Baselines: {', '.join(baselines)}.\nThe records are in {out}.")
 
 

@@ -17,7 +17,7 @@ from kg.graph import Fact
 from phrasing.templates import Templates
 from phrasing.tokens.trie import NameTrie
 from probes import search
-from probes.baselines import baselines
+from probes.baselines import baselines, guesses
 from probes.metrics import interval, paired, summarise
 from probes.prober import Prober
 from probes.queries import Candidates, choose_facts
@@ -174,7 +174,7 @@ def test_records_equal_one_row_per_name(study, family, typed):
 
 def test_baselines_by_hand():
     split = split_of(["a next b", "b next c", "c next d", "b prev a", "d prev c"], ["c prev b"])
-    found = baselines(split, list(split.held_out), Candidates(split, False))
+    found = baselines(guesses(split, list(split.held_out), Candidates(split, False)))
     assert found == {
         "neighbour": 1 / 2,
         "frequent_object": 0,
@@ -182,7 +182,7 @@ def test_baselines_by_hand():
         "lookalike": 1 / 4,
     }
     split = split_of(["a mum m", "b mum m", "b gran g", "c gran h", "d gran h"], ["a gran g"])
-    found = baselines(split, list(split.held_out), Candidates(split, False))
+    found = baselines(guesses(split, list(split.held_out), Candidates(split, False)))
     assert found == {"neighbour": 0, "frequent_object": 0, "unseen_object": 0, "lookalike": 1}
 
 

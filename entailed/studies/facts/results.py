@@ -47,6 +47,13 @@ class ArmResult:
         return max(self.mean("baselines", name) or 0 for name in GUESSERS)
 
     @property
+    def unguessed(self) -> tuple[float, int] | None:
+        """The accuracy on the queries that the guessers miss, over all seeds, and their number."""
+        found = [each for trial in self.trials if (each := trial.result.metrics.get("unguessed"))]
+        counts = [each["queries"] for each in found]
+        return (fmean([each["accuracy"] for each in found], counts), sum(counts)) if found else None
+
+    @property
     def leaked(self) -> bool:
         return any(trial.result.metrics.get("trained_on") for trial in self.trials)
 

@@ -75,6 +75,8 @@ class Trial:
         found = {"seconds": round(sum(line["seconds"] for line in self.log("train.jsonl")), 1)}
         if "generated_accuracy" in self.result.metrics:
             found["generated_accuracy"] = self.result.metrics["generated_accuracy"]
+        if unguessed := self.result.metrics.get("unguessed"):
+            found |= {f"unguessed_{key}": unguessed[key] for key in ("accuracy", "queries")}
         if general := self.result.metrics.get("general_text"):
             found["general_bits"] = general["bits_per_byte"]
         for facts, key in zip(FACTS, ("reworded", "reworded_train"), strict=True):
