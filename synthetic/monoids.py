@@ -33,6 +33,15 @@ def _torus(size: int, rng: np.random.Generator) -> Actions:
     return {"F": _shifted(grid, 0), "R": _shifted(grid, 1)}
 
 
+def _four_moves(size: int, rng: np.random.Generator) -> Actions:
+    onward = _torus(size, rng)
+    return onward | {"B": np.argsort(onward["F"]), "L": np.argsort(onward["R"])}
+
+
+def _displacement(word: str) -> str:
+    return str([word.count(on) - word.count(back) for on, back in ("FB", "RL")])
+
+
 def _shifted(grid: np.ndarray, axis: int) -> np.ndarray:
     table = np.empty(grid.size, int)
     table[grid] = np.roll(grid, -1, axis)
@@ -62,6 +71,9 @@ _KINDS = {
     "composition": _Kind(("A/B = C",), _composition, lambda word: word.replace("C", "AB")),
     "periodicity": _cycles(PERIOD),
     "copy": _Kind(("A = B",), _copy, lambda word: word.replace("B", "A")),
+    "torus": _Kind(
+        ("F/B = 1", "B/F = 1", "L/R = 1", "R/L = 1", "F/R = R/F"), _four_moves, _displacement
+    ),
 }
 MONOIDS = tuple(_KINDS)
 
@@ -101,7 +113,7 @@ def _search(kind: _Kind, size: int, seed: int) -> tuple[Actions, tuple[str, str]
     """The first pure draw; or the last one, with the law that spoils it."""
     rng = np.random.default_rng(seed)
     # Every torus of one size obeys the same laws.
-    for _ in range(1 if kind.draw is _torus else DRAWS):
+    for _ in range(1 if kind.draw in (_torus, _four_moves) else DRAWS):
         actions = kind.draw(size, rng)
         if not (law := accidental_law(actions, kind.normal)):
             break
