@@ -7,6 +7,7 @@ import gc
 import inspect
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ import torch
 from finetune.models.devices import is_out_of_memory
 from finetune.models.kv_cache import KVCache, PassCache
 from finetune.models.output_layer import can_slice, sliced_log_probs
+from finetune.models.products import quick_products
 from kg.common.errors import InputError, log
 from phrasing.tokens.encoder import Ids
 from phrasing.tokens.packing import Grid, Row, lay_out, passes, rounded
@@ -205,7 +207,8 @@ class Runner:
     def _each(self, contexts: Sequence[Ids], work: _Work[T]) -> list[T]:
         while True:
             try:
-                return self._in_passes(contexts, work)
+                with quick_products(self.model) if self._dtype == torch.float32 else nullcontext():
+                    return self._in_passes(contexts, work)
             except (RuntimeError, MemoryError) as error:
                 self.shrink(error)
 

@@ -3,6 +3,7 @@
 import logging
 import random
 from collections import Counter
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import torch
 import transformers
 
 from entailed import InputError
-from finetune.models import output_layer, selfcheck
+from finetune.models import output_layer, products, selfcheck
 from finetune.models.devices import Processes
 from finetune.models.runner import Runner
 from finetune.models.selfcheck import checked_runner
@@ -198,3 +199,18 @@ def test_scoring_a_slice_of_the_vocabulary_at_a_time_changes_nothing(monkeypatch
     runner = Runner(model, "rows" if family in tiny.ROWS_ONLY else "cached-trie", budget=40)
     assert_scores_equal_plain(runner, [example.ids for example in examples()])
     assert runner._slices == (family not in ("gemma3_text", "granite"))
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_products_through_onednn_change_no_score(monkeypatch, family):
+    monkeypatch.setattr(products, "_LEAST_WEIGHTS", 0)
+    monkeypatch.setattr(products, "_pays", lambda: True)
+    monkeypatch.setattr(products, "_linear", linear := Mock(wraps=products._linear))
+    model = tiny.model(family)
+    for name, weight in model.named_parameters():
+        if name.endswith("bias"):
+            torch.nn.init.normal_(weight, std=0.1)
+    runner = Runner(model, "rows" if family in tiny.ROWS_ONLY else "cached-trie", budget=40)
+    assert_scores_equal_plain(runner, [example.ids for example in examples()])
+    assert linear.call_count > 4

@@ -1,0 +1,59 @@
+"""Matrix products in fp32 through oneDNN, for scoring on AMD's CPUs.
+
+Torch gives them to Intel's MKL, which on Zen 5 runs at under half the speed. Training stays with
+MKL, so that a run resumes with the rounding that it began with.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+_LEAST_WEIGHTS = 2**15
+"""A smaller matrix does not repay the kernel that oneDNN writes for each shape."""
+
+
+@cache
+def _pays() -> bool:
+    name = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    is_wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return name.startswith("AMD") and is_wide and torch.backends.mkldnn.is_available()
+
+
+def _fits(states: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> bool:
+    tensors = (states, weight) if bias is None else (states, weight, bias)
+    plain = (torch.Tensor, torch.nn.Parameter)
+    return (
+        all(type(each) in plain and each.dtype == torch.float32 and each.is_cpu for each in tensors)
+        and weight.ndim == 2
+        and weight.numel() >= _LEAST_WEIGHTS
+        and states.numel() > 0
+        and (bias is None or (bias.shape == weight.shape[:1] and bias.is_contiguous()))
+    )
+
+
+def _linear(states: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> Any:
+    return torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
+
+
+class _OneDNN(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if func is torch.nn.functional.linear and not kwargs and _fits(*args):
+            return _linear(*args)
+        # GPT-2's layers hold their matrices transposed.
+        if func is torch.addmm and not kwargs and _fits(args[1], args[2].T, args[0]):
+            return _linear(args[1], args[2].T, args[0])
+        return func(*args, **(kwargs or {}))
+
+
+def quick_products(model: Any) -> AbstractContextManager[Any]:
+    """For work in fp32 that needs no gradients. Tiny models and other devices are left alone."""
+    table = model.get_input_embeddings().weight
+    return (
+        _OneDNN() if table.is_cpu and table.numel() >= _LEAST_WEIGHTS and _pays() else nullcontext()
+    )
