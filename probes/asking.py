@@ -13,10 +13,10 @@ from phrasing.template_files import cut_cloze, cut_verbatim
 from phrasing.templates import Templates
 from probes.prober import Prober
 from probes.queries import choose_facts
-from probes.sentences import SentenceProber
+from probes.sentences import BareSentenceProber, SentenceProber
 from probes.settings import ProbeSettings
 
-SCORES = ("answer", "sentence")
+SCORES = {"answer": Prober, "sentence": SentenceProber, "bare-sentence": BareSentenceProber}
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,12 @@ class Asking:
     """Whether to ask in the graph's own templates."""
 
     @property
+    def rule(self) -> str:
+        return self.score or ("sentence" if self.own_wordings else "answer")
+
+    @property
     def by_sentence(self) -> bool:
-        return self.score == "sentence" if self.score else self.own_wordings
+        return self.rule != "answer"
 
     def facts(self, split: Split, which: str, limit: int | None, seed: int) -> list[Fact]:
         if self.score not in (None, *SCORES):
@@ -58,9 +62,8 @@ class Asking:
             ways = [ways[0].asking({r: p for r in own if (p := own[r].get(at))}) for at in numbers]
         if strangers := set(self.wordings) - set(range(len(ways))):
             raise InputError(f"--wording {min(strangers)}: they are 0 to {len(ways) - 1}")
-        kind = SentenceProber if self.by_sentence else Prober
         found = {
-            at: (kind(split, way, tokenizer, settings, self.own_wordings), asked[at])
+            at: (SCORES[self.rule](split, way, tokenizer, settings, self.own_wordings), asked[at])
             for at, way in enumerate(ways)
             if asked[at] and (at in self.wordings or not self.wordings)
         }

@@ -152,7 +152,7 @@ class LoadedModel:
                 "limit": limit,
                 "layout": prober.layout,
                 "seed": seed,
-                **({"score": "sentence"} if asking.by_sentence else {}),
+                **({"score": asking.rule} if asking.by_sentence else {}),
                 **({"own_wordings": True} if asking.own_wordings else {}),
             },
         }

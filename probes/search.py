@@ -115,6 +115,8 @@ def _next_log_probs(
     for at, (search, node) in enumerate(asked):
         context, tokens = search.prompt + search.trie.paths[node], search.trie.edges(node)[0]
         keys.append((context, tokens.tobytes()) if search.is_raw else at)
+        if not context:  # Nothing predicts a text's first token, so it is not scored.
+            known[keys[-1]] = np.zeros(len(tokens))
         if keys[-1] not in known:
             wanted[keys[-1]] = search, context, tokens
     found = {}

@@ -13,6 +13,8 @@ from probes.search import Search
 class SentenceProber(Prober):
     """The prompt is the start token alone, and each candidate's continuation is a sentence."""
 
+    _adds_start = True
+
     def _sentence(self, subject: str, relation: str, wording: str, target: str) -> str:
         names = self._subjects[subject], self._encoder.shield(self.spelling(relation, target))
         return upfirst(self.templates.pattern("", (wording,)).fill(names).text.lstrip(" "))
@@ -24,7 +26,7 @@ class SentenceProber(Prober):
             raise InputError("--chat, --generate and premises need a prompt; pass --score answer")
         pool = self.candidates.pools[relation]
         texts = [self._sentence(subject, relation, wording or relation, each) for each in pool]
-        start, continuations = self._encoder.sentences(texts)
+        start, continuations = self._encoder.sentences(texts, self._adds_start)
         trie = NameTrie(continuations, texts)
         self._longest = max(self._longest, len(start) + trie.longest - 1)
         return self._search(start, trie, subject, relation, objects, is_raw=True)
@@ -32,3 +34,9 @@ class SentenceProber(Prober):
     def words(self, fact: Fact, wording: str) -> tuple[str, str]:
         sentence = self._sentence(fact.subject, fact.relation, wording, fact.object)
         return "", self._encoder.unshield(sentence)
+
+
+class BareSentenceProber(SentenceProber):
+    """Where the tokenizer adds no start token there is none, and the first token is not scored."""
+
+    _adds_start = False

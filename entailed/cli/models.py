@@ -101,7 +101,8 @@ def probe(
         list[int] | None, Option("--wording", metavar="N", help="Of several, from 0. Repeatable.")
     ] = None,
     score: Annotated[
-        str | None, Option(help="answer, or sentence: the default in a graph's own wordings.")
+        str | None,
+        Option(help="answer; sentence, the default in a graph's own wordings; or bare-sentence."),
     ] = None,
     normalize: Annotated[
         bool, Option("--normalize", help="Also rank by length and by the answer's prior.")

@@ -153,11 +153,11 @@ class Encoder:
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
 
-    def sentences(self, texts: Sequence[str]) -> tuple[Ids, list[Ids]]:
-        """The start of a text, even where the tokenizer adds none, and each text's own ids."""
-        marks = (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id)
+    def sentences(self, texts: Sequence[str], add_start: bool = True) -> tuple[Ids, list[Ids]]:
+        """The start of a text, added where the tokenizer has none, and each text's own ids."""
+        marks = (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id) if add_start else ()
         start = self._start or tuple(mark for mark in marks if mark is not None)[:1]
-        if not start:
+        if add_start and not start:
             raise InputError(
                 f"{self.tokenizer.name_or_path}: its tokenizer has no start token, so a text's "
                 "first word cannot be scored"

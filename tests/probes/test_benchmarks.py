@@ -46,18 +46,22 @@ def bear(cli):
 
 
 @torch.no_grad()
-def plain_score(model, tokenizer, text):
+def plain_score(model, tokenizer, text, score=None):
     ids = [tokenizer.bos_token_id, *tokenizer(text, add_special_tokens=False).input_ids]
+    if score == "bare-sentence":
+        ids = tokenizer(text).input_ids
     log_probs = model(torch.tensor([ids])).logits[0].log_softmax(1)
     return sum(log_probs[at, token].item() for at, token in enumerate(ids[1:]))
 
 
 @pytest.mark.parametrize("normalize", [False, True])
-def test_sentences_are_scored_by_bears_rule(bear, normalize):
+@pytest.mark.parametrize("rule", [None, "bare-sentence"])
+def test_sentences_are_scored_by_bears_rule(bear, rule, normalize):
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     model, tokenizer = (k.from_pretrained("base") for k in (AutoModelForCausalLM, AutoTokenizer))
-    result = entailed.probe("graph", model="base", normalize=normalize)
+    result = entailed.probe("graph", model="base", score=rule, normalize=normalize)
+    assert result.metrics["settings"]["score"] == (rule or "sentence")
     assert len(result.queries) == 4 * 7
     for query in result.queries:
         template, options = (
@@ -68,7 +72,7 @@ def test_sentences_are_scored_by_bears_rule(bear, normalize):
         for entity, name in options.items():
             text = template.replace("[X]", SUBJECTS[query["subject"]]).replace("[Y]", name)
             texts[entity] = text[0].upper() + text[1:]
-        scores = {entity: plain_score(model, tokenizer, text) for entity, text in texts.items()}
+        scores = {e: plain_score(model, tokenizer, text, rule) for e, text in texts.items()}
         own = query["object"]
         assert query["continuation"] == texts[own] and query["candidates"] == len(options)
         assert query["log_prob"] == pytest.approx(scores[own], abs=1e-3)
@@ -88,6 +92,13 @@ def test_sentences_are_scored_by_bears_rule(bear, normalize):
     assert (
         result.metrics["wordings"]["agreement"] == sum(len(a) == 1 for a in answers.values()) / 12
     )
+
+
+@pytest.mark.parametrize(("wrap", "same"), [("$A", False), ("<bos> $A", True)])
+def test_a_bare_sentence_keeps_a_start_token_that_the_tokenizer_adds(bear, wrap, same):
+    how = {"model": tiny.model("gpt2"), "tokenizer": tiny.tokenizer(wrap)}
+    bare, usual = (entailed.probe("graph", score=s, **how) for s in ("bare-sentence", None))
+    assert (bare.queries == usual.queries) == same
 
 
 def test_relations_wordings_and_the_score_can_be_chosen(bear, cli, refused):
