@@ -54,11 +54,10 @@ def about_strangers(
 ) -> list[Question]:
     """Up to `count`. The model names the strangers, by going on with a list of subjects."""
     rng = random.Random(f"neighbours {seed}")
-    rows: dict[str, list[Row]] = defaultdict(list)
-    for row in forward_rows(corpus):
-        rows[row.subject[1]].append(row)
+    if not (rows := _outward(forward_rows(corpus))):
+        return []
     subjects = {kind: sorted({row.subject[0] for row in own}) for kind, own in rows.items()}
-    weights = [sum(row.weight for row in own) for own in rows.values()]
+    weights = list(map(_weight, rows.values()))
     kinds = rng.choices(list(rows), weights, k=-(-count // _USES))
     answers = {kind: _first_tokens(rows[kind], encoder, rng) for kind in dict.fromkeys(kinds)}
     lists, openings = [], []
@@ -77,6 +76,27 @@ def about_strangers(
             asked += [(_about(name, r, encoder), kind) for r in rng.choices(rows[kind], k=_USES)]
     prompts = encoder.encode([text for text, _ in asked]) if asked else []
     return [Question(p, answers[kind]) for p, (_, kind) in zip(prompts, asked, strict=True)][:count]
+
+
+def _outward(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    """By relation, without those whose answers are often subjects too, as a family's are.
+
+    There every name must be learned as an answer, and holding them all down for strangers leaves
+    half of the facts unlearned. A graph made mostly of such relations is a world of its own.
+    """
+    by_relation, subjects = defaultdict(list), {row.subject[0] for row in rows}
+    for row in rows:
+        by_relation[row.subject[1]].append(row)
+    kept = {
+        relation: own
+        for relation, own in by_relation.items()
+        if 4 * _weight([row for row in own if _halves(row)[1] in subjects]) <= _weight(own)
+    }
+    return kept if 2 * sum(map(_weight, kept.values())) >= _weight(rows) else {}
+
+
+def _weight(rows: Sequence[Row]) -> float:
+    return sum(row.weight for row in rows)
 
 
 def _halves(row: Row) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from itertools import product
+from itertools import pairwise, product
 from unittest.mock import patch
 
 import numpy as np
@@ -153,6 +153,20 @@ def test_a_model_that_would_never_give_such_answers_gets_no_neighbours(tmp_path)
         replay = Replay(tiny.model("llama"), tiny.tokenizer(), settings, 8, Processes(), 0, corpus)
         counts.append(len(replay[1]))
     assert counts == [3 + 2, 3]
+
+
+@pytest.mark.parametrize(("towns", "asked"), [(0, set()), (2, set()), (20, {"town"})])
+def test_strangers_are_not_asked_about_links_among_the_graphs_own_people(tmp_path, towns, asked):
+    people = invent(20, 0)
+    facts = [Fact(name, "boss", boss) for name, boss in pairwise(people[:6])]
+    facts += [Fact(name, "town", "Oslo") for name in people[:towns]]
+    names = {name: name for fact in facts for name in (fact.subject, fact.object)}
+    graph = entailed.Graph(names, tuple(sorted(facts)), ())
+    corpus = Corpus.load(entailed.phrase(graph, style="varied", out=tmp_path / "c"))
+    encoder = Encoder(tiny.tokenizer())
+    found = about_strangers(corpus, encoder, lambda prompts: [" Zed"] * len(prompts), 60, 0)
+    text = " ".join(encoder.decode(each.prompt) for each in found)
+    assert {word for word in ("boss", "town") if word in text} == asked
 
 
 def test_spill_counts_only_the_answers_that_rose():
