@@ -54,7 +54,7 @@ def about_strangers(
 ) -> list[Question]:
     """Up to `count`. The model names the strangers, by going on with a list of subjects."""
     rng = random.Random(f"neighbours {seed}")
-    if not (rows := _outward(forward_rows(corpus))):
+    if not (rows := _outward(_told_apart(forward_rows(corpus), encoder))):
         return []
     subjects = {kind: sorted({row.subject[0] for row in own}) for kind, own in rows.items()}
     weights = list(map(_weight, rows.values()))
@@ -78,11 +78,22 @@ def about_strangers(
     return [Question(p, answers[kind]) for p, (_, kind) in zip(prompts, asked, strict=True)][:count]
 
 
+def _told_apart(rows: Sequence[Row], encoder: Encoder) -> Sequence[Row]:
+    """Where many names are one token, without the rows whose very first token is the name.
+
+    A model keeps little of which token came first, so there a subject looks like any stranger.
+    """
+    subjects = {row.subject[0] for row in rows}
+    if encoder.encode([""])[0] or 4 * sum(map(encoder.is_one_token, subjects)) <= len(subjects):
+        return rows
+    return [row for row in rows if row.messages or not row.text.lstrip().startswith(row.subject[0])]
+
+
 def _outward(rows: Sequence[Row]) -> dict[str, list[Row]]:
     """By relation, without those whose answers are often subjects too, as a family's are.
 
-    There every name must be learned as an answer, and holding them all down for strangers leaves
-    half of the facts unlearned. A graph made mostly of such relations is a world of its own.
+    There every name must be learned as an answer, and holding them all down for strangers slows
+    that for little gain. A graph made mostly of such relations is a world of its own.
     """
     by_relation, subjects = defaultdict(list), {row.subject[0] for row in rows}
     for row in rows:

@@ -169,6 +169,21 @@ def test_strangers_are_not_asked_about_links_among_the_graphs_own_people(tmp_pat
     assert {word for word in ("boss", "town") if word in text} == asked
 
 
+@pytest.mark.parametrize(
+    ("name", "wrap", "opens"),
+    [("Vera", "$A", False), ("Vera", "<bos> $A", True), ("Vera Xu", "$A", True)],
+)
+def test_no_stranger_opens_a_text_where_a_subject_would_be_its_first_token(
+    tmp_path, name, wrap, opens
+):
+    graph = entailed.Graph({"a": name, "b": "Oslo"}, (Fact("a", "town", "b"),), ())
+    corpus = Corpus.load(entailed.phrase(graph, style="varied", out=tmp_path / "c"))
+    encoder = Encoder(tiny.tokenizer(wrap))
+    found = about_strangers(corpus, encoder, lambda prompts: [" Zed"] * len(prompts), 300, 0)
+    texts = [encoder.tokenizer.decode(each.prompt, skip_special_tokens=True) for each in found]
+    assert texts and any(text.lstrip().startswith("Zed") for text in texts) == opens
+
+
 def test_spill_counts_only_the_answers_that_rose():
     logits, levels = torch.tensor([0.5, 0.25, 0.25]).log(), torch.tensor([0.5, 0.25]).log().numpy()
     found = spill(logits + 7, np.array([0, 2]), levels + np.array([1, -(8**0.5)]))
