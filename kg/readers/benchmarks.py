@@ -55,8 +55,8 @@ def _read_bear_relations(path: Path, options: Options, reading: Reading) -> list
         templates, labels, ids = lists
         if not len(labels) == len(set(labels)) == len(ids) == len(set(map(clean, ids))):
             raise InputError(f"{where}: each option needs one label and one id of its own")
-        for template in templates:
-            _add_template(relation, template, where, reading)
+        # A template's place is its wording's number, so one that repeats is kept, as P103's does.
+        reading.templates[relation] = [_template(each, where) for each in templates]
         reading.options[relation] = dict(zip(map(clean, ids), labels, strict=True))
         for entity, label in reading.options[relation].items():
             # Where one relation has "the Netherlands", another has the bare name.
@@ -69,11 +69,10 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, str) and bool(clean(value))
 
 
-def _add_template(relation: str, template: Any, where: str, reading: Reading) -> None:
+def _template(template: Any, where: str) -> str:
     if not _is_text(template) or sorted(re.findall(r"\[([XY])]", template)) != ["X", "Y"]:
         raise InputError(f"{where}: a template must hold [X] and [Y], once each")
-    if template not in (known := reading.templates.setdefault(relation, [])):
-        known.append(template)
+    return template
 
 
 def _rows(path: Path, text: str) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -88,7 +87,9 @@ def read_lines(path: Path, text: str, reading: Reading) -> None:
     """A row is a fact, or a relation with its template."""
     for where, row in _rows(path, text):
         if "sub_label" not in row and _is_text(row.get("relation")):
-            _add_template(relation := clean(row["relation"]), row.get("template"), where, reading)
+            relation, template = clean(row["relation"]), _template(row.get("template"), where)
+            if template not in (known := reading.templates.setdefault(relation, [])):
+                known.append(template)
             if _is_text(row.get("label")):
                 reading.relation_labels.setdefault(relation, clean(row["label"]))
             continue

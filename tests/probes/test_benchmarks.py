@@ -101,6 +101,14 @@ def test_a_bare_sentence_keeps_a_start_token_that_the_tokenizer_adds(bear, wrap,
     assert (bare.queries == usual.queries) == same
 
 
+def test_a_template_that_repeats_keeps_its_place(bear):
+    about = json.loads((path := Path("bear/metadata_relations.json")).read_text())
+    about["P30"]["templates"] = [TEMPLATES["P30"][at] for at in (0, 0, 1)]
+    path.write_text(json.dumps(about))
+    asked = entailed.probe(entailed.import_graph("bear"), model="base", relations="P30").queries
+    assert [" lies in " in query["continuation"] for query in asked] == [False] * 8 + [True] * 4
+
+
 def test_relations_wordings_and_the_score_can_be_chosen(bear, cli, refused):
     probe = ("probe", "graph", "--model=base", "--out=p")
     assert "did you mean 'P36'" in refused(*probe, "--relation=P366")
