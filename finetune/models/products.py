@@ -18,7 +18,9 @@ _LEAST_WEIGHTS = 2**15
 
 @cache
 def _pays() -> bool:
-    name = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    if not hasattr(torch.cpu, "get_capabilities"):  # An older torch does not say whose CPU it is.
+        return False
+    name = torch.cpu.get_capabilities().get("cpu_name", "")
     is_wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
     return name.startswith("AMD") and is_wide and torch.backends.mkldnn.is_available()
 
