@@ -159,7 +159,8 @@ for line in ("phrase split --style best --out c", "world family --out g",
     with contextlib.suppress(SystemExit):
         start(line.split())
 """
-    errors = [line for line in python("-c", script).stderr.splitlines() if "error" in line]
+    # Without -B, the limit would cut short the bytecode that Python caches for later imports.
+    errors = [line for line in python("-B", "-c", script).stderr.splitlines() if "error" in line]
     names = ("c", "g/entities.tsv", "m/model.safetensors")
     assert errors == [f"error: {name}: File too large" for name in names]
     assert not Path("c").exists() and not Path("g").exists() and not list(Path().rglob("*.partial"))
