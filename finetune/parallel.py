@@ -61,7 +61,9 @@ class Parallel:
         blocks = getattr(self.model, "_no_split_modules", None) or ()
         for module in reversed(list(self.model.modules())):
             if module is self.model or type(module).__name__ in blocks:
-                fully_shard(module, mesh=mesh, mp_policy=policy)
+                sharded = fully_shard(module, mesh=mesh, mp_policy=policy)
+                # Asked for a mean, torch 2.8's gloo gives the sum.
+                sharded.set_force_sum_reduction_for_comms(self._processes.on_cpu)
 
     @contextmanager
     def unsharded(self) -> Iterator[Any]:

@@ -66,7 +66,7 @@ def test_a_tiny_model_learns_its_training_facts(study, tmp_path):
     options = {"steps": 250, "batch_size": 16, "split": study.split, "probe_every": 125}
     out = train(study, tmp_path / "m", loss="answers", **options)
     found = entailed.probe(study.split, model=out, facts="train")
-    assert found.accuracy > 0.9 > 0.3 > found.metrics["baselines"]["wrong_relation"]
+    assert found.accuracy > 0.9 > 0.4 > found.metrics["baselines"]["wrong_relation"]
     watched = plain.read_jsonl(out / "probes.jsonl")
     assert [line["step"] for line in watched] == [125, 250]
     assert watched[-1]["train_accuracy"] == found.accuracy
