@@ -1,6 +1,7 @@
 """What the benchmarks share."""
 
 import multiprocessing
+import platform
 import resource
 import sys
 from collections.abc import Callable
@@ -29,6 +30,6 @@ def describe(*peers: str) -> None:
     import torch
 
     versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", *peers))
-    cpu = torch.cpu.get_capabilities()
-    kind = f"{cpu['cpu_name']}{', with bf16' if cpu.get('avx512_bf16') else ''}"
+    cpu = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    kind = cpu.get("cpu_name", platform.machine()) + (", bf16" if cpu.get("avx512_bf16") else "")
     print(f"{versions}; {kind}; {torch.get_num_threads()} threads", flush=True)
