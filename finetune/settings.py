@@ -68,6 +68,7 @@ class TrainSettings(LoopSettings):
     kl_samples: int = Field(default=768, ge=1, le=1_000_000)
     kl_length: int = Field(default=24, ge=1, le=4096)
     kl_neighbours: int = Field(default=0, ge=0, le=10_000)
+    kl_facts: int = Field(default=0, ge=0, le=10_000)
     damp: int = Field(default=0, ge=0)
     train_layers: str | None = None
     lora: int = Field(default=0, ge=0)

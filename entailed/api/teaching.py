@@ -41,6 +41,8 @@ DEFAULTS: dict[str, Any] = {
     "loss": "answers",
     "precision": "fastest",
     "kl": 2.0,
+    "kl_batch": 2,
+    "kl_facts": 6,
     "kl_neighbours": 8,
     "train_layers": "60%:",
 }

@@ -20,6 +20,7 @@ from finetune.models.selfcheck import checked_runner
 from finetune.objectives import strangers
 from finetune.settings import TrainSettings
 from phrasing.corpus import Corpus
+from phrasing.tokens import statements
 from phrasing.tokens.encoder import Encoder, Ids
 from phrasing.tokens.neighbours import NAME_TOKENS, Question, about_strangers, some_lessons
 from phrasing.tokens.prompts import replay_prompts
@@ -59,6 +60,10 @@ def count_neighbours(settings: TrainSettings, steps: int) -> int:
     return min(2 * settings.kl_samples, settings.kl_neighbours * steps)
 
 
+def count_facts(settings: TrainSettings, steps: int) -> int:
+    return min(2 * settings.kl_samples, settings.kl_facts * steps)
+
+
 class Replay:
     """The samples of any step, from the base model, the corpus and the seed alone."""
 
@@ -83,7 +88,14 @@ class Replay:
             questions = processes.on_main(lambda: self._questions(corpus, count))
             prompts = self._fitting([each.prompt for each in questions], 1)
             self.neighbours = self._after(prompts, 1, [np.array(q.answers) for q in questions])
-        self.longest = max(len(sample.ids) for sample in (*self.samples, *self.neighbours))
+        self.facts: list[Sample] = []
+        if count := count_facts(settings, steps):
+            prompts = processes.on_main(
+                lambda: statements.openings(self._encoder, self._lines, count, seed)
+            )
+            prompts = self._fitting(prompts, statements.LENGTH)
+            self.facts = self._after(prompts, statements.LENGTH, whole=True)
+        self.longest = max(len(each.ids) for each in (*self.samples, *self.neighbours, *self.facts))
         del self._model
 
     def _questions(self, corpus: Corpus, count: int) -> list[Question]:
@@ -110,13 +122,18 @@ class Replay:
         return checked_runner(self._model, "cached-trie" if length > 1 else "trie", longest, kind)
 
     def _after(
-        self, prompts: list[Ids], length: int, answers: Sequence[np.ndarray] = ()
+        self,
+        prompts: list[Ids],
+        length: int,
+        answers: Sequence[np.ndarray] = (),
+        whole: bool = False,
     ) -> list[Sample]:
+        """`whole` also keeps what the model expected within each prompt."""
         runner, processes = self._runner(prompts, length), self._processes
 
         def chunk(at: int) -> list[Sample]:
             part = slice(at, at + CHUNK)
-            return self._sample(runner, prompts[part], length, answers[part], at)
+            return self._sample(runner, prompts[part], length, answers[part], whole, at)
 
         def work() -> dict[int, list[Sample]]:
             starts = range(0, len(prompts), CHUNK)[processes.rank :: processes.count]
@@ -131,11 +148,15 @@ class Replay:
         prompts: list[Ids],
         length: int,
         answers: Sequence[np.ndarray],
+        whole: bool,
         first: int,
     ) -> list[Sample]:
+        given = [prompt[1:] if whole else () for prompt in prompts]
+        prompts = [prompt[:1] for prompt in prompts] if whole else prompts
+        limit = length + max(map(len, given))
         rng = np.random.default_rng([self._seed, first, 1])
-        offsets = torch.from_numpy(rng.random((len(prompts), length), np.float32))
-        picks = rng.integers(DRAWS, size=(len(prompts), length))
+        offsets = torch.from_numpy(rng.random((len(prompts), limit), np.float32))
+        picks = rng.integers(DRAWS, size=(len(prompts), limit))
         drawn: dict[tuple[int, int], _Drawn] = {}
         watched: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
@@ -150,10 +171,17 @@ class Replay:
             for number, row, entropy in zip(numbers, rows, entropies.tolist(), strict=True):
                 tokens, counts = np.unique(row.astype(np.int32), return_counts=True)
                 drawn[number, count] = _Drawn(tokens, (counts / DRAWS).astype(np.float32), entropy)
-            return rows[np.arange(len(rows)), picks[numbers, count]].tolist()
+            return [
+                given[number][count] if count < len(given[number]) else int(row[pick])
+                for number, row, pick in zip(numbers, rows, picks[numbers, count], strict=True)
+            ]
+
+        def is_done(number: int, ids: Ids) -> bool:
+            own = len(ids) - len(given[number])
+            return own == length or (own > 0 and ids[-1] in self._ends)
 
         runner.forget()
-        written = decode(runner, prompts, length, lambda _, ids: ids[-1] in self._ends, choose)
+        written = decode(runner, prompts, limit, is_done, choose)
         samples = []
         for number, (prompt, own) in enumerate(zip(prompts, written, strict=True)):
             tokens, shares, entropies = zip(
@@ -171,9 +199,11 @@ class Replay:
         return samples
 
     def __getitem__(self, step: int) -> list[Sample]:
-        return self._turn(self.samples, self._settings.kl_batch, step) + self._turn(
-            self.neighbours, self._settings.kl_neighbours, step
-        )
+        return [
+            *self._turn(self.samples, self._settings.kl_batch, step),
+            *self._turn(self.neighbours, self._settings.kl_neighbours, step),
+            *self._turn(self.facts, self._settings.kl_facts, step),
+        ]
 
     def _turn(self, samples: list[Sample], size: int, step: int) -> list[Sample]:
         """The samples in turn, in a new order each time round."""

@@ -66,16 +66,25 @@ def about_strangers(
         # Two in three share a first word with a subject, as a car does with its make.
         first, *rest = shown[0].split()
         openings.append(f" {first}" if rest and number % 3 else "")
-        lists.append(encoder.shield("".join(f"- {name}\n" for name in shown) + "-" + openings[-1]))
+        lists.append(encoder.shield(as_list(shown) + openings[-1]))
     known = {_words(row.subject[0]) for row in corpus.rows if row.subject}
     asked = []
     for kind, opening, line in zip(kinds, openings, write(encoder.encode(lists)), strict=True):
-        # A model goes on to say who it has named: "Ann Lee (born 1950)".
-        name = re.split(r"\n| [-(\u2013]|[:;]", opening + line)[0].strip()
-        if any(map(str.isalnum, name)) and not _mentions(_words(name), known):
+        if (name := name_in(opening + line)) and not _mentions(_words(name), known):
             asked += [(_about(name, r, encoder), kind) for r in rng.choices(rows[kind], k=_USES)]
     prompts = encoder.encode([text for text, _ in asked]) if asked else []
     return [Question(p, answers[kind]) for p, (_, kind) in zip(prompts, asked, strict=True)][:count]
+
+
+def as_list(names: Sequence[str]) -> str:
+    """Left open for one more."""
+    return "".join(f"- {name}\n" for name in names) + "-"
+
+
+def name_in(line: str) -> str:
+    """A model goes on to say who it has named: "Ann Lee (born 1950)". Empty if there is no name."""
+    name = re.split(r"\n| [-(\u2013]|[:;]", line)[0].strip()
+    return name if any(map(str.isalnum, name)) else ""
 
 
 def _told_apart(rows: Sequence[Row], encoder: Encoder) -> Sequence[Row]:

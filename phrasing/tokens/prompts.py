@@ -1,7 +1,9 @@
 """Prompts that come from no graph: a free question, and the starts of replayed text."""
 
 import random
+import re
 from collections.abc import Iterator
+from typing import Any
 
 from kg.common import files
 from phrasing import chat
@@ -43,9 +45,15 @@ def replay_prompts(encoder: Encoder, count: int, seed: int) -> list[Ids]:
     return prompts
 
 
-def _ordinary_questions(rng: random.Random) -> Iterator[str]:
+def replay_wordings() -> tuple[dict[str, Any], dict[str, list[str]]]:
+    """All of replay.toml, and its fillers as lists."""
     data = files.read_toml(WORDINGS / "replay.toml")
-    fillers = {key: text.replace("\n", " ").split(", ") for key, text in data["fillers"].items()}
+    return data, {key: re.split(r",\s+", text) for key, text in data["fillers"].items()}
+
+
+def _ordinary_questions(rng: random.Random) -> Iterator[str]:
+    data, fillers = replay_wordings()
+    fillers = {k: v for k, v in fillers.items() if f"{{{k}}}" in "".join(data["questions"])}
     while True:
         for pattern in rng.sample(data["questions"], len(data["questions"])):
-            yield pattern.format(**{key: rng.choice(some).strip() for key, some in fillers.items()})
+            yield pattern.format(**{key: rng.choice(some) for key, some in fillers.items()})

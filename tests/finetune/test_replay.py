@@ -60,6 +60,30 @@ def test_the_loss_and_its_gradient_are_those_of_kl_over_the_whole_vocabulary(fam
     assert (fast - gradient(model)).norm() < 0.02 * fast.norm()
 
 
+@pytest.mark.parametrize("wrap", ["$A", "<bos> $A"])
+def test_every_token_of_a_statement_is_kept_by_kl(wrap):
+    base, tokenizer = tiny.model("llama"), tiny.tokenizer(wrap)
+    settings = TrainSettings(kl=1.0, kl_batch=1, kl_samples=8, kl_length=2, kl_facts=4)
+    with patch.object(Replay, "_lines", lambda _, lists: [" Zed (born 1950)"] * len(lists)):
+        replay = Replay(base, tokenizer, settings, 100, Processes(), 0)
+    facts, model = replay.facts, copy.deepcopy(base)
+    assert {s for step in (1, 2, 3, 4) for s in replay[step][1:]} == set(facts) and len(facts) == 16
+    assert all("Zed" in (text := tokenizer.decode(s.ids)) and "1950" not in text for s in facts)
+    assert all(s.targets[1:] == (True,) * (len(s.ids) - 1) for s in facts)
+    starts = Counter(s.ids.count(tokenizer.bos_token_id) for s in facts)
+    assert starts == ({0: 8, 1: 8} if wrap == "$A" else {1: 16})
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.05 * torch.randn_like(parameter)
+    objective = NextToken(Runner(model, "trie", budget=500), logs_kl=True)
+    taught = Counter([Example((5, 6), (False, True))])
+    Parallel(objective, Processes(), False, "fp32").backward(
+        objective.with_replay(taught, facts, 1)
+    )
+    expected = plain.mean_kl(base, model, facts).item()
+    assert float(objective.metrics["kl"]) == pytest.approx(expected, rel=0.03) and expected > 0.01
+
+
 def test_samples_follow_the_model_and_the_seed():
     model = tiny.model("llama", initializer_range=1.0)
     replay = replay_of(model)
