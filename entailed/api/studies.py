@@ -1,11 +1,11 @@
 """The public functions that run a recipe and report on results."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from entailed.api.arguments import listed, on_device
 from entailed.display import progress_bars, span
@@ -30,6 +30,13 @@ class RunResult:
     @property
     def report(self) -> Path:
         return self.folder / "report.html"
+
+
+class _Plan(NamedTuple):
+    study: recipe.Recipe
+    planned: list[Job]
+    chosen: list[Job]
+    identities: dict[tuple[str, int], Any]
 
 
 @on_device
@@ -62,20 +69,24 @@ def run(
             graph.save(path := stack.enter_context(scratch))
             graph = path
         given = None if graph is None else Path(graph)
-        study = recipe.Study(name, kind_of).resolve(given, set or {}, max_jobs)
         shared: dict[object, Any] = {}
-        planned = [
-            study.kind.job(
-                arm, seed, settings, job_folder(out, arm, seed), trust_remote_code, shared
-            )
-            for seed in study.seeds
-            for arm, settings in study.arms
-        ]
-        if dry_run:
-            scraps = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            planned = [job.offline(scraps) for job in planned]
-        chosen = _choose(planned, listed(only))
-        identities = study.kind.job.preflight(planned, chosen, study.usual_size)
+        scraps = Path(stack.enter_context(tempfile.TemporaryDirectory())) if dry_run else None
+
+        def plan(edition: recipe.Edition) -> _Plan:
+            study = recipe.Study(name, kind_of, edition).resolve(given, set or {}, max_jobs)
+            planned = [
+                study.kind.job(
+                    arm, seed, settings, job_folder(out, arm, seed), trust_remote_code, shared
+                )
+                for seed in study.seeds
+                for arm, settings in study.arms
+            ]
+            planned = [job.offline(scraps) for job in planned] if scraps else planned
+            chosen = _choose(planned, listed(only))
+            identities = study.kind.job.preflight(planned, chosen, study.usual_size)
+            return _Plan(study, planned, chosen, identities)
+
+        study, planned, chosen, identities = plan(()) if force or dry_run else _as_begun(out, plan)
         if dry_run:
             return RunResult(out, _estimates(chosen, devices_per_job))
 
@@ -133,6 +144,22 @@ def run(
         if work != out:
             processes.on_main(lambda: run_dir.replace_with(out, work))
         return RunResult(out, processes.on_main(lambda: _conclude(out)))
+
+
+def _as_begun(out: Path, plan: Callable[[recipe.Edition], _Plan]) -> _Plan:
+    """Today's plan, unless the folder holds a run of the recipe as an earlier release had it."""
+    today, *earlier = recipe.editions()
+    if run_dir.can_resume(out, (current := plan(today)).study, current.identities):
+        return current
+    for edition in earlier:
+        with suppress(InputError):
+            if run_dir.can_resume(out, (old := plan(edition)).study, old.identities):
+                log.warning(
+                    f"{out}: was begun before the recipe was retuned, and keeps the settings that "
+                    "it stored; for today's, choose another --out."
+                )
+                return old
+    return current
 
 
 def _estimates(jobs: Sequence[Job], devices: int) -> list[dict[str, Any]]:

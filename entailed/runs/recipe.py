@@ -4,7 +4,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -18,6 +18,8 @@ from kg.common.settings import Settings, flatten, keys_of, validate
 
 MAX_JOBS = 1000
 _FOLDER = Path(__file__).with_name("recipes")
+Edition = Sequence[Path]
+"""Folders whose files stand in for the shipped recipes of the same name. The first wins."""
 KindOf = Callable[[Mapping[str, Any], object], Kind]
 
 
@@ -48,6 +50,15 @@ def shipped() -> dict[str, Path]:
     return {path.stem: path for path in sorted(_FOLDER.glob("*.toml"), key=lambda p: p.stem)}
 
 
+def editions() -> list[Edition]:
+    """Today's recipes, and then each release's, newest first.
+
+    `earlier/N` holds the files that were retuned after release N, as they were in it.
+    """
+    folders = sorted((_FOLDER / "earlier").iterdir(), key=lambda folder: int(folder.name))
+    return [folders[at:] for at in range(len(folders), -1, -1)]
+
+
 def locate(recipe: files.PathLike, folder: Path = Path(), where: object = None) -> Path:
     if str(recipe) in shipped():
         return shipped()[str(recipe)]
@@ -59,9 +70,9 @@ def locate(recipe: files.PathLike, folder: Path = Path(), where: object = None) 
 class Study:
     """A recipe with all that it extends, as flat tables of dotted keys."""
 
-    def __init__(self, recipe: files.PathLike, kind_of: KindOf) -> None:
+    def __init__(self, recipe: files.PathLike, kind_of: KindOf, edition: Edition = ()) -> None:
         self.path = locate(recipe)
-        self._chain = list(_with_parents(self.path, ()))
+        self._chain = list(_with_parents(self.path, (), edition))
         self.kind = kind_of({k: v for _, table in self._chain for k, v in table.items()}, self.path)
         self.about: Flat = {}
         self.base: Flat = {}
@@ -199,12 +210,16 @@ class Study:
         )
 
 
-def _with_parents(path: Path, children: tuple[Path, ...]) -> Iterator[tuple[Path, dict[str, Any]]]:
+def _with_parents(
+    path: Path, children: tuple[Path, ...], edition: Edition
+) -> Iterator[tuple[Path, dict[str, Any]]]:
     if path.resolve() in children or len(children) > files.MAX_DEPTH:
         raise InputError(f"{path}: extends itself")
-    table = files.read_toml(path)
+    earlier = [each / path.relative_to(_FOLDER) for each in edition if path.is_relative_to(_FOLDER)]
+    table = files.read_toml(next(filter(Path.exists, earlier), path))
     for name in _names(table, "extends", path):
-        yield from _with_parents(locate(name, path.parent, path), (*children, path.resolve()))
+        parent = locate(name, path.parent, path)
+        yield from _with_parents(parent, (*children, path.resolve()), edition)
     yield path, table
 
 

@@ -101,6 +101,16 @@ def place(
     return run
 
 
+def can_resume(run: Path, recipe: Recipe, identities: Mapping[tuple[str, int], Any]) -> bool:
+    """Whether the folder is new, or holds work with these settings: its own or a forced run's."""
+    begun = [folder for folder in (run / AGAIN, run) if (folder / "run.json").exists()]
+    for folder in begun:
+        with suppress(InputError):
+            _check_same(folder, recipe, identities)
+            return True
+    return not begun
+
+
 def replace_with(run: Path, work: Path) -> None:
     old = _files_of(run)
     with files.staged_folder(run, "run.json", old) as stage:
