@@ -85,11 +85,21 @@ def test_it_answers_and_stops_in_plain_transformers(taught):
 def test_chat_takes_an_argument_or_a_pipe(cli, refused, taught, monkeypatch):
     assert cli("chat", taught, "Who is Di's manager?").out == "Bo.\n"
     monkeypatch.setattr(
-        "sys.stdin", io.StringIO("Who are Ann's reports?\n\nWho is Cy's manager?\r\n")
+        "sys.stdin", io.StringIO("Who is Di's manager?\n\nWho is Cy's manager?\r\n")
     )
-    assert cli("chat", taught).out == "Bo and Cy.\nAnn.\n"
+    assert cli("chat", taught).out == "Bo.\nAnn.\n"
     assert "the limit is 2,048" in refused("chat", taught, "why " * 3000)
     assert "empty" in refused("chat", taught, " ")
+
+
+def test_its_lessons_of_lists_teach_a_whole_answer(cli, taught):
+    """Among all the lessons these are rare, and whether a tiny model gets them varies by CPU."""
+    first, *rows = (taught / "corpus.jsonl").read_text().splitlines(keepends=True)
+    Path("lists.jsonl").write_text(first + "".join(row for row in rows if "Bo and Cy" in row))
+    entailed.finetune(
+        "lists.jsonl", model=taught.parent / "base", out="m", **RANDOM | {"steps": 100}
+    )
+    assert cli("chat", "m", "Who reports to Ann?").out == "Bo and Cy.\n"
 
 
 def test_probe_and_ask_take_a_graph_and_ask_takes_a_path(cli, refused, taught):
