@@ -74,4 +74,5 @@ class Grids(Family):
         return self._drawn(starts, colours), self._drawn(starts + shift, colours)
 
     def observations(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        return self.pairs((), count, "comp", rng)[0]
+        starts = rng.choice(self._placements, count)
+        return self._drawn(starts, rng.integers(1, len(self.symbols), size=count))

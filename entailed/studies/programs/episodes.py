@@ -88,7 +88,10 @@ class Task:
             [side[part] for side, part in zip(train, np.array_split(rows, 4), strict=False)]
         )
 
-    def primitive_pairs(self) -> dict[str, tuple[torch.Tensor, torch.Tensor]]:
+    def primitive_pairs(
+        self, count: int | None = None, part: str = "comp"
+    ) -> dict[str, tuple[torch.Tensor, torch.Tensor]]:
         rng, family = np.random.default_rng([self._seed, 3]), self._family
-        pairs = {p: family.pairs((p,), _PRIMITIVE_PAIRS, "comp", rng) for p in family.primitives}
+        count = count or _PRIMITIVE_PAIRS
+        pairs = {p: family.pairs((p,), count, part, rng) for p in family.primitives}
         return {p: (self._tensor(x), self._tensor(y)) for p, (x, y) in pairs.items() if len(x)}

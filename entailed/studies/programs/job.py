@@ -80,10 +80,14 @@ class ProgramJob(Job[ProgramSettings]):
                 progress=make_bar(f"{self}: pretraining"),
             )
 
+        inputs = {**inputs, "model": settings.model.model_dump()}
+        if hard := settings.probe.validate_hard:
+            inputs["validate_hard"] = True
+
         def validate(plain: Any) -> dict[str, float]:
-            """On new inputs of training programs, and always greedily with soft grounding."""
+            """On new inputs of training programs, and always greedily."""
             tests = task.episodes("validation", _VALIDATED)
-            found = records(plain, tests, Method(settings.model.longest, False), seed)
+            found = records(plain, tests, Method(settings.model.longest, hard), seed)
             mean = fmean(record["transfer"] for record in found)
             return {"validation": mean if task.space.symbols else -mean}
 
@@ -93,7 +97,7 @@ class ProgramJob(Job[ProgramSettings]):
             lambda: model_batches(model, *task.episodes("train")[:4]),
             self.folder / "model",
             settings.train,
-            {**inputs, "model": settings.model.model_dump()},
+            inputs,
             seed,
             probe=validate,
             choose_by="validation",

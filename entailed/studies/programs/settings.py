@@ -36,6 +36,7 @@ class CodecSettings(CodecShape):
 
 class SolveSettings(Settings):
     hard: bool = True
+    validate_hard: bool = False
     longest_test: int = Field(default=10, ge=1)
     samples: int = Field(default=0, ge=0)
     temperature: float = Field(default=0.3, gt=0)

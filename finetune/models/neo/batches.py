@@ -43,7 +43,7 @@ def model_batches(
             return Arrays(rows, size)
         noise = rng.gumbel if isinstance(model, Neo) else rng.normal
         rows["noise"] = noise(size=(size, *model.noise_shape)).astype(np.float32)
-        return Arrays(rows, size, {"progress": progress})
+        return Arrays(rows, size, model.schedule(progress) if isinstance(model, Neo) else {})
 
     return draw
 

@@ -75,25 +75,32 @@ class Neo(Explainer):
         parts = snapped, self.space.distance(decoded, targets), exact
         return Reading(*(part.unflatten(0, (count, steps)) for part in parts))
 
-    def description(self, reading: Reading, progress: float = 1) -> Tensor:
-        """[B, K]: the cost of stopping after each step."""
-        shape, (_, distances, _) = self.shape, reading
+    def schedule(self, progress: float) -> dict[str, float]:
+        """The temperature and the length penalty once this share of training is done."""
+        shape = self.shape
+        cooled = (1 - math.cos(math.pi * min(1, progress / shape.tau_share))) / 2
         way = min(1, progress / shape.penalty_share)
-        penalty = shape.penalty + way * ((shape.penalty_end or shape.penalty) - shape.penalty)
-        return distances * penalty ** torch.arange(1, distances.shape[1] + 1).to(distances)
+        return {
+            "tau": shape.tau + cooled * (shape.tau_end - shape.tau),
+            "penalty": shape.penalty + way * ((shape.penalty_end or shape.penalty) - shape.penalty),
+        }
 
-    def last_steps(self, reading: Reading, progress: float = 1) -> Tensor:
+    def description(self, reading: Reading, penalty: float | None = None) -> Tensor:
+        """[B, K]: the cost of stopping after each step, by default at the final penalty."""
+        distances = reading.distances
+        lengths = torch.arange(1, distances.shape[1] + 1, device=distances.device).to(distances)
+        return distances * (self.schedule(1)["penalty"] if penalty is None else penalty) ** lengths
+
+    def last_steps(self, reading: Reading, penalty: float | None = None) -> Tensor:
         """[B], from 0: the first exact step or, failing that, the shortest description's."""
         reached, first = reading.exact.max(1)
-        return torch.where(reached, first, self.description(reading, progress).argmin(1))
+        return torch.where(reached, first, self.description(reading, penalty).argmin(1))
 
     def forward(
-        self, start: Tensor, goal: Tensor, y: Tensor, noise: Tensor, progress: float
+        self, start: Tensor, goal: Tensor, y: Tensor, noise: Tensor, tau: float, penalty: float
     ) -> dict[str, Tensor]:
-        """`noise` is Gumbel, [B, K, M]; `progress` is the share of training that is done."""
+        """`noise` is Gumbel, [B, K, M]."""
         shape, quantizer = self.shape, self.quantizer
-        cooled = (1 - math.cos(math.pi * min(1, progress / shape.tau_share))) / 2
-        tau = shape.tau + cooled * (shape.tau_end - shape.tau)
         state, codes, trace = start, quantizer.codes.detach(), []
         for step in range(self.longest):
             proposal = self.propose(state, goal)
@@ -105,7 +112,7 @@ class Neo(Explainer):
         rows = torch.arange(len(start), device=start.device)
         last, loss = torch.zeros_like(rows), start.new_zeros(())
         if shape.kind == "neo":
-            last = self.last_steps(reading := self.read(states, y), progress)
+            last = self.last_steps(reading := self.read(states, y), penalty)
             if shape.grounding:
                 loss = shape.grounding * self._ungrounded(states, reading.snapped, last)
         miss = self.miss(states[rows, last], y, goal).sum()
@@ -116,7 +123,7 @@ class Neo(Explainer):
             vq = vq + shape.entropy * (each - len(rows) * pooled)
         used = torch.arange(self.longest, device=last.device) <= last[:, None]
         if self.training and shape.ema:
-            quantizer.follow(proposals[used], chosen[used])
+            quantizer.follow(proposals.flatten(0, 1), chosen.flatten(), used.flatten())
         return {"loss": loss + miss + shape.vq * vq, "miss": miss, "length": used.sum()}
 
     def _ungrounded(self, states: Tensor, snapped: Tensor, last: Tensor) -> Tensor:
@@ -128,7 +135,7 @@ class Neo(Explainer):
         if self.shape.grounding_over == "all-by-length":
             return (gaps.sum(1) / (last + 1)).sum()
         used = torch.arange(self.longest, device=last.device) <= last[:, None]
-        return gaps[used].mean() * len(gaps)
+        return (gaps * used).sum() / used.sum() * len(gaps)
 
 
 class ContMono(Explainer):
@@ -141,9 +148,7 @@ class ContMono(Explainer):
     def posterior(self, start: Tensor, goal: Tensor) -> tuple[Tensor, ...]:
         return self.programmer(torch.cat([start, goal], 1)).chunk(2, 1)
 
-    def forward(
-        self, start: Tensor, goal: Tensor, y: Tensor, noise: Tensor, progress: float
-    ) -> dict[str, Tensor]:
+    def forward(self, start: Tensor, goal: Tensor, y: Tensor, noise: Tensor) -> dict[str, Tensor]:
         mean, log_variance = self.posterior(start, goal)
         miss = self.miss(self.executor(start, mean + (log_variance / 2).exp() * noise), y, goal)
         kl = (mean.square() + log_variance.exp() - 1 - log_variance).mean(1).sum() / 2

@@ -40,10 +40,10 @@ class Quantizer(nn.Module):
         return loss if self._ema else loss + (proposals.detach() - codes).square().mean(1)
 
     @torch.no_grad()
-    def follow(self, proposals: Tensor, chosen: Tensor) -> None:
-        """Move each code to the running mean of what chose it, on all processes."""
+    def follow(self, proposals: Tensor, chosen: Tensor, counted: Tensor) -> None:
+        """Move each code to the running mean of the counted rows that chose it, everywhere."""
         assert self._ema
-        weights = functional.one_hot(chosen, len(self.book)).float()
+        weights = functional.one_hot(chosen, len(self.book)).float() * counted[:, None]
         totals = weights.T @ functional.pad(proposals.float(), (0, 1), value=1)
         if torch.distributed.is_initialized():
             torch.distributed.all_reduce(totals)

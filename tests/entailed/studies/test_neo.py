@@ -65,7 +65,7 @@ def test_the_loss_equals_one_pair_at_a_time(over):
         gaps = sum(step[2] for step in steps) / (1 if over == "all" else best + 1)
         expected = expected + steps[best][0] + 0.7 * steps[best][1] + 0.4 * gaps
         lengths.append(best + 1)
-    found = model(codec.encode(x), codec.encode(y), y, noise, 0.2)
+    found = model(codec.encode(x), codec.encode(y), y, noise, **model.schedule(0.2))
     assert found["length"] == sum(lengths) and len(set(lengths)) > 1
     trained = [p for p in model.parameters() if p.requires_grad]
     both = ((loss, torch.autograd.grad(loss, trained)) for loss in (found["loss"], expected))
@@ -82,8 +82,12 @@ def test_an_exact_step_overrides_the_description_length():
 def test_a_running_codebook_follows_what_chose_it():
     quantizer = Quantizer(3, 2, 0.5)
     unused = quantizer.book[2].clone()
+    proposals, chosen = (
+        torch.tensor([[1.0, 0], [0, 1], [0, -1], [1, 1]]),
+        torch.tensor([0, 0, 1, 2]),
+    )
     for _ in range(30):
-        quantizer.follow(torch.tensor([[1.0, 0], [0, 1], [0, -1]]), torch.tensor([0, 0, 1]))
+        quantizer.follow(proposals, chosen, chosen < 2)
     torch.testing.assert_close(quantizer.book, torch.tensor([[0.5, 0.5], [0, -1], [*unused]]))
 
 
