@@ -1,5 +1,7 @@
 """The programmer proposes a code from a state and a goal. The executor runs it."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -90,5 +92,17 @@ class _Attender(nn.Module):
         hidden = self.entry(states.unflatten(1, (len(self.places), -1))) + self.places
         memory = self.code(codes)[:, None]
         for layer in self.layers:
-            hidden = layer(hidden, memory)
+            hidden = attend(layer, hidden, memory)
         return self.exit(hidden).flatten(1)
+
+
+def attend(layer: Any, hidden: Tensor, memory: Tensor) -> Tensor:
+    """As the decoder layer's own forward, but faster: one token of memory gets all attention."""
+    own, cross, width = layer.self_attn, layer.multihead_attn, hidden.shape[2]
+    packed = nn.functional.linear(hidden, own.in_proj_weight, own.in_proj_bias)
+    heads = packed.unflatten(2, (3, own.num_heads, -1)).permute(2, 0, 3, 1, 4).contiguous()
+    mixed = nn.functional.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2)
+    hidden = layer.norm1(hidden + own.out_proj(mixed))
+    value = nn.functional.linear(memory, cross.in_proj_weight[-width:], cross.in_proj_bias[-width:])
+    hidden = layer.norm2(hidden + cross.out_proj(value))
+    return layer.norm3(hidden + layer.linear2(layer.linear1(hidden).relu()))

@@ -15,6 +15,7 @@ from finetune.loop import Trainer
 from finetune.models.neo.codecs import Codec, Space
 from finetune.models.neo.in_context import InContext
 from finetune.models.neo.model import ContMono, Neo, Reading
+from finetune.models.neo.networks import attend
 from finetune.models.neo.quantizer import Quantizer
 from finetune.models.neo.settings import CodecShape, NeoShape
 from finetune.objectives.fitting import seeded
@@ -89,6 +90,15 @@ def test_a_running_codebook_follows_what_chose_it():
     for _ in range(30):
         quantizer.follow(proposals, chosen, chosen < 2)
     torch.testing.assert_close(quantizer.book, torch.tensor([[0.5, 0.5], [0, -1], [*unused]]))
+
+
+def test_attending_to_one_code_equals_the_decoder_layer():
+    layer = seeded(0, lambda: torch.nn.TransformerDecoderLayer(8, 2, 16, 0.0, batch_first=True))
+    hidden, memory = seeded(1, lambda: torch.randn(5, 4, 8)).split([3, 1], 1)
+    seeded(2, lambda: [torch.nn.init.normal_(each, std=0.5) for each in layer.parameters()])
+    ends = attend(layer, hidden, memory), layer(hidden, memory)
+    both = ((end, torch.autograd.grad(end.sin().sum(), layer.parameters())) for end in ends)
+    torch.testing.assert_close(*both, atol=1e-4, rtol=1e-3)
 
 
 def test_the_grid_networks_have_the_papers_sizes():
