@@ -2,15 +2,18 @@
 
 For each size: the trie equals plain rows in fp32 and agrees with them in bf16, in scores, loss and
 gradients; sentences and queries a second against plain rows; and peak memory, full and LoRA.
+Then the time of a step of the paper-size recipes that train from scratch.
 Exits with 1 if a check fails. `--sizes tiny` tries the script itself, on any device.
 """
 
 import argparse
 import gc
 import sys
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,6 +30,7 @@ from finetune.models.runner import Runner
 from finetune.objectives.next_token import NextToken
 from finetune.parallel import Parallel
 from finetune.settings import TrainSettings
+from kg.common import files
 from phrasing.styles import PathSettings, phrase_rows
 from phrasing.templates import Templates
 from phrasing.tokens.encoder import Encoder
@@ -150,6 +154,26 @@ class Checks:
         )
 
 
+def recipes() -> None:
+    """A few hundred steps of each kind of paper-size recipe, and its scores."""
+    short = {"seeds": 0, "train.steps": 300}
+    neo = {"pretrain_steps": 50, "episodes": 2000, "tests": 50, "pictures": "generated"}
+    for name, arm, changes in (
+        ("monoid-inverse", "compositional", {}),
+        ("architectures", "compositional", {"model.architecture": "gru"}),
+        ("architectures", "compositional", {"model.architecture": "mamba"}),
+        ("neo-grid", "neo-s", neo),
+        ("neo-arithmetic", "neo", neo),
+        ("neo-image", "neo", neo),
+        ("mechanisms", "factorized", {}),
+    ):
+        with tempfile.TemporaryDirectory() as out:
+            entailed.run(name, out=out, only=arm, set=short | changes)
+            log = files.read_jsonl(Path(out, arm, "seed-0", "model", "train.jsonl"))
+            seconds = np.median([line["seconds"] for _, line in log])
+        print(f"{name}, {changes.get('model.architecture', arm)}: {1e3 * seconds:.1f} ms a step")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", choices=SHAPES, default=["270m", "1b", "4b"])
@@ -173,6 +197,8 @@ def main() -> None:
                 fits = "out of memory" not in str(error)
                 checks.say(f"{kind}: {str(error).splitlines()[0][:100]}", not fits)
         failures += checks.failures
+    if sizes != ["tiny"]:
+        recipes()
     sys.exit(1 if failures else 0)
 
 

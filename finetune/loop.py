@@ -22,7 +22,6 @@ from finetune.objectives.replay import Replay
 from finetune.output_dir import TrainingFolder
 from finetune.parallel import Parallel, whole
 from finetune.prepare import peak_rates
-from finetune.recording import RecordedStep
 from finetune.settings import TrainSettings
 from kg.common.errors import InputError, log
 
@@ -33,12 +32,6 @@ _SAMPLED = 192
 Probe = Callable[[Any], Mapping[str, Any]]
 """Measures a model. What it returns is logged, and has no effect on training."""
 Progress = Callable[[int, int, str], None]
-
-
-def _check_finite(loss: float, norm: float, step: int) -> None:
-    if not math.isfinite(loss + norm):
-        what = "gradient" if math.isfinite(loss) else "loss"
-        raise InputError(f"non-finite {what} at step {step}; lower the learning rate (lr)")
 
 
 class Trainer:
@@ -77,15 +70,6 @@ class Trainer:
         self._damping = Damping(model, directions) if directions else None
         self._parameters = [each for each in model.parameters() if each.requires_grad]
         self.optimizer = self._make_optimizer(peak_rates(model, settings))
-        self._recorded = self._recording()
-
-    def _recording(self) -> RecordedStep | None:
-        settings, objective = self.settings, self.objective
-        alone = self.processes.count == 1 and self.processes.device.type == "cuda"
-        wanted = settings.cuda_graph and not (settings.dropout or settings.compile or settings.damp)
-        if alone and wanted and isinstance(objective, OwnLoss) and objective.recordable:
-            return RecordedStep(objective, self._parameters, self.optimizer, settings.clip)
-        return None
 
     def _batch(self, step: int) -> Any:
         if self._replay and isinstance(self.objective, NextToken):
@@ -119,16 +103,6 @@ class Trainer:
 
     def step(self, step: int) -> dict[str, float]:
         """Make one step, which depends on nothing but its number, the weights and the moments."""
-        factor = self.settings.rate_factor(step, self.steps)
-        if self._recorded:
-            figures = self._recorded(self.batches[step], factor)
-            _check_finite(figures["loss"], figures["grad_norm"], step)
-        else:
-            figures = self._plain_step(step, factor)
-        self.done = step
-        return {"loss": figures["loss"], "lr": self.settings.lr * factor} | figures
-
-    def _plain_step(self, step: int, factor: float) -> dict[str, float]:
         if self.settings.dropout:
             entropy = np.random.SeedSequence([self.seed, step, self.processes.rank])
             torch.manual_seed(int(entropy.generate_state(1)[0]))
@@ -136,14 +110,19 @@ class Trainer:
         loss, *others = self.processes.total([mine, *map(float, metrics.values())])
         gradients = [each.grad for each in self._parameters if each.grad is not None]
         norm = float(whole(total := torch.nn.utils.get_total_norm(gradients)))
-        _check_finite(loss, norm, step)
+        if not math.isfinite(loss + norm):
+            what = "gradient" if math.isfinite(loss) else "loss"
+            raise InputError(f"non-finite {what} at step {step}; lower the learning rate (lr)")
         if norm + 1e-6 > self.settings.clip:
             torch.nn.utils.clip_grads_with_norm_(self._parameters, self.settings.clip, total)
+        factor = self.settings.rate_factor(step, self.steps)
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * factor
         with self._damping.applied() if self._damping else nullcontext():
             self.optimizer.step()
-        return {"loss": loss, "grad_norm": norm} | dict(zip(metrics, others, strict=True))
+        self.done = step
+        line = {"loss": loss, "lr": self.settings.lr * factor, "grad_norm": norm}
+        return line | dict(zip(metrics, others, strict=True))
 
     def run(
         self, folder: TrainingFolder, probe: Probe | None, progress: Progress

@@ -139,7 +139,7 @@ def train(
         "forms": corpus.forms,
         "history": {"corpora": history.corpora, "gap": history.gap},
     }
-    loss = RowLoss(model, settings.layout, data.feed.longest) if data.dense else None
+    loss = RowLoss(model, settings.layout) if data.dense else None
     trainer = Trainer(model, data.feed, settings, processes, seed, loss, replay)
 
     def save(plain: Any, stage: Path) -> None:

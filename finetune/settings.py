@@ -16,7 +16,6 @@ OPERATIONAL = {
     "gradient_checkpointing",
     "shard",
     "compile",
-    "cuda_graph",
     "trackers",
 }
 """Keys that change a result by rounding at most, and so may change when a run resumes."""
@@ -40,7 +39,6 @@ class LoopSettings(settings.Settings):
     precision: Literal["auto", "fastest", "fp32", "bf16"] = "auto"
     probe_every: int = Field(default=0, ge=0)
     save_every: int | None = Field(default=None, ge=1)
-    cuda_graph: bool = True
     trackers: _Trackers = Field(default_factory=list)
 
     @property

@@ -16,7 +16,7 @@ class Arrays(NamedTuple):
     size: int
     """What the loss, summed over all rows, is divided by."""
     common: Mapping[str, Any] = {}
-    """Given whole to every process. A recorded step gives each float as a tensor."""
+    """Given whole to every process."""
 
 
 class OwnLoss:
@@ -32,8 +32,6 @@ class OwnLoss:
         self.layout = "rows"
         self.metrics: dict[str, torch.Tensor] = {}
         self._device = next(module.parameters()).device
-        self.recordable = getattr(module, "recordable", True)
-        """Whether the loss never waits for the device, and so can be part of a CUDA graph."""
         self._mixed = precision == "bf16"
         if compiled:
             _compile(module)

@@ -16,12 +16,10 @@ from phrasing.tokens.walks import IGNORED, Rows, Walks
 
 
 class RowLoss(torch.nn.Module):
-    def __init__(self, model: Any, layout: str, longest: int = 0) -> None:
-        """`longest` is the most tokens in a sentence."""
+    def __init__(self, model: Any, layout: str) -> None:
         super().__init__()
         self.model = model
         self._logits = short_rows.own if layout == "rows" else short_rows.fastest(model)
-        self.recordable = self._logits is not short_rows.own and longest <= short_rows.LONGEST + 1
         # A frame's logit is minus its squared error, so that is the loss if nothing normalises it.
         on_pixels = getattr(model.config, "frame_loss", None) == "pixels"
         self._loss: Any = functional.nll_loss if on_pixels else functional.cross_entropy

@@ -30,12 +30,10 @@ def fastest(model: Any) -> Forward:
 
 
 def _take(hidden: torch.Tensor, columns: list[int]) -> torch.Tensor:
-    """As `hidden[columns]`, by a slice where one will do, and with no index to send to a GPU."""
+    """As `hidden[columns]`, by a slice where one will do."""
     gap = columns[1] - columns[0] if len(columns) > 1 else 1
     regular = columns == list(range(columns[0], columns[-1] + 1, gap))
-    if regular:
-        return hidden[columns[0] : columns[-1] + 1 : gap]
-    return torch.stack([hidden[column] for column in columns])
+    return hidden[columns[0] : columns[-1] + 1 : gap] if regular else hidden[columns]
 
 
 def _transformer(model: Any, ids: torch.Tensor, columns: list[int]) -> torch.Tensor:
