@@ -206,6 +206,7 @@ def test_every_monoid_recipe_has_a_world_a_split_and_walks(name, tmp_path):
 def test_the_report_draws_every_analysis(tmp_path):
     changes = {"seeds": 0, "graph.entities": 81, "max_depth": 2, "per_depth": 3, "width": 32}
     changes |= {"steps": 150, "batch_size": 128, "probe_every": 50, "sweep.length": [1, 2]}
+    changes |= {"lr": 0.02, "train.decay": 0.3}
     run = entailed.run(
         "cascade-small", out=tmp_path, only="compositional", set=changes | {"tie": True}
     )

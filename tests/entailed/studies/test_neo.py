@@ -194,6 +194,20 @@ def test_a_paper_size_recipe_runs_a_few_steps(name, tmp_path, monkeypatch):
     assert "neo: queries, step by step" in run.report.read_text("utf-8")
 
 
+@pytest.mark.parametrize("hard", [True, False])
+def test_validation_grounds_as_it_is_told(hard, tmp_path, monkeypatch):
+    monkeypatch.setattr("entailed.studies.programs.job._VALIDATED", 3)
+    records, asked = programs.records, set()
+
+    def watched(model, tests, method, seed):
+        asked.add((len(tests.programs), method.hard))
+        return records(model, tests, method, seed)
+
+    monkeypatch.setattr(programs, "records", watched)
+    entailed.run("neo-monoid", out=tmp_path, only="neo", set=TINY | {"validate_hard": hard})
+    assert asked == {(3, hard), (2, True), (2, False)}
+
+
 def test_a_run_resumes_shares_weights_and_keeps_the_best_step(cli, refused, monkeypatch):
     changes = {**TINY, "steps": 6, "probe_every": 1, "save_every": 2, "ema": 0.9, "episodes": 50}
     line = ["run", "neo-monoid", *(f"--set={key}={value}" for key, value in changes.items())]
