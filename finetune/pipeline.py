@@ -18,6 +18,7 @@ from finetune.objectives.replay import Replay
 from finetune.objectives.symbolic import ListedRows, RowLoss, WalkedRows
 from finetune.output_dir import TrainingFolder
 from finetune.settings import OPERATIONAL, TrainSettings
+from finetune.start_token import with_start_token
 from finetune.vocabulary import trim_model, trim_tokenizer
 from kg.common import outputs
 from kg.common.errors import InputError, log
@@ -53,6 +54,12 @@ class TokenizedCorpus:
             forward_rows(corpus)
         if settings.train_layers is not None:
             settings.layers_of(config.get_text_config().num_hidden_layers)
+        if settings.start_token and not self.dense:
+            if "chat" in corpus.forms:
+                raise InputError(
+                    "start_token cannot go with `messages`: a chat template opens those"
+                )
+            self.tokenizer = with_start_token(self.tokenizer, config)
         self.old_ids: list[int] = []
         """After trimming, the id that each token had."""
         if settings.trim_vocabulary and not self.dense:
@@ -93,7 +100,7 @@ def train(
 ) -> dict[str, Any]:
     """Train, resume, or find the work done. Returns what `finetune.json` holds.
 
-    `make_probe` is given the tokenizer, which trimming may have changed. With `make_walks`, each
+    `make_probe` is given the tokenizer, which the settings may change. With `make_walks`, each
     step draws fresh walks, and the corpus is only a sample of them. `ready` is given the base
     model and the data, before any work is done with them. `more_files` are written
     into the result. `inputs` are the command's, besides the model.

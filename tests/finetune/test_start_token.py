@@ -1,0 +1,64 @@
+import json
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import entailed
+from entailed import InputError
+from finetune.start_token import with_start_token
+from tests import plain, tiny
+
+
+def train(study, out, base, **options):
+    options = {"steps": 4, "lr": 1e-2, "batch_size": 8, **options}
+    return entailed.finetune(options.pop("corpus", study.corpus), model=base, out=out, **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"lora": 2}, {"trim_vocabulary": True}])
+def test_it_trains_and_scores_as_a_tokenizer_with_its_own_would(study, tmp_path, options):
+    bare, own = tiny.save("llama", tmp_path / "bare"), tiny.save("llama", tmp_path / "own")
+    tiny.tokenizer("<bos> $A").save_pretrained(own)
+    given = train(study, tmp_path / "given", bare, start_token=True, **options)
+    expected = train(study, tmp_path / "expected", own, **options)
+    without = train(study, tmp_path / "without", bare, **options)
+    losses = [
+        [line["loss"] for line in plain.read_jsonl(out / "train.jsonl")]
+        for out in (given, expected, without)
+    ]
+    assert losses[0] == losses[1] != losses[2]
+
+    model, tokenizer = (k.from_pretrained(given) for k in (AutoModelForCausalLM, AutoTokenizer))
+    assert tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
+    split, found = entailed.Split.load(study.split), entailed.probe(study.split, model=given)
+    with torch.no_grad():
+        slow = plain.record(model.eval(), tokenizer, split, next(iter(split.held_out)))
+    assert found.queries[0]["log_prob"] == pytest.approx(slow["log_prob"], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("wrap", "missing", "first"),
+    [("$A", [], 1), ("$A <eos>", [], 1), ("<eos> $A", [], 0), ("$A", ["bos_token"], 0)],
+)
+def test_a_text_gets_exactly_one(wrap, missing, first):
+    tokenizer = tiny.tokenizer(wrap)
+    bare = tokenizer("a b", add_special_tokens=False)["input_ids"]
+    for role in missing:
+        setattr(tokenizer, role, None)
+    started = with_start_token(tokenizer, tiny.model("llama").config)
+    assert started("a b")["input_ids"] == [first, *bare]
+
+
+def test_a_tokenizer_with_nothing_to_start_with_is_refused():
+    tokenizer = tiny.tokenizer()
+    tokenizer.bos_token = tokenizer.eos_token = None
+    with pytest.raises(InputError, match="cannot be made to add one"):
+        with_start_token(tokenizer, tiny.model("llama").config)
+
+
+def test_chat_is_refused(study, tmp_path):
+    turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    (corpus := tmp_path / "chat.jsonl").write_text(json.dumps({"messages": turns}) + "\n")
+    with pytest.raises(InputError, match="a chat template opens those"):
+        train(study, tmp_path / "m", study.base, corpus=corpus, start_token=True)
+    assert not (tmp_path / "m").exists()
