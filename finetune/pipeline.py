@@ -56,10 +56,9 @@ class TokenizedCorpus:
             settings.layers_of(config.get_text_config().num_hidden_layers)
         if settings.start_token and not self.dense:
             if "chat" in corpus.forms:
-                raise InputError(
-                    "start_token cannot go with `messages`: a chat template opens those"
-                )
-            self.tokenizer = with_start_token(self.tokenizer, config)
+                log.warning("start_token is left off: a chat template opens `messages`.")
+            else:
+                self.tokenizer = with_start_token(self.tokenizer, config)
         self.old_ids: list[int] = []
         """After trimming, the id that each token had."""
         if settings.trim_vocabulary and not self.dense:

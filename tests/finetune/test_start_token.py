@@ -56,9 +56,12 @@ def test_a_tokenizer_with_nothing_to_start_with_is_refused():
         with_start_token(tokenizer, tiny.model("llama").config)
 
 
-def test_chat_is_refused(study, tmp_path):
+def test_a_chat_is_left_to_its_template(study, tmp_path, caplog):
+    base, tokenizer = tiny.save("llama", tmp_path / "base"), tiny.tokenizer()
+    tokenizer.chat_template = "{% for m in messages %}{{ m.role }} {{ m.content }}<eos>{% endfor %}"
+    tokenizer.save_pretrained(base)
     turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
     (corpus := tmp_path / "chat.jsonl").write_text(json.dumps({"messages": turns}) + "\n")
-    with pytest.raises(InputError, match="a chat template opens those"):
-        train(study, tmp_path / "m", study.base, corpus=corpus, start_token=True)
-    assert not (tmp_path / "m").exists()
+    out = train(study, tmp_path / "m", base, corpus=corpus, start_token=True)
+    assert "start_token is left off" in caplog.text
+    assert AutoTokenizer.from_pretrained(out)("a")["input_ids"] == tokenizer("a")["input_ids"]
