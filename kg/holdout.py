@@ -29,7 +29,7 @@ class SplitSettings(Settings):
     max_depth: int | None = option(None, "The deepest proof: 1 unless given.")
     per_depth: int | None = option(None, "Hold out at least this many facts at each depth.")
     together: bool = option(
-        False, "Hold a fact out with those it could be copied from, such as a sibling's."
+        False, "Hold a fact out with those it could be guessed from, such as a sibling's."
     )
     by_law: bool = option(False, "For a room: mine its laws, and keep away from collisions.")
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from statistics import fmean
 
 import numpy as np
@@ -11,7 +12,7 @@ from kg.split import Split
 from probes.queries import Candidates
 from probes.ranking import Rank
 
-GUESSERS = ("neighbour", "frequent_object", "unseen_object", "lookalike")
+GUESSERS = ("neighbour", "frequent_object", "unseen_object", "lookalike", "companion")
 MISSED = 0.1
 """The guessers miss a fact if none of them has a better chance than this of being right."""
 Guesses = Mapping[Fact, Mapping[str, float]]
@@ -30,11 +31,17 @@ def guesses(split: Split, facts: Sequence[Fact], candidates: Candidates) -> Gues
     links: dict[str, Counter[str]] = defaultdict(Counter)
     stated: dict[str, list[tuple[str, str]]] = defaultdict(list)
     holders: dict[tuple[str, str], list[str]] = defaultdict(list)
+    answers: dict[tuple[str, str], list[str]] = defaultdict(list)
     for subject, relation, target in split.train:
         for start, end in {(subject, target), (target, subject)}:
             links[start][end] += 1
         stated[subject].append((relation, target))
         holders[relation, target].append(subject)
+        answers[subject, relation].append(target)
+    lists_with: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    for question, targets in answers.items():
+        for target in targets if len(targets) > 1 else ():
+            lists_with[target].append(question)
 
     def copied(subject: str, relation: str, hidden: str) -> dict[str, int]:
         """The answers of other subjects, each scored by the facts that they share with this one.
@@ -49,6 +56,15 @@ def guesses(split: Split, facts: Sequence[Fact], candidates: Candidates) -> Gues
             o: count for other, count in closest_last for r, o in stated[other] if r == relation
         }
 
+    def accompanying(subject: str, relation: str, hidden: str) -> Counter[str]:
+        """How often each entity stands beside a known answer, in another relation's answers.
+
+        Whoever has a child with one grandparent is a guess at another, and needs no constraint.
+        """
+        known = (each for each in answers.get((subject, relation), ()) if each != hidden)
+        lists = {found for each in known for found in lists_with[each] if found[1] != relation}
+        return Counter(chain.from_iterable(answers[found] for found in lists))
+
     correct: dict[Fact, dict[str, float]] = {fact: {} for fact in facts}
     trained = set(split.train)
     for relation in sorted({fact.relation for fact in facts}):
@@ -62,7 +78,8 @@ def guesses(split: Split, facts: Sequence[Fact], candidates: Candidates) -> Gues
                 near[number[target]] -= 1
                 frequency[number[target]] -= 1
             alike = _spread(copied(subject, relation, target), number)
-            ways = (near > 0, frequency, frequency == 0, alike)
+            beside = _spread(accompanying(subject, relation, target), number)
+            ways = (near > 0, frequency, frequency == 0, alike, beside)
             for name, scores in zip(GUESSERS, ways, strict=True):
                 rank = Rank.of(float(scores[number[target]]), np.delete(scores, true))
                 correct[fact][name] = rank.correct

@@ -180,10 +180,25 @@ def test_baselines_by_hand():
         "frequent_object": 0,
         "unseen_object": 1 / 2,
         "lookalike": 1 / 4,
+        "companion": 1 / 4,
     }
     split = split_of(["a mum m", "b mum m", "b gran g", "c gran h", "d gran h"], ["a gran g"])
     found = baselines(guesses(split, list(split.held_out), Candidates(split, False)))
-    assert found == {"neighbour": 0, "frequent_object": 0, "unseen_object": 0, "lookalike": 1}
+    assert found == {
+        "neighbour": 0,
+        "frequent_object": 0,
+        "unseen_object": 0,
+        "lookalike": 1,
+        "companion": 1 / 7,
+    }
+
+
+def test_a_grandparents_spouse_is_guessed_with_no_link_to_the_grandchild():
+    split = split_of(["m parent g", "m parent h", "a gran g", "b gran k"], ["a gran h"])
+    facts = [Fact("a", "gran", "h"), Fact("a", "gran", "g")]
+    held, trained = guesses(split, facts, Candidates(split, False)).values()
+    assert held["companion"] == 1 and held["lookalike"] == 1 / 5
+    assert trained["companion"] == 1 / 5, "a held-out answer is no known one"
 
 
 def test_an_entity_with_no_training_fact_is_not_asked_about():

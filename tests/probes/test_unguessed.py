@@ -28,10 +28,13 @@ def guessed(split):
 
 
 @given(graphs)
-def test_a_group_is_all_that_a_chain_of_lookalikes_reaches(facts):
+def test_a_group_is_all_that_a_chain_of_lookalikes_and_companions_reaches(facts):
     def alike(first, second):
         shared = {f[1:] for f in facts if f[0] == first[0] and (second[0], *f[1:]) in facts}
-        return first[1:] == second[1:] and shared - {first[1:]}
+        both = {f[1] for f in facts if f[2] == first[2] and (*f[:2], second[2]) in facts}
+        return (first[1:] == second[1:] and shared - {first[1:]}) or (
+            first[:2] == second[:2] and both - {first[1]}
+        )
 
     lookalikes = Lookalikes(sorted(facts))
     for fact in facts:
@@ -68,8 +71,9 @@ def test_no_guesser_passes_real_families_held_out_together(seed):
     )
     how = {"keep": ["parent", "grandparent"], "relations": "grandparent", "held_out": 0.2}
     apart, together = (entailed.split(graph, together=b, seed=seed, **how) for b in (False, True))
-    assert len(together.held_out) == len(apart.held_out)
+    assert 0.9 < len(together.held_out) / len(apart.held_out) <= 1
     assert baselines(guessed(apart))["lookalike"] > 0.7
+    assert baselines(guessed(apart))["companion"] > 0.5
     assert max(baselines(guessed(together)).values()) < 0.1
 
 
