@@ -201,7 +201,8 @@ def test_every_recipe_for_a_pretrained_model_runs(name, study, tmp_path):
         shapes = {"inverse": "succession", "converse": "family", "composition": "grandparents"}
         small["world"] = shapes[name.split("-")[1]]
     run = entailed.run(name, out=tmp_path, set={**small, "train_limit": 2})
-    arms = ["untrained", "next-state", "compositional", *["no-shortcuts"] * ("composition" in name)]
+    arms = ["untrained", "next-state", "compositional"]
+    arms += ["no-shortcuts"] * (name in ("llm-composition", "llm-composition-small"))
     assert [row["arm"] for row in run.rows] == arms
 
 
