@@ -1,7 +1,7 @@
 """Facts that give each other away, as siblings' grandparents do, or a grandparent's spouse."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 
 from scipy.cluster.hierarchy import DisjointSet
 
@@ -19,48 +19,44 @@ class Lookalikes:
     """
 
     def __init__(self, facts: Iterable[Fact]) -> None:
+        self._facts: dict[str, list[Fact]] = defaultdict(list)
         self._stated: dict[str, list[Pair]] = defaultdict(list)
         self._answered: dict[str, list[Pair]] = defaultdict(list)
-        self._holders: dict[Pair, list[str]] = defaultdict(list)
-        self._answers: dict[Pair, list[str]] = defaultdict(list)
-        self._joined = DisjointSet()
         self._groups: dict[Fact, list[Fact]] = {}
-        for subject, relation, target in facts:
+        for fact in facts:
+            subject, relation, target = fact
+            self._facts[relation].append(fact)
             self._stated[subject].append((relation, target))
             self._answered[target].append((relation, subject))
-            self._holders[relation, target].append(subject)
-            self._answers[relation, subject].append(target)
-        self._done: set[str] = set()
 
     def group(self, fact: Fact) -> list[Fact]:
         """The fact, and all that a chain of lookalikes and companions leads to."""
-        if fact.relation not in self._done:
-            self._join(fact.relation)
         if fact not in self._groups:
-            self._joined.add(fact)
-            group = sorted(self._joined.subset(fact))
-            self._groups.update(dict.fromkeys(group, group))
+            for group in map(sorted, self._joined(fact.relation).subsets()):
+                self._groups.update(dict.fromkeys(group, group))
         return self._groups[fact]
 
-    def _join(self, relation: str) -> None:
-        self._done.add(relation)
-        for (each, target), subjects in self._holders.items():
-            if each == relation and len(subjects) > 1:
-                self._merge(
-                    (Fact(subject, relation, target) for subject in subjects),
-                    lambda fact: (pair for pair in self._stated[fact.subject] if pair != fact[1:]),
-                )
-        for (each, subject), targets in self._answers.items():
-            if each == relation and len(targets) > 1:
-                self._merge(
-                    (Fact(subject, relation, target) for target in targets),
-                    lambda fact: (p for p in self._answered[fact.object] if p[0] != relation),
-                )
+    def _joined(self, relation: str) -> DisjointSet:
+        joined = DisjointSet(self._facts[relation])
+        by_object: dict[str, list[Fact]] = defaultdict(list)
+        by_subject: dict[str, list[Fact]] = defaultdict(list)
+        for fact in self._facts[relation]:
+            by_object[fact.object].append(fact)
+            by_subject[fact.subject].append(fact)
+        for facts in by_object.values():
+            _merge(joined, facts, lambda f: (p for p in self._stated[f.subject] if p != f[1:]))
+        for facts in by_subject.values():
+            _merge(
+                joined, facts, lambda f: (p for p in self._answered[f.object] if p[0] != relation)
+            )
+        return joined
 
-    def _merge(self, facts: Iterable[Fact], marks: Callable[[Fact], Iterable[Hashable]]) -> None:
-        """Join those of the facts that have a mark in common."""
-        first_with: dict[Hashable, Fact] = {}
-        for fact in facts:
-            self._joined.add(fact)
-            for mark in marks(fact):
-                self._joined.merge(fact, first_with.setdefault(mark, fact))
+
+def _merge(joined: DisjointSet, facts: list[Fact], marks: Callable[[Fact], Iterable[Pair]]) -> None:
+    """Join those of the facts that have a mark in common."""
+    if len(facts) == 1:
+        return  # Its marks could be all the facts of a hub.
+    first_with: dict[Pair, Fact] = {}
+    for fact in facts:
+        for mark in marks(fact):
+            joined.merge(fact, first_with.setdefault(mark, fact))

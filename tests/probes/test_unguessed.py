@@ -60,8 +60,8 @@ def test_groups_are_held_out_whole_and_still_follow(facts, depth, seed):
     assert {name for fact in split.train for name in (fact.subject, fact.object)} == set(entities)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_no_guesser_passes_real_families_held_out_together(seed):
+@pytest.mark.parametrize(("seed", "left_over"), [(0, 0), (1, 0), (2, 1)])
+def test_no_guesser_passes_real_families_held_out_together(seed, left_over):
     graph = entailed.import_graph(
         FAMILY,
         map={"P22": "parent", "P25": "parent", "P40": "child"},
@@ -71,7 +71,7 @@ def test_no_guesser_passes_real_families_held_out_together(seed):
     )
     how = {"keep": ["parent", "grandparent"], "relations": "grandparent", "held_out": 0.2}
     apart, together = (entailed.split(graph, together=b, seed=seed, **how) for b in (False, True))
-    assert 0.9 < len(together.held_out) / len(apart.held_out) <= 1
+    assert len(together.held_out) == len(apart.held_out) - left_over
     assert baselines(guessed(apart))["lookalike"] > 0.7
     assert baselines(guessed(apart))["companion"] > 0.5
     assert max(baselines(guessed(together)).values()) < 0.1
