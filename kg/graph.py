@@ -165,6 +165,7 @@ class _Source(BaseModel):
     """The keys of a graph's `source` that later commands read."""
 
     relation_labels: dict[str, str] = {}
+    subject_columns: dict[str, str] = {}
     templates: dict[str, list[str]] = {}
     options: dict[str, dict[str, str]] = {}
     spellings: dict[str, str] = {}

@@ -9,21 +9,12 @@ from typing import Any
 
 from kg.closure import MAX_DERIVED, close
 from kg.common.errors import InputError, log, unknown
-from kg.common.settings import Settings, Texts, option
 from kg.constraints import Constraint, compile_rules, parse
 from kg.graph import Fact, Graph, check_relations, in_order, mentioned
 from kg.index import Index, Step
 from kg.readers.reading import Reading, clean, outline
 from kg.sampling import sample
-
-
-class ImportSettings(Settings):
-    constraints: Texts = option(
-        [], "Such as 'child = ^parent'. Repeatable.", "--constraint", "TEXT"
-    )
-    one_to_one: bool = option(False, "Drop branching pairs.")
-    entities: int | None = option(None, "Keep a connected sample of this size.")
-    max_derived: int = option(MAX_DERIVED, "The most facts to derive.")
+from kg.settings import ImportSettings
 
 
 def build_graph(
@@ -87,6 +78,9 @@ def build_graph(
     graph = apply_constraints(graph, parsed, functional, wanted.max_derived)
     if named := {r: label for r in graph.relations if (label := reading.label_of(r))}:
         about["relation_labels"] = named
+    heads = reading.subject_columns
+    if kinds := {r: heads[r.lower()] for r in graph.relations if r.lower() in heads}:
+        about["subject_columns"] = kinds
     return graph
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -17,13 +17,17 @@ from kg.split import Split
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def taking(kind: type[Settings], annotate: Callable[..., Any] | None = None) -> Callable[[F], F]:
+def taking(
+    kind: type[Settings], annotate: Callable[..., Any] | None = None, without: Collection[str] = ()
+) -> Callable[[F], F]:
     """Show a table's keys in a function's signature, where it has `**options`."""
 
     def decorate(function: F) -> F:
         signature = inspect.signature(function)
-        *parameters, _ = signature.parameters.values()
+        parameters = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
         for name, field in kind.model_fields.items():
+            if name in without:
+                continue
             default = () if field.default == [] else field.default
             function.__annotations__[name] = hint = (
                 annotate(name, field) if annotate else field.annotation

@@ -8,7 +8,8 @@ from os import fspath
 from pathlib import Path
 from typing import Any
 
-from entailed.api.arguments import as_facts, as_graph, as_split, checked, is_graph_folder, taking
+from entailed.api.arguments import as_graph, as_split, checked, is_graph_folder, taking
+from entailed.api.sources import Source, imported, part_keywords, paths_of, read_facts
 from entailed.exporting import formats
 from entailed.exporting.dataset import DatasetSettings
 from finetune.models.model_ref import ModelRef
@@ -17,6 +18,7 @@ from kg.common.errors import InputError, log, quiet, unknown
 from kg.graph import ROOM, Fact, Graph, check_relations, find_entity, in_bulk
 from kg.holdout import SplitSettings, make_split
 from kg.proofs import Prover
+from kg.settings import FileSettings
 from kg.split import Split, load_training_side
 from phrasing import preview as previews
 from phrasing.corpus import wording_of
@@ -82,9 +84,10 @@ def explain(split: Split | files.PathLike, subject: str, relation: str, object: 
 
 
 @in_bulk()
+@taking(FileSettings)
 @taking(PathSettings)
 def phrase(
-    split: Split | Graph | files.PathLike,
+    split: Source,
     *,
     style: Style,
     out: files.PathLike,
@@ -95,16 +98,18 @@ def phrase(
     force: bool = False,
     **options: Any,
 ) -> Path:
-    """Write the corpus of a split's training facts, or of a whole graph, to `out`.
+    """Write the corpus of a split's training facts, or of a whole graph or file, to `out`.
 
     `style` is "next-state", "compositional", "best", "varied", or a function from a `Walk` to its
     sentences. `repeat` turns weights into copies, for trainers that read none; "best" and
     `chat` imply it.
     """
+    reading, options = part_keywords(options)
     out, wanted = Path(out), checked(PathSettings, options, "phrase")
-    check = partial(outputs.check_file, out, force, _CORPUS, [split, templates])
+    check = partial(outputs.check_file, out, force, _CORPUS, [*paths_of(split, reading), templates])
     check()
-    facts, wording = _to_phrase(split, wanted.no_shortcuts), Templates.load(templates)
+    facts = _to_phrase(imported(split, reading, seed)[0], wanted.no_shortcuts)
+    wording = Templates.load(templates)
     wording = for_style(wording, facts, style)
     if isinstance(style, str):
         warn_of_wording(wording, facts)
@@ -122,13 +127,13 @@ def phrase(
     return out
 
 
+@taking(FileSettings)
 def preview(
-    graph: Graph | Split | files.PathLike,
-    *,
-    templates: files.PathLike | None = None,
-    seed: int = 0,
+    graph: Source, *, templates: files.PathLike | None = None, seed: int = 0, **options: Any
 ) -> str:
     """A file of templates to edit, with a few sentences for each relation in its comments."""
+    checked(FileSettings, options, "preview")
+    graph, _ = imported(graph, options, seed)
     with quiet():
         facts, given = _to_phrase(graph, False), Templates.load(templates or "natural")
     warn_of_wording(fitted(given, facts), facts)
@@ -136,9 +141,10 @@ def preview(
 
 
 @in_bulk()
+@taking(FileSettings)
 @taking(DatasetSettings)
 def export(
-    split: Split | Graph | files.PathLike,
+    split: Source,
     *,
     format: str,
     out: files.PathLike,
@@ -154,10 +160,11 @@ def export(
         raise unknown("format", format, formats.FORMATS)
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name):
         raise InputError(f"--name {name!r} must be a letter, then letters, digits, - and _")
+    reading, options = part_keywords(options)
     (wanted := checked(DatasetSettings, options, "export")).check()
     if format != "hf" and wanted != DatasetSettings():
         raise InputError("--full, --validation, --length, --source and --license are for hf")
-    facts, wording = as_facts(split), Templates.load(templates)
+    facts, wording = read_facts(split, reading, seed)[0], Templates.load(templates)
     if templates is None and model is not None:
         (source := ModelRef(fspath(model))).resolve()
         wording = wording_of(source.training_record().get("templates", []), source.name)
@@ -165,7 +172,9 @@ def export(
         wanted = wanted.model_copy(update={"full": True})
     facts = Split.whole(facts) if isinstance(facts, Graph) else facts
     warn_of_wording(wording := for_style(wording, facts, ""), facts)
-    (folder := formats.folder_for(format, wanted)).check(out, force, [split, templates, model])
+    (folder := formats.folder_for(format, wanted)).check(
+        out, force, [*paths_of(split, reading), templates, model]
+    )
     with folder.writing(out, force) as stage:
         formats.write(stage, format, facts, wording, name, wanted, seed)
     return Path(out)

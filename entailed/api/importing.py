@@ -1,17 +1,20 @@
 """The public functions that make a graph from a real source, and that study its constraints."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from entailed.api.arguments import as_graph, checked, listed, taking
+from entailed.samples import or_sample
 from finetune.models.model_ref import ModelRef
 from kg.common import files
 from kg.common.errors import InputError, unknown
 from kg.graph import Graph, in_bulk
-from kg.importing import ImportSettings, build_graph
+from kg.importing import build_graph
 from kg.readers import dispatch
-from kg.readers.reading import LIST_MARKS, MAX_BYTES, Options, Reading, clean
+from kg.readers.reading import Reading
+from kg.settings import FileSettings, ImportSettings
 from phrasing import names
 
 if TYPE_CHECKING:
@@ -24,52 +27,28 @@ def _names_for(rename: bool, tokenizer: str | None) -> Any:
     return ModelRef(tokenizer).tokenizer() if tokenizer else None
 
 
-def _columns(columns: str | Sequence[str | int]) -> list[str]:
-    given = columns.split(",") if isinstance(columns, str) else columns
-    return [str(name).strip() for name in given]
-
-
 @in_bulk()
-@taking(ImportSettings)
-def import_graph(
-    paths: Any,
-    *,
-    labels: Any = None,
-    relation_labels: Any = None,
-    columns: str | Sequence[str | int] = (),
-    subject_column: str | None = None,
-    id_column: str | None = None,
-    sheet: str | None = None,
-    separator: str | None = None,
-    encoding: str | None = None,
-    split_cells: str | Sequence[str] = (),
-    map: Mapping[str, str] | None = None,
-    rename: bool = False,
-    tokenizer: str | None = None,
-    max_bytes: int = MAX_BYTES,
-    seed: int = 0,
-    **options: Any,
-) -> Graph:
-    """Read a file, DataFrame, `datasets.Dataset` or NetworkX graph, or a list of them."""
-    namer, wanted = _names_for(rename, tokenizer), checked(ImportSettings, options, "import")
-    pairs = (text.partition("=") for text in listed(split_cells))
-    marks = {clean(name).lower(): own or LIST_MARKS for name, _, own in pairs}
-    how = Options(
-        _columns(columns), subject_column, id_column, sheet, separator, encoding, max_bytes, marks
-    )
-    given, reading = paths if isinstance(paths, list | tuple) else [paths], Reading()
+@taking(FileSettings)
+def import_graph(paths: Any, *, seed: int = 0, **options: Any) -> Graph:
+    """Read a file, sample, DataFrame, `datasets.Dataset` or NetworkX graph, or a list of them."""
+    if isinstance(tokenizer := options.get("tokenizer"), PathLike):
+        options["tokenizer"] = fspath(tokenizer)
+    wanted = checked(FileSettings, options, "import")
+    namer, how = _names_for(wanted.rename, wanted.tokenizer), wanted.for_readers()
+    given = list(map(or_sample, paths if isinstance(paths, list | tuple) else [paths]))
+    reading = Reading()
     for source in given:
         dispatch.read(source, how, reading)
-    for name in marks.keys() - reading.split_cells:
+    for name in how.split_cells.keys() - reading.split_cells:
         raise unknown("relation", name, {fact.relation for fact in reading.facts}, "--split-cells")
-    if labels is not None:
+    if (labels := wanted.labels) is not None:
         reading.add_labels(dispatch.read_labels(labels, how), dispatch.describe(labels))
-    if relation_labels is not None:
-        found = dispatch.read_labels(relation_labels, how, of_relations=True)
-        reading.add_relation_labels(found, dispatch.describe(relation_labels))
+    if (labels := wanted.relation_labels) is not None:
+        found = dispatch.read_labels(labels, how, of_relations=True)
+        reading.add_relation_labels(found, dispatch.describe(labels))
     about = {"files": [dispatch.describe(source) for source in given]}
-    graph = build_graph(reading, about, wanted, map, seed)
-    return names.rename(graph, seed, namer) if rename else graph
+    graph = build_graph(reading, about, wanted, wanted.map, seed)
+    return names.rename(graph, seed, namer) if wanted.rename else graph
 
 
 def extract_wikidata(
@@ -146,7 +125,8 @@ def audit(
     """Find the test facts that follow from the training facts, by mined or given constraints."""
     from kg.audit import audit_facts
 
-    options, reading, ends = Options(_columns(columns)), Reading(), []
+    options = checked(FileSettings, {"columns": columns}, "audit").for_readers()
+    reading, ends = Reading(), []
     for source in (train, test, *([] if valid is None else [valid])):
         dispatch.read(source, options, reading)
         ends.append(len(reading.facts))

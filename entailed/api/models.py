@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple
 from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from entailed.api.arguments import as_facts, as_split, listed, on_device
+from entailed.api.arguments import as_split, listed, on_device, taking
+from entailed.api.sources import Source, as_stored, part_keywords, paths_of, read_facts
 from entailed.display import progress_bar
 from finetune.models.model_ref import ModelRef
 from finetune.models.scratch.shape import UNTRAINED, Shape
@@ -16,6 +18,7 @@ from kg.common.errors import InputError, log
 from kg.common.settings import validate
 from kg.constraints import parse_path
 from kg.graph import Graph, find_entity
+from kg.settings import FileSettings
 from kg.split import Split
 from phrasing.bank import for_probe
 from phrasing.corpus import Corpus, wording_of
@@ -114,7 +117,7 @@ def finetune(
 
 @on_device
 def probe(
-    split: Split | Graph | files.PathLike,
+    split: Source,
     *,
     model: Any,
     tokenizer: Any = None,
@@ -135,11 +138,14 @@ def probe(
     """Rank every name for a split's "held-out" (by default) or "train" facts, or for a graph's.
 
     `model` is a name, a folder or a loaded model; that one's `tokenizer` is found by its name
-    unless given. `settings`: see docs/probing.md.
+    unless given. `settings` are the keys of docs/probing.md and, for a file, `import_graph`'s.
     """
+    reading, settings = part_keywords(settings)
     checked = validate(ProbeSettings, settings, "probe")
-    folder = None if isinstance(split, Split | Graph) else str(Path(split).resolve())
-    split = as_facts(split)
+    stored = as_stored(split)
+    read = paths_of(split, reading) if stored is None else []
+    folder = str(Path(stored).resolve()) if isinstance(stored, str | PathLike) else None
+    split, tokenizer = _facts_and_tokenizer(split, tokenizer, reading, seed)
     if isinstance(split, Graph):
         if facts not in (None, "train"):
             raise InputError(f"--facts {facts} needs a split; a graph is probed whole")
@@ -149,7 +155,7 @@ def probe(
         raise InputError("--normalize scores every name, and so cannot go with --top")
     wording = None if templates is None else Templates.load(templates)
     if out is not None:
-        PROBED.check(out, force, [templates, checked.general_text])
+        PROBED.check(out, force, [*read, templates, checked.general_text])
     own = wording is None and bool(split.source.get("templates"))
     numbers = [wordings] if isinstance(wordings, int) else list(wordings)
     from probes.asking import Asking
@@ -179,8 +185,9 @@ def probe(
 
 
 @on_device
+@taking(FileSettings, without=["tokenizer"])
 def ask(
-    split: Split | Graph | files.PathLike,
+    split: Source,
     subject: str,
     relation: str,
     *,
@@ -192,9 +199,12 @@ def ask(
     revision: str | None = None,
     trust_remote_code: bool = False,
     device: str | None = None,
+    seed: int = 0,
+    **options: Any,
 ) -> list[Answer]:
     """Every name as an answer, likeliest first. `relation` may be a path: "manager/^manager"."""
-    facts = as_facts(split)
+    validate(FileSettings, part_keywords(options)[1], "ask")
+    facts, tokenizer = _facts_and_tokenizer(split, tokenizer, options, seed)
     split = Split.whole(facts) if isinstance(facts, Graph) else facts
     steps = parse_path(relation, split.relations)
     subject = find_entity(split.entities, subject)
@@ -215,6 +225,15 @@ def ask(
         for entity, score in scores.items()
     ]
     return sorted(answers, key=lambda answer: -answer.log_prob)
+
+
+def _facts_and_tokenizer(
+    source: Source, tokenizer: Any, options: dict[str, Any], seed: int
+) -> tuple[Graph | Split, Any]:
+    """A loaded tokenizer is the model's. One that is named is `import`'s, for invented names."""
+    if isinstance(tokenizer, str | PathLike):
+        return read_facts(source, options | {"tokenizer": tokenizer}, seed)[0], None
+    return read_facts(source, options, seed)[0], tokenizer
 
 
 @on_device

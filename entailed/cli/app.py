@@ -24,7 +24,7 @@ _EXAMPLES = {
         "ask": 'graph "Paul Lin" manager/manager --model model',
     },
     "Make a graph": {
-        "import": "staff.csv --subject-column Employee --out graph",
+        "import": "staff.csv --out graph",
         "extract": "wikidata family --out graph",
         "world": "family --entities 64 --out graph",
         "constraints": "graph",

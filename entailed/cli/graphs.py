@@ -4,9 +4,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option, Typer, echo
+from typer import Option, Typer, echo
 
 import entailed
+from entailed.api.sources import default_out, part_keywords
 from entailed.cli import options
 from entailed.display import say
 from entailed.exporting.dataset import DatasetSettings
@@ -45,9 +46,10 @@ def explain(
 
 
 @app.command()
+@options.file_flags
 @options.flags(PathSettings)
 def phrase(
-    split: Annotated[Path, Argument(metavar="SPLIT|GRAPH", help="A split, or a whole graph.")],
+    split: options.Sources,
     style: Annotated[str | None, Option(help="next-state, compositional, best or varied.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE.jsonl", help="The corpus to write.")] = None,
     preview: Annotated[
@@ -67,7 +69,8 @@ def phrase(
         raise InputError("--preview prints its file, and takes no --out; save it with > FILE.toml")
     if preview:
         # TOML is UTF-8, whatever the terminal's encoding.
-        echo(entailed.preview(split, templates=templates, seed=seed).encode(), nl=False)
+        reading, _ = part_keywords(options.passed(more))
+        echo(entailed.preview(split, templates=templates, seed=seed, **reading).encode(), nl=False)
     elif style is None or out is None:
         raise InputError(f"missing option {'--out' if style else '--style'}; or pass --preview")
     else:
@@ -75,12 +78,13 @@ def phrase(
 
 
 @app.command()
+@options.file_flags
 @options.flags(DatasetSettings)
 def export(
-    split: options.Facts,
+    split: options.Sources,
     format: Annotated[str, Option(help="lm-eval for a harness task, or hf for a dataset.")],
     out: Annotated[
-        Path | None, Option(metavar="DIR", help="The folder to write: SPLIT-FORMAT unless given.")
+        Path | None, Option(metavar="DIR", help="The folder to write: NAME-FORMAT unless given.")
     ] = None,
     name: Annotated[str, Option(help="The task's or the dataset's name.")] = "entailed",
     templates: options.TemplateFile = None,
@@ -92,7 +96,7 @@ def export(
     **more: Any,
 ) -> None:
     """Write a split for lm-evaluation-harness, or for the Hugging Face hub."""
-    out = out or Path(f"{split.resolve().name}-{format}")
+    out = out or default_out(split, format)
     entailed.export(**options.passed(locals()))
     say(f"Wrote {out}.")
     if format == "lm-eval":

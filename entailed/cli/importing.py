@@ -9,12 +9,11 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 import entailed
+from entailed.api.sources import paths_of
 from entailed.cli import options
 from entailed.display import percent, say, show_table
-from kg.common.settings import split_pairs
 from kg.graph import GRAPH, Graph
-from kg.importing import ImportSettings
-from kg.readers.reading import MAX_BYTES
+from kg.settings import FileSettings
 from kg.split import SPLIT
 from synthetic.worlds import WORLDS
 
@@ -26,10 +25,6 @@ Labels = Annotated[Path | None, Option(metavar="FILE", help="A table of ids and 
 Columns = Annotated[
     list[str] | None,
     Option(metavar="A,B,C", help="The subject, relation and object columns, by name or number."),
-]
-Maps = Annotated[
-    list[str] | None,
-    Option("--map", metavar="OLD=NEW", help="Keep and rename a relation; ^NEW reverses it."),
 ]
 Rename = Annotated[bool, Option("--rename", help="Invent a name for each entity.")]
 Contact = Annotated[
@@ -53,50 +48,25 @@ def _save(graph: Graph, out: Path, force: bool) -> None:
 
 
 def _keywords(arguments: dict[str, Any]) -> dict[str, Any]:
-    given = options.passed(arguments, "out", "force", "as_json")
-    if "columns" in given:
-        given["columns"] = ",".join(given["columns"])
-    if "mapping" in given:
-        given["map"] = split_pairs(given.pop("mapping"), "--map")
-    return given
+    return options.passed(arguments, "out", "force", "as_json")
 
 
 @app.command("import")
-@options.flags(ImportSettings)
+@options.flags(FileSettings, "Reading")
 def import_(
     paths: Annotated[
         list[Path],
         Argument(
-            metavar="FILE...", help="Tables, RDF, SPARQL results or GEDCOM, compressed or not."
+            metavar="FILE...", help=f"Tables, RDF, SPARQL results, GEDCOM, {options.OR_SAMPLE}."
         ),
     ],
     out: GraphOut,
-    labels: Labels = None,
-    relation_labels: Annotated[
-        Path | None, Option(metavar="FILE", help="A table of relations' ids and their names.")
-    ] = None,
-    columns: Columns = None,
-    subject_column: Annotated[
-        str | None, Option(help="Read a row per thing: every other column is a relation.")
-    ] = None,
-    id_column: Annotated[str | None, Option(help="The column that tells namesakes apart.")] = None,
-    sheet: Annotated[str | None, Option(help="The workbook's sheet, if several could do.")] = None,
-    separator: Annotated[str | None, Option(help="One character or `tab`, if unclear.")] = None,
-    encoding: Annotated[str | None, Option(help="If neither Unicode nor Windows-1252.")] = None,
-    split_cells: Annotated[
-        list[str] | None,
-        Option(metavar="NAME[=MARKS]", help="A column or relation whose cells are lists."),
-    ] = None,
-    mapping: Maps = None,
-    rename: Rename = False,
-    tokenizer: options.Tokenizer = None,
-    max_bytes: Annotated[int, Option(help="The most that a file may unpack to.")] = MAX_BYTES,
     seed: options.Seed = 0,
     force: options.Force = False,
     **more: Any,
 ) -> None:
     """Make a graph from files, and add what its constraints imply."""
-    GRAPH.check(out, force, [*paths, labels, relation_labels])
+    GRAPH.check(out, force, paths_of(paths, more))
     _save(entailed.import_graph(**_keywords(locals())), out, force)
 
 
@@ -162,24 +132,19 @@ def wikidata(
 
 
 @extract.command(epilog="Example: entailed extract sparql query.rq --endpoint URL --out graph")
-@options.flags(ImportSettings)
+@options.flags(FileSettings, "Reading the rows", without=["sheet", "separator", "max_bytes"])
 def sparql(
     query: Annotated[Path, Argument(metavar="QUERY.rq", help="Selects subject, relation, object.")],
     endpoint: Annotated[str, Option(metavar="URL", help="The query service.")],
     out: GraphOut,
     contact: Contact = None,
     refresh: Refresh = False,
-    labels: Labels = None,
-    columns: Columns = None,
-    mapping: Maps = None,
-    rename: Rename = False,
-    tokenizer: options.Tokenizer = None,
     seed: options.Seed = 0,
     force: options.Force = False,
     **more: Any,
 ) -> None:
     """Make a graph from the rows of any SELECT query."""
-    GRAPH.check(out, force, [query, labels])
+    GRAPH.check(out, force, paths_of(query, more))
     _save(entailed.extract_sparql(**_keywords(locals())), out, force)
 
 

@@ -83,8 +83,9 @@ def finetune(
 
 
 @app.command()
+@options.file_flags
 def probe(
-    split: options.Facts,
+    split: options.Sources,
     model: options.Model,
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
     facts: Annotated[
@@ -117,6 +118,7 @@ def probe(
     device: options.Device = None,
     seed: options.Seed = 0,
     force: options.Force = False,
+    **more: Any,
 ) -> None:
     """Rank every name for each fact, in the wording that the model was trained on."""
     given = options.with_overrides("probe", locals())
@@ -125,7 +127,7 @@ def probe(
     title = "all facts" if metrics["facts"] == "all" else f"all {metrics['facts']} facts"
     groups = [(title, metrics), *metrics["by_relation"].items()]
     groups += [(f"wording {n}", each) for n, each in metrics.get("by_wording", {}).items()]
-    more = {key: title for key, title in _MORE_ACCURACIES.items() if key in metrics}
+    further = {key: title for key, title in _MORE_ACCURACIES.items() if key in metrics}
     groups += [(f"depth {d}", each) for d, each in metrics["by_depth"].items() if d != "0"]
     hits = [k for k in metrics["hits"] if k != "1"]
     show_table(
@@ -137,7 +139,7 @@ def probe(
             "chance",
             "MRR",
             *(f"hits@{k}" for k in hits),
-            *more.values(),
+            *further.values(),
         ],
         (
             [
@@ -148,7 +150,7 @@ def probe(
                 percent(each["chance"]),
                 "-" if each["mrr"] is None else f"{each['mrr']:.3f}",
                 *(percent(each["hits"][k]) for k in hits),
-                *(percent(each[key]) for key in more),
+                *(percent(each[key]) for key in further),
             ]
             for name, each in groups
         ),
@@ -170,8 +172,9 @@ def probe(
 
 
 @app.command()
+@options.file_flags
 def ask(
-    split: options.Facts,
+    split: options.Source,
     subject: options.Entity,
     relation: Annotated[str, Argument(help="Or a path: manager/manager, ^manager.")],
     model: options.Model,
@@ -182,6 +185,8 @@ def ask(
     revision: options.Revision = None,
     trust_remote_code: options.Trust = False,
     device: options.Device = None,
+    seed: options.Seed = 0,
+    **more: Any,
 ) -> None:
     """Show the likeliest names for one question, and where the true ones stand."""
     options.prepare_libraries()

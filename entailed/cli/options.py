@@ -1,14 +1,17 @@
 """Options that several commands share."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from entailed.api.arguments import taking
+from entailed.samples import SAMPLES
 from finetune.settings import TrainSettings
-from kg.common.settings import Settings, parse_pairs, validate
+from kg.common.settings import Settings, flag_of, parse_pairs, split_pairs, validate
+from kg.settings import FileSettings
 from probes.settings import ProbeSettings
 
 Seed = Annotated[int, Option(min=0, help="Seed of every random choice.")]
@@ -22,6 +25,10 @@ Constraints = Annotated[
 ]
 SplitFolder = Annotated[Path, Argument(metavar="SPLIT", help="A folder that `split` wrote.")]
 Facts = Annotated[Path, Argument(metavar="GRAPH|SPLIT", help="A whole graph, or a split.")]
+OR_SAMPLE = f"or a sample: {' or '.join(SAMPLES)}"
+_SOURCE = f"What `import` reads, a graph, a split, {OR_SAMPLE}."
+Source = Annotated[Path, Argument(metavar="FILE|GRAPH|SPLIT", help=_SOURCE)]
+Sources = Annotated[list[Path], Argument(metavar="FILE...|GRAPH|SPLIT", help=_SOURCE)]
 Entity = Annotated[str, Argument(help="An id or a name.")]
 Model = Annotated[str, Option(metavar="NAME_OR_DIR", help="A Hugging Face name, or a folder.")]
 Revision = Annotated[str | None, Option(help="The hub branch, tag or commit of --model.")]
@@ -40,22 +47,33 @@ Overrides = Annotated[
 ]
 
 
-def flags(kind: type[Settings]) -> Any:
-    """Give a command a flag for each key of a table."""
+def flags(kind: type[Settings], panel: str | None = None, without: Collection[str] = ()) -> Any:
+    """Give a command a flag for each key of a table. The command takes them as `**more`."""
 
     def flag(name: str, field: Any) -> Any:
-        spelt, metavar = field.json_schema_extra["flag"], field.json_schema_extra["metavar"]
-        hint: Any = list[str] | None if field.default == [] else field.annotation
-        spelt = spelt or "--" + name.replace("_", "-")
-        return Annotated[hint, Option(spelt, metavar=metavar or None, help=field.description)]
+        metavar = field.json_schema_extra["metavar"]
+        hint: Any = Path | None if field.annotation is Any else field.annotation
+        if field.default in ([], ()) or name == "map":
+            hint = list[str] | None
+        shown = {"metavar": metavar or None, "help": field.description, "rich_help_panel": panel}
+        return Annotated[hint, Option(flag_of(name, field), **shown)]
 
-    return taking(kind, flag)
+    return taking(kind, flag, without)
+
+
+file_flags = flags(FileSettings, "Reading a file, as `import` does")
+"""For a command that takes `Sources`."""
 
 
 def passed(arguments: dict[str, Any], *own: str) -> dict[str, Any]:
     """A command's `locals()` as its function's keywords, less its `own` and those not given."""
     given = {**arguments, **arguments.get("more", {})}
-    return {key: v for key, v in given.items() if v is not None and key not in (*own, "more")}
+    given = {key: v for key, v in given.items() if v is not None and key not in (*own, "more")}
+    if "columns" in given:
+        given["columns"] = ",".join(given["columns"]) or ()
+    if "map" in given:
+        given["map"] = split_pairs(given["map"], "--map")
+    return given
 
 
 def with_overrides(stage: str, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -33,6 +33,11 @@ def option(default: Any, help: str, flag: str = "", metavar: str = "", **limits:
     return Field(default=default, description=help, json_schema_extra=extra, **limits)
 
 
+def flag_of(name: str, field: Any) -> str:
+    """How a key that `option` made is spelt on the command line."""
+    return field.json_schema_extra["flag"] or "--" + name.replace("_", "-")
+
+
 def keys_of(kind: type[Settings]) -> list[str]:
     """Every key, dotted where tables nest."""
     keys = []

@@ -26,6 +26,15 @@ def is_lama(text: str) -> bool:
     )
 
 
+def is_benchmark(folder: Path) -> bool:
+    return (folder / _BEAR).is_file() or any(map(_starts_as_lama, folder.glob("*.jsonl")))
+
+
+def _starts_as_lama(path: Path) -> bool:
+    with files.reading(path), path.open("rb") as file:
+        return is_lama(file.readline().decode("utf-8-sig", "replace"))
+
+
 def read_folder(folder: Path, options: Options, reading: Reading) -> None:
     """LAMA keeps its relations beside the folder of their facts, or in it."""
     if (folder / _BEAR).is_file():

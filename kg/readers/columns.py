@@ -31,7 +31,7 @@ RELATION_LABEL = (
     ("label", "name", "propertylabel", "relationlabel"),
 )
 _NEO4J = re.compile(r".*(:(?:startid|endid|type|id))(?:\((.*)\))?(?:\{.*\})?")
-_HEADER_WITHIN = 30
+HEADER_WITHIN = 30
 
 
 def key(name: str) -> str:
@@ -51,7 +51,7 @@ def find_header(table: Table, fits: Callable[[list[str]], bool]) -> tuple[Row, l
     """The header and the rows below it. Shorter rows above it are a title."""
     if table.header is not None:
         return ((1, table.header), table.rows) if fits(list(map(key, table.header))) else None
-    for at, (line, cells) in enumerate(table.rows[:_HEADER_WITHIN]):
+    for at, (line, cells) in enumerate(table.rows[:HEADER_WITHIN]):
         if fits(list(map(key, cells))):
             for above, other in table.rows[:at]:
                 if sum(map(bool, other)) >= max(3, sum(map(bool, cells))):
@@ -77,7 +77,7 @@ def column(table: Table, header: Row, names: Sequence[str], rows: Sequence[Row] 
 
 
 def no_such_column(table: Table, names: Sequence[str]) -> InputError:
-    rows = [table.header] if table.header else [cells for _, cells in table.rows[:_HEADER_WITHIN]]
+    rows = [table.header] if table.header else [cells for _, cells in table.rows[:HEADER_WITHIN]]
     wanted = set(map(key, names))
     header = max(rows, key=lambda cells: len(wanted & set(map(key, cells))), default=[])
     missing = next((name for name in names if key(name) not in map(key, header)), names[0])
@@ -86,6 +86,27 @@ def no_such_column(table: Table, names: Sequence[str]) -> InputError:
 
 def has_roles(roles: Roles) -> Callable[[list[str]], bool]:
     return lambda keys: all(any(key(name) in keys for name in names) for names in roles)
+
+
+def holds_triples(table: Table) -> bool:
+    """Whether its header says so, or it is the reply to a query for three things."""
+    layouts = (TRIPLE, *([(name,) for name in layout] for layout in _LAYOUTS))
+    if any(find_header(table, has_roles(roles)) for roles in layouts):
+        return True
+    return table.ordered and len(_without_labels(list(map(key, table.header or ())))) == 3
+
+
+def _without_labels(keys: Sequence[str]) -> list[int]:
+    return [
+        at
+        for at, name in enumerate(keys)
+        if name.removesuffix("label") not in keys or not name.endswith("label")
+    ]
+
+
+def is_unnamed(title: str) -> bool:
+    """Whether a column has no name, or one that pandas made up."""
+    return not title or key(title).startswith(("unnamed:", "indexlevel"))
 
 
 def is_index(rows: Sequence[Row], at: int) -> bool:
@@ -119,7 +140,10 @@ def _locate(
     """The wanted columns' places, the header's keys if there is a header, and the data."""
     expected = ", ".join(names[0] for names in roles)
     if chosen and len(chosen) != len(roles):
-        raise InputError(f"--columns needs {len(roles)} names or numbers: {expected}")
+        raise InputError(
+            f"--columns needs {len(roles)} names or numbers: {expected}; "
+            "to keep some columns of a row per thing, pass --subject-column too"
+        )
     numbered = bool(chosen) and all(name.isdecimal() and int(name[:9]) for name in chosen)
     named = [(name,) for name in chosen] if chosen and not numbered else roles
     found = find_header(table, has_roles(named))
@@ -138,11 +162,7 @@ def _locate(
         raise no_such_column(table, chosen)
     elif table.header is not None:
         keys, rows = list(map(key, table.header)), table.rows
-        places = [
-            at
-            for at, name in enumerate(keys)
-            if name.removesuffix("label") not in keys or not name.endswith("label")
-        ]
+        places = _without_labels(keys)
         if not numbered and not (table.ordered and len(places) == len(roles)):
             raise InputError(
                 f"{table.name}: which of {', '.join(table.header)} are the {expected}? "

@@ -9,7 +9,7 @@ from typing import Any
 
 from kg.common.errors import InputError
 from kg.graph import Fact
-from kg.readers import benchmarks, columns, rdf, sheets, tables
+from kg.readers import benchmarks, columns, layout, rdf, sheets, tables
 from kg.readers.reading import Options, Reading, clean, read_text, split_list
 from kg.readers.tables import Table
 
@@ -45,16 +45,14 @@ def describe(source: Any) -> str:
 
 def read(source: Any, options: Options, reading: Reading) -> None:
     """Add a source's facts and labels to `reading`."""
-    if options.id_column and not options.subject_column:
-        raise InputError("--id-column needs --subject-column")
     suffix = _suffix(Path(source)) if isinstance(source, str | PathLike) else None
     is_network = _is(source, "networkx", "Graph")
-    if (is_network or suffix in (".ged", *rdf.FORMATS)) and sheets.named_columns(options):
+    if (is_network or suffix in (".ged", *rdf.FORMATS)) and options.named_columns:
         raise InputError(f"{describe(source)}: is not a table, so it has no columns to choose")
     path, is_lama = source, False
     if suffix == ".jsonl":
         lines = read_text(Path(path), options)
-        is_lama = not sheets.named_columns(options) and benchmarks.is_lama(lines)
+        is_lama = not options.named_columns and benchmarks.is_lama(lines)
         source = source if is_lama else tables.from_json(Path(path), lines)
     if is_network:
         _read_network(source, reading)
@@ -70,18 +68,23 @@ def read(source: Any, options: Options, reading: Reading) -> None:
         rdf.read_rdf(Path(source), read_text(Path(source), options), rdf.FORMATS[suffix], reading)
     elif suffix == ".xml" and not rdf.results_format(text := read_text(Path(source), options)):
         rdf.read_rdf(Path(source), text, rdf.FORMATS[".rdf"], reading)
-    elif options.subject_column:
-        named = [(name,) for name in sheets.named_columns(options)]
-        sheets.read_sheet(_table(source, options, named, 2), options, reading)
     else:
-        named = [(name,) for name in options.columns]
-        table = _table(source, options, named or columns.TRIPLE, 3)
-        start = len(reading.facts)
-        columns.read_triples(table, options.columns, reading)
-        if options.split_cells:
-            reading.facts[start:] = _with_cells_split(reading.facts[start:], options, reading)
-        if table.ordered:
-            reading.facts[start:] = rdf.with_short_relations(reading.facts[start:])
+        _read_table(source, options, reading)
+
+
+def _read_table(source: Any, options: Options, reading: Reading) -> None:
+    named = [(name,) for name in options.named_columns]
+    needed = 2 if options.subject_column or options.id_column else 3
+    table = _table(source, options, named or columns.TRIPLE, needed)
+    if sheet := layout.find_sheet(table, options):
+        sheets.read_sheet(table, sheet, options, reading)
+        return
+    start = len(reading.facts)
+    columns.read_triples(table, options.columns, reading)
+    if options.split_cells:
+        reading.facts[start:] = _with_cells_split(reading.facts[start:], options, reading)
+    if table.ordered:
+        reading.facts[start:] = rdf.with_short_relations(reading.facts[start:])
 
 
 def _with_cells_split(facts: Sequence[Fact], options: Options, reading: Reading) -> list[Fact]:
@@ -159,8 +162,9 @@ def _from_dataset(dataset: Any) -> Table:
 def _choose_sheet(path: Path, found: Sequence[Table], roles: columns.Roles, needed: int) -> Table:
     """The one sheet with the header that is wanted or, failing that, with enough columns."""
     headed = [table for table in found if columns.find_header(table, columns.has_roles(roles))]
-    wide = [t for t in found if any(sum(map(bool, cells)) >= needed for _, cells in t.rows)]
-    fitting = headed or wide or found[:1]
+    widths = [max((sum(map(bool, cells)) for _, cells in t.rows), default=0) for t in found]
+    wide, pairs = ([t for t, w in zip(found, widths, strict=True) if w >= n] for n in (needed, 2))
+    fitting = headed or wide or pairs or found[:1]
     if len(fitting) != 1:
         raise InputError(f"{path}: several sheets could hold the facts; choose one with --sheet")
     return fitting[0]

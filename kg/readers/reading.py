@@ -49,6 +49,10 @@ class Options:
                 raise InputError(f"--encoding {self.encoding}: no such encoding") from None
             object.__setattr__(self, "encoding", codecs.lookup(self.encoding).name)
 
+    @property
+    def named_columns(self) -> list[str]:
+        return [name for name in (self.subject_column, self.id_column, *self.columns) if name]
+
     def check_size(self, size: int, path: Path) -> None:
         if size > self.max_bytes:
             raise InputError(f"{path}: unpacks to over {self.max_bytes:,} bytes; raise --max-bytes")
@@ -64,6 +68,8 @@ class Reading:
     """The file and line where a table first names each relation."""
     from_columns: set[str] = field(default_factory=set)
     """Relations that are a sheet's column names, whose case means nothing."""
+    subject_columns: dict[str, str] = field(default_factory=dict)
+    """For each of those, the name of the column that its subjects came from."""
     constraints: list[str] = field(default_factory=list)
     """What the source itself guarantees. They apply unless the user gives constraints or a map."""
     split_cells: set[str] = field(default_factory=set)

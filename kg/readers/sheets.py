@@ -4,11 +4,13 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 
 from kg.common.errors import InputError, log
 from kg.graph import Fact
 from kg.readers import columns
 from kg.readers.columns import cell, key
+from kg.readers.layout import Sheet
 from kg.readers.reading import LIST_MARKS, Options, Reading, outline, split_list
 from kg.readers.tables import Row, Table
 from kg.wikidata.terms import is_unknown
@@ -16,27 +18,22 @@ from kg.wikidata.terms import is_unknown
 _TOTAL = re.compile(r"((grand|sub)[ -]?)?totals?( \w+)?:?|sum:?|average:?|count:?", re.IGNORECASE)
 
 
-def named_columns(options: Options) -> list[str]:
-    return [name for name in (options.subject_column, options.id_column, *options.columns) if name]
-
-
-def read_sheet(table: Table, options: Options, reading: Reading) -> None:
-    wanted = named_columns(options)
-    found = columns.find_header(table, columns.has_roles([(name,) for name in wanted]))
-    if not found:
-        raise columns.no_such_column(table, wanted)
-    header, rows = found
+def read_sheet(table: Table, sheet: Sheet, options: Options, reading: Reading) -> None:
+    header, rows, name_at, _ = sheet
     columns.check_width(table, rows, len(header[1]))
-    keys = list(map(key, header[1]))
-    name_at = columns.column(table, header, wanted[:1])
-    id_at = columns.column(table, header, [options.id_column]) if options.id_column else name_at
+    keys, has_ids = list(map(key, header[1])), sheet.id_at is not None
+    id_at = name_at if sheet.id_at is None else sheet.id_at
+    ids = f", with the ids in {header[1][id_at]!r}" if id_at != name_at else ""
+    log.info(
+        f"{Path(table.name).name}: read as a row per thing, named by {header[1][name_at]!r}{ids}."
+    )
 
     def beside(at: int) -> int:
         """The column `xLabel`, which names the ids of `x`; or else `x` itself."""
         return keys.index(keys[at] + "label") if keys[at] and keys[at] + "label" in keys else at
 
     rows = _without_totals(table, rows, {id_at, name_at}, reading)
-    names = _things(table, rows, id_at, beside(name_at), bool(options.id_column))
+    names = _things(table, rows, id_at, beside(name_at), has_ids)
     reading.add_things(names, table.name)
     by_name = defaultdict(list)
     for entity, name in names.items():
@@ -50,7 +47,7 @@ def read_sheet(table: Table, options: Options, reading: Reading) -> None:
         if (marks := options.split_cells.get(title.lower())) is not None:
             filled = [(row, part) for row, text in filled for part in split_list(text, marks)]
             reading.split_cells.add(title.lower())
-        unnamed = not title or keys[at].startswith(("unnamed:", "indexlevel"))
+        unnamed = columns.is_unnamed(title)
         if not filled or ((unnamed or keys[at] in ("index", "#")) and _all_numbers(filled)):
             continue
         if unnamed:
@@ -58,6 +55,7 @@ def read_sheet(table: Table, options: Options, reading: Reading) -> None:
         columns.column(table, header, [title])
         relation, values = title.lower(), {text for _, text in filled}
         reading.from_columns.add(relation)
+        reading.subject_columns.setdefault(relation, header[1][name_at])
         if marks is None and (listed := _first_list(filled, values - by_name.keys())):
             log.warning(
                 f"{table.where}:{listed[0][0]}: {listed[1]!r} is read as one {relation}; if it is "
@@ -81,7 +79,7 @@ def read_sheet(table: Table, options: Options, reading: Reading) -> None:
                     f"{table.where}:{row[0]}: the {relation} {text!r} looks like {other!r}; "
                     "spell them alike, or more distinctly"
                 )
-            is_id = beside(at) != at or not options.id_column
+            is_id = beside(at) != at or not has_ids
             target = (
                 matches.pop()
                 if matches

@@ -162,12 +162,16 @@ def _unquoted(cell: str) -> str:
 def _find_separator(path: Path, text: str, needed: int) -> str:
     """The one that cuts the most of the first lines into equally many fields."""
     lines = list(islice((line for line in io.StringIO(text[:1_000_000]) if line.strip()), 200))
-    votes = {}
+    votes, pairs = {}, {}
     for separator in _SEPARATORS:
         # A line at a time, so that one stray quote cannot hide the rest.
         rows = (next(csv.reader([x], delimiter=separator, skipinitialspace=True)) for x in lines)
-        widths = Counter(len(row) for row in rows if len(row) >= needed)
-        votes[separator] = max(widths.values(), default=0)
+        widths = Counter(map(len, rows))
+        votes[separator] = max((n for width, n in widths.items() if width >= needed), default=0)
+        pairs[separator] = widths[2]
+    # A sheet of two columns, whose cells may hold the other marks.
+    if max(pairs.values()) == len(lines) > max(1, *votes.values()):
+        votes = pairs
     best = [separator for separator in votes if votes[separator] == max(votes.values())]
     if not any(votes.values()) and any(line.count("\t") >= needed - 1 for line in lines):
         return "\t"

@@ -5,7 +5,8 @@ from typing import Any
 
 from kg.common.errors import InputError, unknown
 from kg.graph import Graph
-from kg.importing import ImportSettings, build_graph
+from kg.importing import build_graph
+from kg.settings import ImportSettings
 from kg.wikidata import family, succession
 from kg.wikidata.client import Client
 

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from kg.common import files
 from kg.common.errors import InputError
-from kg.importing import ImportSettings, build_graph
+from kg.importing import build_graph
 from kg.readers import dispatch
 from kg.readers.reading import Options, Reading
+from kg.settings import ImportSettings
 from synthetic.programs.images import picture_files, read_picture
 from synthetic.rooms.room import Room, read_cells
 

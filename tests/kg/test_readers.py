@@ -231,7 +231,7 @@ SHEET = "--subject-column Employee"
         ("t.gz", gzip.compress(CSV.encode(), mtime=0)[:-9], "", "damaged gzip"),
         ("t.jsonl", '{"s": "a", "p": "r", "o": "b"}\n{', "", "t.jsonl:2: not JSON"),
         ("t.jsonl", '{"s": "a", "p": "r", "o": [1]}', "", "t.jsonl:1: column 3 holds a list"),
-        ("t.jsonl", '{"x": "a", "y": "r", "z": "b"}', "", "which of x, y, z"),
+        ("t.jsonl", '{"x": "a", "y": "r", "z": "b"}', "", "or --columns x,y,z for"),
         ("t.xlsx", CSV, "", "not a readable workbook"),
         ("t.parquet", CSV, "", "not a readable Parquet"),
         ("t.ttl", TURTLE + ":a :b .", "", "t.ttl:5:"),
