@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import chain
 
 from kg.closure import close, supports
@@ -16,6 +16,10 @@ from kg.split import Split
 
 _PATIENCE = 50
 """How many chains in a row may add nothing to a depth that lacks facts."""
+_NEAR = 0.75
+"""The least part of the facts asked for that will do, if the rest could be guessed."""
+_MAX_MARKS = 256
+"""How many of an entity's facts are searched for lookalikes, so that a hub takes linear time."""
 
 
 class SplitSettings(Settings):
@@ -31,6 +35,7 @@ class SplitSettings(Settings):
     together: bool = option(
         False, "Hold a fact out with those it could be guessed from, such as a sibling's."
     )
+    random: bool = option(False, "Hold out at random, as the paper does, guessable or not.")
     by_law: bool = option(False, "For a room: mine its laws, and keep away from collisions.")
 
 
@@ -80,11 +85,10 @@ def make_split(graph: Graph, wanted: SplitSettings, seed: int) -> Split:
         holder = _Holder(graph.facts, index, rules, max_depth)
         concluded = {rule.relation for rule in rules}
         pool = [fact for fact in pool if fact.relation in concluded]
-        for group in _together(pool, graph) if wanted.together else zip(pool):
-            if len(holder.depths) == asked:
-                break
-            if len(holder.depths) + len(group) <= asked:
-                holder.offer(*group)
+        chooses = asked and share < 1 and not (wanted.random or wanted.together)
+        if chooses and _hold_unguessed(holder, pool, graph, asked):
+            asked = len(holder.depths)
+        holder.fill(_together(pool, graph) if wanted.together else zip(pool), asked)
         lacking = holder.fill_depths(pool, per_depth, rng) if per_depth else {}
         depths = holder.depths
         if not depths:
@@ -112,11 +116,40 @@ def make_split(graph: Graph, wanted: SplitSettings, seed: int) -> Split:
 
 
 def _together(pool: Sequence[Fact], graph: Graph) -> Iterator[Sequence[Fact]]:
-    """Each group once, where its first fact stands, so that large ones are not favoured."""
+    # SciPy takes a while to load, which `--help` should not wait for.
     from kg.lookalikes import Lookalikes
 
-    lookalikes = Lookalikes(graph.facts)
-    return (group for fact in pool if (group := lookalikes.group(fact))[0] == fact)
+    return Lookalikes(graph.facts).groups(pool)
+
+
+def _hold_unguessed(holder: "_Holder", pool: Sequence[Fact], graph: Graph, asked: int) -> bool:
+    """Hold out what guessers find least. True if the split is then near enough to its size.
+
+    Whole groups seldom add up to it, and the facts that made up the rest would be guessed.
+    """
+    from kg.guessable import Guessable
+    from kg.lookalikes import Lookalikes
+
+    guessable = Guessable(graph.facts)
+    for telling in (False, True):
+        lookalikes = Lookalikes(graph.facts, telling=telling, max_marks=_MAX_MARKS)
+        for is_strict in (True, False):
+            too_large: list[Sequence[Fact]] = []
+            groups = lookalikes.groups(pool)
+            groups = (g for g in groups if not (is_strict and any(map(guessable.alone, g))))
+            holder.fill(groups, asked, too_large)
+            for group in sorted(too_large, key=len):
+                if len(holder.depths) < _NEAR * asked:
+                    holder.fill([group], 2 * asked)
+            if len(holder.depths) == asked:
+                return True
+            if (is_strict or too_large) and len(holder.depths) >= _NEAR * asked:
+                log.info(
+                    f"Holding out {len(holder.depths):,} facts, not {asked:,}, so that fewer "
+                    "can be guessed. --random keeps to the share."
+                )
+                return True
+    return False
 
 
 def _hold_derived(
@@ -169,6 +202,23 @@ class _Holder:
         for fact in facts:
             for premise in chain.from_iterable(options[fact]):
                 self._users[premise].add(fact)
+
+    def fill(
+        self,
+        groups: Iterable[Sequence[Fact]],
+        count: int,
+        too_large: list[Sequence[Fact]] | None = None,
+    ) -> None:
+        """Offer each group that fits, until `count` facts are held out. Others join `too_large`."""
+        for group in groups:
+            if len(self.depths) >= count:
+                break
+            new = [fact for fact in group if fact not in self.depths]
+            if len(self.depths) + len(new) > count:
+                if too_large is not None:
+                    too_large.append(new)
+            elif new:
+                self.offer(*new)
 
     def fill_depths(self, pool: Sequence[Fact], wanted: int, rng: random.Random) -> dict[int, int]:
         """Grow chains of proofs until each depth has `wanted` facts. Returns those that lack."""

@@ -1,7 +1,8 @@
 """Facts that give each other away, as siblings' grandparents do, or a grandparent's spouse."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 from scipy.cluster.hierarchy import DisjointSet
 
@@ -16,9 +17,16 @@ class Lookalikes:
 
     Two answers are companions if they also answer one question about another relation, as a child's
     two parents do: either is a guess where the other is known.
+
+    With `telling`, a shared fact counts only if most subjects that have it share the answer too: a
+    birthplace tells of a citizenship, and an eye colour does not. The groups are then smaller.
+    `max_marks` is the most facts of one entity that are compared.
     """
 
-    def __init__(self, facts: Iterable[Fact]) -> None:
+    def __init__(
+        self, facts: Iterable[Fact], telling: bool = False, max_marks: int | None = None
+    ) -> None:
+        self._telling, self._max_marks = telling, max_marks
         self._facts: dict[str, list[Fact]] = defaultdict(list)
         self._stated: dict[str, list[Pair]] = defaultdict(list)
         self._answered: dict[str, list[Pair]] = defaultdict(list)
@@ -36,6 +44,10 @@ class Lookalikes:
                 self._groups.update(dict.fromkeys(group, group))
         return self._groups[fact]
 
+    def groups(self, facts: Iterable[Fact]) -> Iterator[list[Fact]]:
+        """Each group once, where its first fact stands, so that large ones are not favoured."""
+        return (group for fact in facts if (group := self.group(fact))[0] == fact)
+
     def _joined(self, relation: str) -> DisjointSet:
         joined = DisjointSet(self._facts[relation])
         by_object: dict[str, list[Fact]] = defaultdict(list)
@@ -43,20 +55,36 @@ class Lookalikes:
         for fact in self._facts[relation]:
             by_object[fact.object].append(fact)
             by_subject[fact.subject].append(fact)
+        stated = (self._stated[subject][: self._max_marks] for subject in by_subject)
+        holders = Counter(chain.from_iterable(stated) if self._telling else ())
+
+        def shared(fact: Fact) -> Iterator[Pair]:
+            return (p for p in self._stated[fact.subject][: self._max_marks] if p != fact[1:])
+
+        def answered(fact: Fact) -> Iterator[Pair]:
+            return (p for p in self._answered[fact.object][: self._max_marks] if p[0] != relation)
+
         for facts in by_object.values():
-            _merge(joined, facts, lambda f: (p for p in self._stated[f.subject] if p != f[1:]))
+            _merge(joined, facts, shared, holders)
         for facts in by_subject.values():
-            _merge(
-                joined, facts, lambda f: (p for p in self._answered[f.object] if p[0] != relation)
-            )
+            _merge(joined, facts, answered, Counter())
         return joined
 
 
-def _merge(joined: DisjointSet, facts: list[Fact], marks: Callable[[Fact], Iterable[Pair]]) -> None:
-    """Join those of the facts that have a mark in common."""
+def _merge(
+    joined: DisjointSet,
+    facts: list[Fact],
+    marks: Callable[[Fact], Iterable[Pair]],
+    holders: Counter[Pair],
+) -> None:
+    """Join those of the facts that have a mark in common, if they are most of its `holders`."""
     if len(facts) == 1:
         return  # Its marks could be all the facts of a hub.
-    first_with: dict[Pair, Fact] = {}
+    having: dict[Pair, list[Fact]] = defaultdict(list)
     for fact in facts:
         for mark in marks(fact):
-            joined.merge(fact, first_with.setdefault(mark, fact))
+            having[mark].append(fact)
+    for mark, (first, *others) in having.items():
+        if 2 * (1 + len(others)) > holders[mark]:
+            for other in others:
+                joined.merge(first, other)

@@ -1,5 +1,6 @@
 """Reading a file of templates: ours, or one with `[X]` and `[Y]` as BEAR, LAMA and ParaRel have."""
 
+import os
 import re
 import unicodedata
 from collections import defaultdict
@@ -12,8 +13,17 @@ from kg.common.errors import InputError
 from kg.readers.dispatch import read_columns
 
 WORDINGS = Path(__file__).with_name("wordings")
-BUILT_IN = ("natural", "symbolic", "unseen", "unseen-all")
+BUILT_IN = {
+    "natural": WORDINGS / "natural.toml",
+    "symbolic": WORDINGS / "symbolic.toml",
+    **dict.fromkeys(("unseen", "unseen-all"), WORDINGS / "unseen-all.toml"),
+}
 _MARK = re.compile(r"\[([XY])]")
+
+
+def is_template(given: object) -> bool:
+    """Whether what stands for a file of templates is itself the template of a fact."""
+    return isinstance(given, str) and "{{" in given and not os.path.exists(given)
 
 
 def is_cloze(source: object) -> bool:

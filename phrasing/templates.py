@@ -20,7 +20,7 @@ from kg.common.errors import InputError, first_line, log, unknown
 from kg.graph import Fact
 from phrasing import grammar
 from phrasing.slots import Pattern, Sentence, Slot
-from phrasing.template_files import BUILT_IN, WORDINGS, cut_cloze, is_cloze, read_table
+from phrasing.template_files import BUILT_IN, WORDINGS, cut_cloze, is_cloze, is_template, read_table
 
 STYLES = ("next-state", "compositional")
 BACK = "^"
@@ -133,9 +133,11 @@ class Templates:
 
     @classmethod
     def load(cls, path: files.PathLike | None) -> "Templates":
-        """A file, or one of the wordings `BUILT_IN`."""
+        """A file, or one of the wordings `BUILT_IN`, or the template of a fact itself."""
+        if is_template(path):
+            return cls({"fact": path}, Path("the template"))
         if str(path) in BUILT_IN and not Path(str(path)).is_file():
-            path = WORDINGS / f"{path}.toml"
+            path = BUILT_IN[str(path)]
         return cls() if path is None else cls(read_table(Path(path)), Path(path))
 
     def with_nouns(self, nouns: Mapping[str, str]) -> "Templates":

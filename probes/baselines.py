@@ -8,18 +8,26 @@ from statistics import fmean
 import numpy as np
 
 from kg.graph import Fact
+from kg.guessable import MISSED
 from kg.split import Split
-from probes.queries import Candidates
+from probes.queries import Candidates, choose_facts
 from probes.ranking import Rank
 
 GUESSERS = ("neighbour", "frequent_object", "unseen_object", "lookalike", "companion")
-MISSED = 0.1
-"""The guessers miss a fact if none of them has a better chance than this of being right."""
 Guesses = Mapping[Fact, Mapping[str, float]]
 
 
 def baselines(guessed: Guesses) -> dict[str, float]:
     return {name: fmean(each[name] for each in guessed.values()) for name in GUESSERS}
+
+
+def best_guesser(split: Split) -> tuple[str, float, int]:
+    """Its name, its accuracy on held-out facts, and how many it was asked: a sample, if many."""
+    limit = min(1000, max(100, 20_000_000 // len(split.entities)))
+    facts = choose_facts(split, "held-out", limit, 0)
+    scores = baselines(guesses(split, facts, Candidates(split, typed=False)))
+    name = max(scores, key=scores.__getitem__)
+    return name, scores[name], len(facts)
 
 
 def missed(guessed: Guesses) -> set[Fact]:

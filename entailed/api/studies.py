@@ -1,11 +1,11 @@
 """The public functions that run a recipe and report on results."""
 
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from entailed.api.arguments import listed, on_device
 from entailed.display import progress_bars, span
@@ -32,13 +32,6 @@ class RunResult:
         return self.folder / "report.html"
 
 
-class _Plan(NamedTuple):
-    study: recipe.Recipe
-    planned: list[Job]
-    chosen: list[Job]
-    identities: dict[tuple[str, int], Any]
-
-
 @on_device
 def run(
     name: files.PathLike,
@@ -57,11 +50,17 @@ def run(
     device: str | None = None,
     force: bool = False,
 ) -> RunResult:
-    """Run a shipped recipe or a TOML file into `out` (`runs/NAME`). Running it again resumes."""
+    """Run a shipped recipe or a TOML file into `out` (`runs/NAME`). Running it again resumes.
+
+    `name` may also be a run's folder, which goes on with the settings that it stored.
+    """
     if devices_per_job < 1 or (jobs is not None and jobs < 1):
         raise InputError("--jobs and --devices-per-job must be at least 1")
+    resumed = str(name) not in recipe.shipped() and Path(name, "run.json").is_file()
+    if resumed and (set or graph or Path(out or name).resolve() != Path(name).resolve()):
+        raise InputError(f"{name}: a run resumes as it was, and takes no --set, --graph or --out")
     with ExitStack() as stack:
-        out = Path(out or Path("runs", recipe.locate(name).stem))
+        out = Path(name if resumed else out or Path("runs", recipe.locate(name).stem))
         if isinstance(graph, Graph):
             # Beside the run, where the jobs of a cluster can read it too.
             out.absolute().parent.mkdir(parents=True, exist_ok=True)
@@ -72,21 +71,21 @@ def run(
         shared: dict[object, Any] = {}
         scraps = Path(stack.enter_context(tempfile.TemporaryDirectory())) if dry_run else None
 
-        def plan(edition: recipe.Edition) -> _Plan:
-            study = recipe.Study(name, kind_of, edition).resolve(given, set or {}, max_jobs)
-            planned = [
-                study.kind.job(
-                    arm, seed, settings, job_folder(out, arm, seed), trust_remote_code, shared
-                )
-                for seed in study.seeds
-                for arm, settings in study.arms
-            ]
-            planned = [job.offline(scraps) for job in planned] if scraps else planned
-            chosen = _choose(planned, listed(only))
-            identities = study.kind.job.preflight(planned, chosen, study.usual_size)
-            return _Plan(study, planned, chosen, identities)
-
-        study, planned, chosen, identities = plan(()) if force or dry_run else _as_begun(out, plan)
+        if resumed:
+            study = run_dir.stored_recipe(out, kind_of)
+        else:
+            defaults = {} if force else run_dir.defaults_begun_with(out)
+            study = recipe.Study(name, kind_of).resolve(given, set or {}, max_jobs, defaults)
+        planned = [
+            study.kind.job(
+                arm, seed, settings, job_folder(out, arm, seed), trust_remote_code, shared
+            )
+            for seed in study.seeds
+            for arm, settings in study.arms
+        ]
+        planned = [job.offline(scraps) for job in planned] if scraps else planned
+        chosen = _choose(planned, listed(only))
+        identities = study.kind.job.preflight(planned, chosen, study.usual_size)
         if dry_run:
             return RunResult(out, _estimates(chosen, devices_per_job))
 
@@ -98,7 +97,8 @@ def run(
             raise InputError("--jobs, --devices-per-job and --slurm start their own processes")
 
         def place() -> Path:
-            inputs = [recipe.locate(name), *(path for job in planned for path in job.inputs)]
+            inputs: list[object] = [path for job in planned for path in job.inputs]
+            inputs += [] if resumed else [recipe.locate(name)]
             work = run_dir.place(out, study, identities, force, inputs)
             stack.enter_context(outputs.locked(out))
             if force:
@@ -144,22 +144,6 @@ def run(
         if work != out:
             processes.on_main(lambda: run_dir.replace_with(out, work))
         return RunResult(out, processes.on_main(lambda: _conclude(out)))
-
-
-def _as_begun(out: Path, plan: Callable[[recipe.Edition], _Plan]) -> _Plan:
-    """Today's plan, unless the folder holds a run of the recipe as an earlier release had it."""
-    today, *earlier = recipe.editions()
-    if run_dir.can_resume(out, (current := plan(today)).study, current.identities):
-        return current
-    for edition in earlier:
-        with suppress(InputError):
-            if run_dir.can_resume(out, (old := plan(edition)).study, old.identities):
-                log.warning(
-                    f"{out}: was begun before the recipe was retuned, and keeps the settings that "
-                    "it stored; for today's, choose another --out."
-                )
-                return old
-    return current
 
 
 def _estimates(jobs: Sequence[Job], devices: int) -> list[dict[str, Any]]:

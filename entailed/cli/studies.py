@@ -27,7 +27,12 @@ _GROUPS = {
 
 @app.command()
 def run(
-    recipe: Annotated[str, Argument(metavar="RECIPE|FILE.toml", help="See `entailed recipes`.")],
+    recipe: Annotated[
+        str,
+        Argument(
+            metavar="RECIPE|FILE.toml|DIR", help="See `entailed recipes`; or a run to resume."
+        ),
+    ],
     out: Annotated[Path | None, Option(metavar="DIR", help="runs/RECIPE unless given.")] = None,
     graph: Annotated[Path | None, Option(help="Your graph, in place of the recipe's.")] = None,
     only: Annotated[list[str] | None, Option(metavar="ARM", help="Run only these arms.")] = None,

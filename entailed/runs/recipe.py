@@ -4,7 +4,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -15,11 +15,10 @@ from entailed.runs.kind import Flat, Kind
 from kg.common import files
 from kg.common.errors import InputError, unknown
 from kg.common.settings import Settings, flatten, keys_of, validate
+from phrasing.template_files import is_template
 
 MAX_JOBS = 1000
 _FOLDER = Path(__file__).with_name("recipes")
-Edition = Sequence[Path]
-"""Folders whose files stand in for the shipped recipes of the same name. The first wins."""
 KindOf = Callable[[Mapping[str, Any], object], Kind]
 
 
@@ -44,19 +43,12 @@ class Recipe:
     swept: list[str]
     usual_size: int | None
     """The entities that the recipe's own graph has, where the user gave another."""
+    defaults: Flat
+    """Those that a run began with, of the keys whose default has changed since."""
 
 
 def shipped() -> dict[str, Path]:
     return {path.stem: path for path in sorted(_FOLDER.glob("*.toml"), key=lambda p: p.stem)}
-
-
-def editions() -> list[Edition]:
-    """Today's recipes, and then each release's, newest first.
-
-    `earlier/N` holds the files that were retuned after release N, as they were in it.
-    """
-    folders = sorted((_FOLDER / "earlier").iterdir(), key=lambda folder: int(folder.name))
-    return [folders[at:] for at in range(len(folders), -1, -1)]
 
 
 def locate(recipe: files.PathLike, folder: Path = Path(), where: object = None) -> Path:
@@ -70,9 +62,9 @@ def locate(recipe: files.PathLike, folder: Path = Path(), where: object = None) 
 class Study:
     """A recipe with all that it extends, as flat tables of dotted keys."""
 
-    def __init__(self, recipe: files.PathLike, kind_of: KindOf, edition: Edition = ()) -> None:
+    def __init__(self, recipe: files.PathLike, kind_of: KindOf) -> None:
         self.path = locate(recipe)
-        self._chain = list(_with_parents(self.path, (), edition))
+        self._chain = list(_with_parents(self.path, ()))
         self.kind = kind_of({k: v for _, table in self._chain for k, v in table.items()}, self.path)
         self.about: Flat = {}
         self.base: Flat = {}
@@ -142,7 +134,7 @@ class Study:
         return matches[0]
 
     def _anchored(self, key: str, value: Any, folder: Path) -> Any:
-        if not isinstance(value, str):
+        if not isinstance(value, str) or is_template(value):
             return value
         if key in self.kind.files:
             is_path = value not in self.kind.files[key] or (folder / value).is_file()
@@ -151,12 +143,18 @@ class Study:
         return str((folder / Path(value).expanduser()).resolve()) if is_path else value
 
     def resolve(
-        self, graph: Path | None, overrides: Mapping[str, Any], max_jobs: int = MAX_JOBS
+        self,
+        graph: Path | None,
+        overrides: Mapping[str, Any],
+        max_jobs: int = MAX_JOBS,
+        defaults: Flat | None = None,
     ) -> Recipe:
         kind, usual_size = self.kind, self.base.get("graph.entities") if graph else None
         if graph:
             kind.use_graph(self.base, self.arms, self.sweep, graph)
         self._update(overrides, Path.cwd(), "--set")
+        defaults = {k: v for k, v in (defaults or {}).items() if k in keys_of(kind.settings)}
+        self.base = kind.overlay(defaults, self.base)
         about = validate(StudySettings, self.about, self.path)
         if len(set(about.seeds)) < len(about.seeds):
             raise InputError(f"{self.path}: seeds = {about.seeds} repeats a seed")
@@ -180,7 +178,7 @@ class Study:
         if len({arm.name.lower() for arm in arms}) < len(arms):
             raise InputError(f"{self.path}: two arms have one name; does a sweep repeat a value?")
         name, swept = self.path.stem, list(self.sweep)
-        return Recipe(name, kind, about.description, about.seeds, arms, swept, usual_size)
+        return Recipe(name, kind, about.description, about.seeds, arms, swept, usual_size, defaults)
 
     def _at(self, name: str, point: Flat, own: Flat) -> Arm:
         where = f"{self.path}, arm {name}"
@@ -210,16 +208,13 @@ class Study:
         )
 
 
-def _with_parents(
-    path: Path, children: tuple[Path, ...], edition: Edition
-) -> Iterator[tuple[Path, dict[str, Any]]]:
+def _with_parents(path: Path, children: tuple[Path, ...]) -> Iterator[tuple[Path, dict[str, Any]]]:
     if path.resolve() in children or len(children) > files.MAX_DEPTH:
         raise InputError(f"{path}: extends itself")
-    earlier = [each / path.relative_to(_FOLDER) for each in edition if path.is_relative_to(_FOLDER)]
-    table = files.read_toml(next(filter(Path.exists, earlier), path))
+    table = files.read_toml(path)
     for name in _names(table, "extends", path):
         parent = locate(name, path.parent, path)
-        yield from _with_parents(parent, (*children, path.resolve()), edition)
+        yield from _with_parents(parent, (*children, path.resolve()))
     yield path, table
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from entailed.runs.job import Job, is_done, job_folder
-from entailed.runs.recipe import Recipe
+from entailed.runs.recipe import Arm, KindOf, Recipe
 from finetune.models.scratch.shape import UNTRAINED
 from finetune.output_dir import AGAIN, FINETUNED
 from kg.common import files, outputs
 from kg.common.errors import InputError
-from kg.common.settings import check_unchanged, flatten
+from kg.common.settings import check_unchanged, flatten, validate
 from kg.graph import ROOM
 from kg.split import SPLIT
 from probes.result import PROBED
@@ -37,6 +37,28 @@ _OF_JOB = (
     ),
     *("job.json", "corpus.jsonl", "guesses.tsv", "records.jsonl", "log.txt", ".lock"),
 )
+
+
+def stored_recipe(run: Path, kind_of: KindOf) -> Recipe:
+    """The recipe as the run's last command resolved it."""
+    about = files.read_json(path := run / "run.json")
+    kind = kind_of(about, path)
+    try:
+        arms = [
+            Arm(name, validate(kind.settings, own, path)) for name, own in about["arms"].items()
+        ]
+        name, description, seeds = about["recipe"], about["description"], about["seeds"]
+        return Recipe(name, kind, description, seeds, arms, about["swept"], None, about["defaults"])
+    except KeyError as error:
+        raise InputError(f"{path}: is damaged: it has no {error}") from None
+
+
+def defaults_begun_with(run: Path) -> dict[str, Any]:
+    """So that a repeated command means what it meant when the run began."""
+    for path in (run / AGAIN / "run.json", run / "run.json"):
+        if path.exists():
+            return files.read_json(path).get("defaults", {})
+    return {}
 
 
 def stored_jobs(run: Path) -> list[tuple[str, int, Path]]:
@@ -101,16 +123,6 @@ def place(
     return run
 
 
-def can_resume(run: Path, recipe: Recipe, identities: Mapping[tuple[str, int], Any]) -> bool:
-    """Whether the folder is new, or holds work with these settings: its own or a forced run's."""
-    begun = [folder for folder in (run / AGAIN, run) if (folder / "run.json").exists()]
-    for folder in begun:
-        with suppress(InputError):
-            _check_same(folder, recipe, identities)
-            return True
-    return not begun
-
-
 def replace_with(run: Path, work: Path) -> None:
     old = _files_of(run)
     with files.staged_folder(run, "run.json", old) as stage:
@@ -124,7 +136,7 @@ def replace_with(run: Path, work: Path) -> None:
 
 def _check_same(run: Path, recipe: Recipe, identities: Mapping[tuple[str, int], Any]) -> None:
     """Arms and seeds may be added to a run, but nothing that it has begun may change."""
-    if files.read_json(run / "run.json").get("study", "facts") != recipe.kind.job.study:
+    if files.read_json(run / "run.json")["study"] != recipe.kind.job.study:
         raise InputError(f"{run}: holds another kind of study; choose another --out")
     for arm, seed, folder in stored_jobs(run):
         if (arm, seed) not in identities:
@@ -134,7 +146,8 @@ def _check_same(run: Path, recipe: Recipe, identities: Mapping[tuple[str, int], 
                 "choose another --out, or pass --force to start again"
             )
         begun = files.read_json(folder / "job.json")["identity"]
-        check_unchanged(begun, identities[arm, seed], recipe.kind.settings, run)
+        advice = f"go on with its stored settings (`entailed run {run}`), "
+        check_unchanged(begun, identities[arm, seed], recipe.kind.settings, run, advice)
 
 
 def claim(run: Path, recipe: Recipe) -> None:
@@ -144,6 +157,7 @@ def claim(run: Path, recipe: Recipe) -> None:
         "description": recipe.description,
         "seeds": recipe.seeds,
         "swept": recipe.swept,
+        "defaults": recipe.defaults,
         "arms": {arm.name: arm.settings.model_dump() for arm in recipe.arms},
         "versions": {"python": platform.python_version()}
         | {name: version(name) for name in _PACKAGES},

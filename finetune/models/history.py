@@ -43,18 +43,17 @@ class History:
         if "corpus" not in record:
             elsewhere = source.is_folder and any(map(source.find, _OF_OTHER_TRAINERS))
             return cls.empty(f"{source.name} was trained elsewhere" if elsewhere else None)
-        sentences = _read(source)
-        if "history" in record:
-            gap = record["history"]["gap"] if len(sentences) else f"{source.name} has lost {FILE}"
-            return cls(record["history"]["corpora"], sentences, gap)
-        # An earlier version recorded only the last finetune.
-        own = {**record["corpus"], "templates": record["templates"], "phrased": False}
-        earlier, base = cls.empty(), ModelRef(record["model"])
-        if Path(base.name).is_absolute():
-            is_there = base.is_folder and base.resolve() == record["revision"]
-            gone = f"its base, {base.name}, is gone or has changed"
-            earlier = cls.of(base) if is_there else cls.empty(gone)
-        return cls([*earlier.corpora, own], np.union1d(earlier.sentences, sentences), earlier.gap)
+        sentences, stored = _read(source), record["history"]
+        gap = stored["gap"] if len(sentences) else f"{source.name} has lost {FILE}"
+        base = ModelRef(record["model"])
+        if not (stored.get("follows_base") and Path(base.name).is_absolute()):
+            return cls(stored["corpora"], sentences, gap)
+        # What came before this finetune is on record only in its base's folder.
+        is_there = base.is_folder and base.resolve() == record["revision"]
+        gone = f"its base, {base.name}, is gone or has changed"
+        before = cls.of(base) if is_there else cls.empty(gone)
+        sentences = np.union1d(before.sentences, sentences)
+        return cls([*before.corpora, *stored["corpora"]], sentences, gap or before.gap)
 
     def then(self, corpus: Corpus) -> "History":
         own = {

@@ -16,8 +16,10 @@ from typing import Any
 import orjson
 
 from kg.common.errors import InputError, first_line, log
+from kg.common.migrations import format_of, migrated
 
-FORMAT = 1
+FORMAT = format_of("")
+"""That of a checkpoint, and of the templates in a corpus."""
 MAX_DEPTH = 50
 _TOO_DEEP = "is nested too deeply"
 PathLike = str | os.PathLike[str]
@@ -103,19 +105,12 @@ def _parse_object(text: str, path: Path, line: int) -> dict[str, Any]:
 
 
 def check_format(value: Mapping[str, Any], where: object) -> None:
-    if value.get("format") != FORMAT:
-        raise InputError(
-            f"{where}: has format {value.get('format')!r}, and this version reads format "
-            f"{FORMAT}; upgrade entailed if a newer version wrote it"
-        )
+    migrated("", dict(value), where)
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """One of our `.json` files, without its format number."""
-    value = _parse_object(read_text(path), path, 1)
-    check_format(value, path)
-    del value["format"]
-    return value
+    """One of our `.json` files, in today's format and without its format number."""
+    return migrated(path.name, _parse_object(read_text(path), path, 1), path)
 
 
 def read_jsonl(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -149,7 +144,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, value: Mapping[str, Any]) -> None:
-    stored = {"format": FORMAT, **value}
+    stored = {"format": format_of(path.name), **value}
     write_text(path, json.dumps(stored, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 

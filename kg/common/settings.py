@@ -112,7 +112,11 @@ def defaults_of(kind: type[Settings]) -> dict[str, Any]:
 
 
 def check_unchanged(
-    stored: Mapping[str, Any], wanted: Mapping[str, Any], kind: type[Settings], where: object
+    stored: Mapping[str, Any],
+    wanted: Mapping[str, Any],
+    kind: type[Settings],
+    where: object,
+    advice: str = "",
 ) -> None:
     """Refuse to continue work that was begun with other settings.
 
@@ -124,5 +128,5 @@ def check_unchanged(
         if old.get(key) != new.get(key):
             raise InputError(
                 f"{where}: was started with {key} = {old.get(key)!r}, not {new.get(key)!r}; "
-                "choose another --out, or pass --force to start again"
+                f"{advice}choose another --out, or pass --force to start again"
             )

@@ -105,7 +105,7 @@ def test_closure_equals_firing_every_rule_each_round(graph, seed):
 
 @given(graphs(), st.integers(1, 4), st.sampled_from([0.2, 0.5, 1.0]), st.integers(0, 99))
 def test_split_equals_greedy_choice_with_a_full_closure(graph, depth, share, seed):
-    split = split_or_skip(graph, held_out=share, max_depth=depth, seed=seed)
+    split = split_or_skip(graph, held_out=share, max_depth=depth, seed=seed, random=True)
     constraints, order, held = [parse(graph.constraints[0])], list(graph.facts), {}
     random.Random(seed).shuffle(order)
     for fact in order:

@@ -14,7 +14,7 @@ from kg.constraints import compile_rules, parse
 from kg.graph import Fact
 from kg.index import Index
 from kg.lookalikes import Lookalikes
-from probes.baselines import baselines, guesses, missed
+from probes.baselines import baselines, best_guesser, guesses, missed
 from probes.queries import Candidates
 from tests import tiny
 
@@ -70,15 +70,64 @@ def test_no_guesser_passes_real_families_held_out_together(seed, left_over):
         seed=seed,
     )
     how = {"keep": ["parent", "grandparent"], "relations": "grandparent", "held_out": 0.2}
-    apart, together = (entailed.split(graph, together=b, seed=seed, **how) for b in (False, True))
+    apart, together = (
+        entailed.split(graph, random=True, together=b, seed=seed, **how) for b in (False, True)
+    )
     assert len(together.held_out) == len(apart.held_out) - left_over
     assert baselines(guessed(apart))["lookalike"] > 0.7
     assert baselines(guessed(apart))["companion"] > 0.5
     assert max(baselines(guessed(together)).values()) < 0.1
+    assert best_guesser(entailed.split(graph, seed=seed, **how))[1] < 0.1
+
+
+def citizens(cities, countries, also=()):
+    """Six people in each city. All of them have each fact in `also`."""
+    facts = [Fact(f"city{n}", "in", f"land{n % countries}") for n in range(cities)]
+    for n in range(6 * cities):
+        facts += [Fact(f"p{n}", "born", f"city{n % cities}"), *(Fact(f"p{n}", *f) for f in also)]
+        facts += [Fact(f"p{n}", "citizen", f"land{n % cities % countries}")]
+    entities = {name: name for fact in facts for name in (fact.subject, fact.object)}
+    return Graph(entities, tuple(sorted(facts)), ("born/in -> citizen",))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("share", "count"), [(0.1, 12), (0.11, 12), (0.03, 6)])
+def test_by_default_no_guesser_finds_what_is_held_out(share, count, seed):
+    graph, how = citizens(20, 5), {"relations": "citizen", "held_out": share, "seed": seed}
+    split, at_random = entailed.split(graph, **how), entailed.split(graph, random=True, **how)
+    assert len(split.held_out) == count and missed(guessed(split)) == split.held_out.keys()
+    assert len(at_random.held_out) == round(120 * share)
+    assert best_guesser(at_random)[:2] == ("lookalike", 1)
+
+
+def test_a_fact_that_everyone_shares_does_not_make_everyone_a_group():
+    graph = citizens(40, 4, also=[("species", "human")])
+    split = entailed.split(graph, relations="citizen", held_out=0.05)
+    assert len(split.held_out) == 12 and best_guesser(split)[1] <= 1 / 4
+
+
+def test_where_every_fact_can_be_guessed_the_share_is_kept():
+    graph = entailed.world("inverse", entities=64)
+    assert entailed.split(graph).held_out == entailed.split(graph, random=True).held_out
+
+
+@given(graphs, st.integers(1, 3), st.integers(0, 9))
+def test_a_default_split_follows_and_exists_wherever_a_random_one_does(facts, depth, seed):
+    entities = {name: name for fact in facts for name in (fact.subject, fact.object)}
+    graph = Graph(entities, tuple(sorted(facts)), ("p/q -> p", "p = ^q"))
+    how = {"held_out": 0.3, "max_depth": depth, "seed": seed}
+    try:
+        entailed.split(graph, random=True, **how)
+    except InputError:
+        return
+    split = entailed.split(graph, **how)
+    rules = compile_rules(map(parse, graph.constraints), Index(facts), entities)
+    assert close(split.train, rules, within=split.held_out) == split.held_out
+    assert 0 < len(split.held_out) <= 2 * max(1, round(0.3 * len(facts)))
 
 
 def test_a_probe_scores_the_queries_that_guessers_miss():
-    split = entailed.split(entailed.world("grandparents", entities=60), held_out=0.4)
+    split = entailed.split(entailed.world("grandparents", entities=60), held_out=0.4, random=True)
     hard = missed(guessed(split))
     assert 0 < len(hard) < len(split.held_out)
     found = entailed.probe(split, model=tiny.model("llama"), tokenizer=tiny.tokenizer())

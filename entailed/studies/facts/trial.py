@@ -115,8 +115,6 @@ class Trial:
 def row_of(trial: Trial) -> dict[str, Any]:
     """Its line of `results.csv`."""
     metrics = trial.result.metrics
-    baselines = dict(metrics["baselines"])
-    companion = baselines.pop("companion", None)  # Last, so that no released column moves.
     return {
         "arm": trial.arm,
         "seed": trial.seed,
@@ -127,7 +125,7 @@ def row_of(trial: Trial) -> dict[str, Any]:
         "high": metrics["interval"][1],
         "mrr": metrics["mrr"],
         "hits_at_10": metrics["hits"].get("10"),
-        **baselines,
+        **metrics["baselines"],
         "queries": metrics["queries"],
         "steps": trial.training.get("steps", 0),
         "tokens": trial.training.get("tokens", 0),
@@ -140,5 +138,4 @@ def row_of(trial: Trial) -> dict[str, Any]:
         **{f"depth_{depth}": each["accuracy"] for depth, each in metrics["by_depth"].items()},
         "control": trial.control,
         **trial.extras,
-        "companion": companion,
     }

@@ -1,0 +1,72 @@
+"""The only code that knows of older formats. It brings a stored record up to date as it is read.
+
+Each of our `.json` files has a format of its own, which is 1 more than its number of steps below.
+A step changes a record of the format before it in place. Nothing is written back.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from kg.common.errors import InputError
+
+Record = dict[str, Any]
+_LOOK_UP = " If you look up {{ subject }}, the {{ noun }} listed is {{ object }}{{ end }}"
+
+
+def _arm_to_2(settings: Record) -> None:
+    """Splits were always random, and `unseen` named a single sentence."""
+    settings["split"]["random"] = True
+    for table, key in (("phrase", "templates"), ("probe", "reworded")):
+        if settings[table].get(key) == "unseen":
+            settings[table][key] = _LOOK_UP
+
+
+def _run_to_2(run: Record) -> None:
+    run.setdefault("swept", [])
+    run["defaults"] = {}
+    if run.setdefault("study", "facts") == "facts":
+        run["defaults"] = {"split.random": True}
+        for settings in run["arms"].values():
+            _arm_to_2(settings)
+
+
+def _job_to_2(job: Record) -> None:
+    if job.setdefault("study", "facts") == "facts":
+        _arm_to_2(job["settings"])
+        _arm_to_2(job["identity"])
+
+
+def _finetune_to_2(record: Record) -> None:
+    """The first records were of plain text, and told of the last finetune alone."""
+    if "corpus" in record:
+        own = {**record["corpus"], "templates": record["templates"], "phrased": False}
+        record.setdefault("forms", ["text"])
+        record.setdefault("history", {"corpora": [own], "gap": None, "follows_base": True})
+
+
+STEPS: dict[str, list[Callable[[Record], None]]] = {
+    "run.json": [_run_to_2],
+    "job.json": [_job_to_2],
+    "finetune.json": [_finetune_to_2],
+}
+
+
+def format_of(name: str) -> int:
+    """The format in which a file of this name is written."""
+    return 1 + len(STEPS.get(name, ()))
+
+
+def migrated(name: str, record: Record, where: object) -> Record:
+    """A stored record as this version would have written it, less its format number."""
+    stored = record.pop("format", None)
+    if type(stored) is not int or not 1 <= stored <= format_of(name):
+        raise InputError(
+            f"{where}: has format {stored!r}, and this version reads formats up to "
+            f"{format_of(name)}; upgrade entailed if a newer version wrote it"
+        )
+    try:
+        for step in STEPS.get(name, [])[stored - 1 :]:
+            step(record)
+    except (KeyError, TypeError, AttributeError):
+        raise InputError(f"{where}: is damaged: it lacks what format {stored} holds") from None
+    return record
