@@ -78,10 +78,20 @@ def build_graph(
     graph = apply_constraints(graph, parsed, functional, wanted.max_derived)
     if named := {r: label for r in graph.relations if (label := reading.label_of(r))}:
         about["relation_labels"] = named
-    heads = reading.subject_columns
-    if kinds := {r: heads[r.lower()] for r in graph.relations if r.lower() in heads}:
-        about["subject_columns"] = kinds
+    if reading.rows:
+        about |= _of_sheets(reading, graph, mapping)
     return graph
+
+
+def _of_sheets(reading: Reading, graph: Graph, mapping: Mapping[str, str]) -> dict[str, Any]:
+    """By relation: the column that named its subjects, and how many of its objects are rows."""
+    origins = {new: old for old, new in mapping.items()}
+    heads = {r: reading.subject_columns.get(origins.get(r, r).lower()) for r in graph.relations}
+    links = Counter(fact.relation for fact in graph.facts if fact.object in reading.rows)
+    return {
+        "subject_columns": {relation: head for relation, head in heads.items() if head},
+        "links": {relation: links[relation] for relation in graph.relations},
+    }
 
 
 def _of_benchmark(
@@ -101,7 +111,7 @@ def _of_benchmark(
 
 def _respell(reading: Reading, wanted: Collection[str]) -> list[Fact]:
     """A column's name has no case of its own, so it takes the one that the user wrote."""
-    names = {name.lower(): name for name in wanted if name.lower() in reading.from_columns}
+    names = {name.lower(): name for name in wanted if name.lower() in reading.subject_columns}
     if not names:
         return reading.facts
     return [Fact(s, names.get(relation, relation), o) for s, relation, o in reading.facts]

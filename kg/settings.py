@@ -42,6 +42,12 @@ class FileSettings(ImportSettings):
     split_cells: Texts = option(
         [], "A column or relation whose cells are lists.", metavar="NAME[=MARKS]"
     )
+    link_columns: Texts = option(
+        [], "A column whose numbers are ids of rows. Repeatable.", "--link-column", "NAME"
+    )
+    value_columns: Texts = option(
+        [], "A column to read just as it stands. Repeatable.", "--value-column", "NAME"
+    )
     sheet: str | None = option(None, "The workbook's sheet, if several could do.", metavar="NAME")
     separator: str | None = option(None, "One character or `tab`, if unclear.", metavar="MARK")
     encoding: str | None = option(None, "If neither Unicode nor Windows-1252.", metavar="NAME")
@@ -75,5 +81,7 @@ class FileSettings(ImportSettings):
             self.separator,
             self.encoding,
             self.max_bytes,
-            {clean(name).lower(): own or LIST_MARKS for name, _, own in pairs},
+            {clean(name).lower(): own.replace("\\n", "\n") or LIST_MARKS for name, _, own in pairs},
+            {clean(name).lower() for name in self.link_columns},
+            {clean(name).lower() for name in self.value_columns},
         )

@@ -41,6 +41,9 @@ def import_graph(paths: Any, *, seed: int = 0, **options: Any) -> Graph:
         dispatch.read(source, how, reading)
     for name in how.split_cells.keys() - reading.split_cells:
         raise unknown("relation", name, {fact.relation for fact in reading.facts}, "--split-cells")
+    for name in {*how.link_columns, *how.value_columns} - reading.subject_columns.keys():
+        flag = "--link-column" if name in how.link_columns else "--value-column"
+        raise unknown("column", name, reading.subject_columns, flag)
     if (labels := wanted.labels) is not None:
         reading.add_labels(dispatch.read_labels(labels, how), dispatch.describe(labels))
     if (labels := wanted.relation_labels) is not None:

@@ -14,7 +14,9 @@ from entailed.cli import options
 from entailed.display import percent, say, show_table
 from kg.graph import GRAPH, Graph
 from kg.settings import FileSettings
-from kg.split import SPLIT
+from kg.split import SPLIT, Split
+from phrasing.describing import fitted
+from phrasing.templates import Templates
 from synthetic.worlds import WORLDS
 
 app = Typer()
@@ -40,11 +42,26 @@ def _save(graph: Graph, out: Path, force: bool) -> None:
     facts = Counter(fact.relation for fact in graph.facts)
     derived = Counter(fact.relation for fact in graph.derived)
     say(f"Wrote {len(graph.entities):,} entities and {len(graph.facts):,} facts to {out}.")
-    for relation, count in facts.most_common(20):
-        how_many = f" ({derived[relation]:,} derived)" if relation in derived else ""
-        say(f"  {relation}: {count:,}{how_many}")
+    links = graph.source.get("links")
+    examples = _examples(graph) if links else {}
+    for relation, count in facts.most_common(None if links else 20):
+        how_many = _links_and_values(links[relation], count) if links else f"{count:,}"
+        how_many += f" ({derived[relation]:,} derived)" if relation in derived else ""
+        say(f"  {relation}: {how_many}" + (f". {examples[relation]}" if links else ""))
     for what, count in graph.source.get("counts", {}).items():
         say(f"{what[0].upper()}{what[1:]}: {count:,}")
+
+
+def _links_and_values(links: int, count: int) -> str:
+    kinds = (("link", links), ("value", count - links))
+    return " and ".join(f"{n:,} {kind}{'s' * (n > 1)}" for kind, n in kinds if n)
+
+
+def _examples(graph: Graph) -> dict[str, str]:
+    """A sentence for each relation."""
+    wording = fitted(Templates.load("natural"), Split.whole(graph))
+    first = {fact.relation: fact for fact in reversed(graph.facts)}
+    return {r: wording.statement(fact, graph.entities).strip() for r, fact in first.items()}
 
 
 def _keywords(arguments: dict[str, Any]) -> dict[str, Any]:

@@ -41,6 +41,15 @@ def key(name: str) -> str:
     return typed[1] if typed else name.removesuffix(":string")
 
 
+def words_of(title: str) -> list[str]:
+    """In lower case. There is always one, though it may be empty."""
+    return re.findall(r"[^\W_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", title).lower()) or [""]
+
+
+def filled(rows: Sequence[Row], at: int) -> list[str]:
+    return [cells[at] for _, cells in rows if at < len(cells) and cells[at]]
+
+
 def _id_space(name: str) -> str:
     """In Neo4j's `:START_ID(Person)`, the ids are those of people alone."""
     found = re.search(r":(?:START_|END_)?ID\((.+?)\)", name)

@@ -9,7 +9,7 @@ from typing import Any
 
 from kg.common.errors import InputError
 from kg.graph import Fact
-from kg.readers import benchmarks, columns, layout, rdf, sheets, tables
+from kg.readers import benchmarks, columns, layout, rdf, sheets, tables, workbooks
 from kg.readers.reading import Options, Reading, clean, read_text, split_list
 from kg.readers.tables import Table
 
@@ -133,7 +133,7 @@ def _table(source: Any, options: Options, roles: columns.Roles, needed: int) -> 
         )
     path = Path(source)
     if _suffix(path) in _WORKBOOKS:
-        return _choose_sheet(path, tables.from_workbook(path, options), roles, needed)
+        return _choose_sheet(path, workbooks.read_workbook(path, options), roles, needed)
     if _suffix(path) == ".parquet":
         return tables.from_parquet(path, options)
     text = read_text(path, options)

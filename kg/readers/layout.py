@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kg.common.errors import InputError
 from kg.readers import columns
-from kg.readers.columns import HEADER_WITHIN, TRIPLE, key
+from kg.readers.columns import HEADER_WITHIN, TRIPLE, filled, key, words_of
 from kg.readers.reading import Options
 from kg.readers.tables import Row, Table
 
@@ -77,7 +77,7 @@ def _is_sheet(table: Table, header: Row, rows: Sequence[Row], places: Sequence[i
     """False leaves the table to the reader of triples, which has refusals of its own."""
     if table.header is None and len(places) == 4 and columns.is_index([header, *rows], places[0]):
         return False
-    titles, below = [header[1][at] for at in places], [_filled(rows, at) for at in places]
+    titles, below = [header[1][at] for at in places], [filled(rows, at) for at in places]
     keys = list(map(key, titles))
     if keys[0] in TRIPLE[0] and any(name in (*TRIPLE[1], *TRIPLE[2]) for name in keys):
         return False
@@ -94,6 +94,7 @@ def _is_sheet(table: Table, header: Row, rows: Sequence[Row], places: Sequence[i
     is_unique = _first_repeat(rows, places[0]) is None
     is_crossed = titles[0] in below[2] or titles[2] in below[0]
     is_doubtful = is_crossed or not _are_titles(titles, below) or _are_relations(keys[1], below[1])
+    is_doubtful = is_doubtful or (table.header is None and _is_styled_as_fact(titles, below[1]))
     if is_header and (_are_quantities(below[1]) or not is_doubtful):
         return True
     if is_header or (is_unique and not is_crossed):
@@ -117,9 +118,14 @@ def _is_fact(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
         return bool(_QUANTITY.match(first[1])) and (is_coded or is_linked or repeats)
     if not _are_titles(first, below) or re.fullmatch(r"P\d+", first[1]):
         return True
-    # A header is written in one style, and a fact is not: Ann, parent, Bob.
-    is_like_the_rest = _style(first[1]) in map(_style, below[1]) or _are_relations("", below[1])
-    return len(set(map(_style, first))) > 1 and is_like_the_rest
+    return _is_styled_as_fact(first, below[1]) and key(first[0]) not in _OF_NAMES
+
+
+def _is_styled_as_fact(first: Sequence[str], middles: Sequence[str]) -> bool:
+    """A header is written in one style, and a fact is not: Ann, parent, Bob."""
+    subject, relation, target = map(_style, first)
+    stands_out = relation != subject and (relation != target or not first[1][0].isupper())
+    return stands_out and (relation in map(_style, middles) or _are_relations("", middles))
 
 
 def _are_relations(title: str, cells: Sequence[str]) -> bool:
@@ -151,13 +157,9 @@ def _is_header(titles: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     pairs = zip(titles, below, strict=True)
     if any(not any(map(str.isdigit, title)) and _are_figures(cells) for title, cells in pairs):
         return True
-    if _words(titles[0])[-1] in (*_OF_NAMES, *_OF_IDS):
+    if words_of(titles[0])[-1] in (*_OF_NAMES, *_OF_IDS):
         return True
     return _is_noun(titles[0]) and 4 * sum(map(_is_noun, titles)) >= 3 * len(titles)
-
-
-def _words(title: str) -> list[str]:
-    return re.findall(r"[^\W_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", title).lower()) or [""]
 
 
 def _is_noun(title: str) -> bool:
@@ -165,13 +167,9 @@ def _is_noun(title: str) -> bool:
     import lemminflect
     from faker.providers.person.en_US import Provider
 
-    parts = [lemminflect.getAllLemmas(word) for word in _words(title)]
+    parts = [lemminflect.getAllLemmas(word) for word in words_of(title)]
     is_common = any("NOUN" in each for each in parts) or (len(parts) > 1 and bool(parts[0]))
     return is_common and title.split()[0] not in Provider.first_names
-
-
-def _filled(rows: Sequence[Row], at: int) -> list[str]:
-    return [cells[at] for _, cells in rows if at < len(cells) and cells[at]]
 
 
 def _are_quantities(cells: Sequence[str]) -> bool:
@@ -206,15 +204,15 @@ def _with_subject(table: Table, header: Row, rows: list[Row], places: Sequence[i
             f"{line}, so it does not name each row once. Pass --subject-column with the column "
             "that does, and --id-column if names repeat; for triples, pass --columns"
         )
-    words = _words(title)
+    words = words_of(title)
     is_counter = len(rows) > 1 and columns.is_index(rows, first)
     is_only_id = is_counter or (len(words) == 1 and words[0] in _OF_IDS)
     is_id = is_only_id or words[-1] in _OF_IDS
     if not is_id or (name_at := _name_column(table, header, rows, first, is_only_id)) is None:
         return Sheet(header, rows, first, None)
     # A code that nothing depends on, such as a product's, is worth a fact of its own.
-    ids = set() if is_counter else set(_filled(rows, first))
-    is_cited = any(not ids.isdisjoint(_filled(rows, at)) for at in places[1:])
+    ids = set() if is_counter else set(filled(rows, first))
+    is_cited = any(not ids.isdisjoint(filled(rows, at)) for at in places[1:])
     is_needed = words == ["id"] or is_cited or _first_repeat(rows, name_at) is not None
     return Sheet(header, rows, name_at, first if is_needed else None)
 
@@ -225,11 +223,11 @@ def _name_column(
     """The names that go with a column of ids, such as `Room` with `Room No`, if there are any."""
     titles = header[1]
     others = [at for at, title in enumerate(titles) if at != id_at and title]
-    kind = "".join(_words(titles[id_at])[:-1])
+    kind = "".join(words_of(titles[id_at])[:-1])
     own = {*_OF_NAMES, "fullname", kind, *(kind + word for word in _OF_NAMES)}
     if named := [at for at in others if key(titles[at]) in own]:
         return named[0]
-    if not is_only_id or not others or _are_figures(names := _filled(rows, others[0])):
+    if not is_only_id or not others or _are_figures(names := filled(rows, others[0])):
         return None
     is_part = key(titles[others[0]]) in _PARTS_OF_NAMES
     if is_part or len(names) < len(rows) or 4 * len(set(names)) < 3 * len(names):

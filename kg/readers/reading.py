@@ -8,7 +8,7 @@ import re
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ _PACKED: dict[str, tuple[bytes, Callable[[Any], Any]]] = {
     "bzip2": (rb"BZh[1-9]1AY&SY", bz2.open),
     "xz": (rb"\xfd7zXZ", lzma.open),
 }
-LIST_MARKS = ",;|"
+LIST_MARKS = "\n;|,"
 FOREIGN = 4
 """The rank of a label in a language other than English."""
 _SELECTORS = "\ufe0e\ufe0f\u034f"
@@ -40,6 +40,10 @@ class Options:
     max_bytes: int = MAX_BYTES
     split_cells: Mapping[str, str] = field(default_factory=dict)
     """By a column's or a relation's name in lower case: the marks that part a cell's values."""
+    link_columns: Collection[str] = ()
+    """In lower case, the columns whose numbers are ids of rows."""
+    value_columns: Collection[str] = ()
+    """In lower case, the columns whose cells are read just as they stand."""
 
     def __post_init__(self) -> None:
         if self.encoding:
@@ -66,10 +70,10 @@ class Reading:
     """What was dropped or mended, for the summary."""
     first_seen: dict[str, str] = field(default_factory=dict)
     """The file and line where a table first names each relation."""
-    from_columns: set[str] = field(default_factory=set)
-    """Relations that are a sheet's column names, whose case means nothing."""
     subject_columns: dict[str, str] = field(default_factory=dict)
-    """For each of those, the name of the column that its subjects came from."""
+    """By each relation that is a sheet's column, in lower case: the column of its subjects."""
+    rows: set[str] = field(default_factory=set)
+    """The things that have a row of a sheet."""
     constraints: list[str] = field(default_factory=list)
     """What the source itself guarantees. They apply unless the user gives constraints or a map."""
     split_cells: set[str] = field(default_factory=set)
@@ -129,8 +133,22 @@ def clean(text: str) -> str:
     return " ".join(text.split())
 
 
+class Lines(str):
+    """The clean text of a cell that has several lines."""
+
+    lines: list[str]
+
+    @classmethod
+    def of(cls, text: str) -> "Lines":
+        made = cls(clean(text))
+        made.lines = list(map(clean, text.split("\n")))
+        return made
+
+
 def split_list(text: str, marks: str) -> list[str]:
-    return [part for each in re.split(f"[{re.escape(marks)}]", text) if (part := each.strip())]
+    lines = text.lines if isinstance(text, Lines) and "\n" in marks else [text]
+    parts = (part for line in lines for part in re.split(f"[{re.escape(marks)}]", line))
+    return [stripped for part in parts if (stripped := part.strip())]
 
 
 def outline(text: str) -> str:

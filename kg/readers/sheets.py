@@ -1,129 +1,157 @@
-"""A sheet with a row per thing, in which each other column is a relation."""
+"""A sheet with a row per thing, in which each other column is a relation.
+
+Every filled cell is a row's name or id, becomes a fact, or is counted with its reason.
+"""
 
 import re
-import shlex
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kg.common.errors import InputError, log
 from kg.graph import Fact
 from kg.readers import columns
+from kg.readers.cells import Cell, blanks_in, numbers_are_ids, with_lists_split
 from kg.readers.columns import cell, key
 from kg.readers.layout import Sheet
-from kg.readers.reading import LIST_MARKS, Options, Reading, outline, split_list
+from kg.readers.reading import Options, Reading, outline, split_list
 from kg.readers.tables import Row, Table
+from kg.readers.totals import find_totals
 from kg.wikidata.terms import is_unknown
 
-_TOTAL = re.compile(r"((grand|sub)[ -]?)?totals?( \w+)?:?|sum:?|average:?|count:?", re.IGNORECASE)
+_ID = re.compile(r"\S*[\d:/]\S*")
 
 
 def read_sheet(table: Table, sheet: Sheet, options: Options, reading: Reading) -> None:
-    header, rows, name_at, _ = sheet
-    columns.check_width(table, rows, len(header[1]))
-    keys, has_ids = list(map(key, header[1])), sheet.id_at is not None
+    (line, titles), rows, name_at, _ = sheet
+    columns.check_width(table, rows, len(titles))
     id_at = name_at if sheet.id_at is None else sheet.id_at
-    ids = f", with the ids in {header[1][id_at]!r}" if id_at != name_at else ""
+    totals = find_totals(rows, {id_at, name_at})
+    reading.counts["rows of totals skipped"] += len(totals)
+    reading.counts["rows of titles skipped"] += len(table.rows) - len(rows) - (table.header is None)
+    rows = [row for row in rows if row[0] not in totals]
+    beside = _label_columns(table, titles, rows)
+    names = _things(table, rows, id_at, beside.get(name_at, name_at), sheet.id_at is not None)
+    reading.add_things(names, table.name)
+    reading.rows.update(names)
+    things, start = _Things(table.where, names, options, reading), len(reading.facts)
+    for at, title in enumerate(titles):
+        if at in (name_at, id_at, *beside.values()):
+            continue
+        if options.columns and key(title) not in map(key, options.columns):
+            reading.counts["cells of other columns left out"] += len(columns.filled(rows, at))
+            continue
+        cells = [
+            Cell(r[0], cell(table, r, id_at), text) for r in rows if (text := cell(table, r, at))
+        ]
+        if _numbers_the_rows(title, cells, len(rows)):
+            reading.counts["row numbers skipped"] += len(cells)
+        elif cells and columns.is_unnamed(title):
+            raise InputError(f"{table.where}:{line}: column {at + 1} has values but no name")
+        elif cells:
+            columns.column(table, sheet.header, [title])
+            reading.subject_columns.setdefault(title.lower(), titles[name_at])
+            if title == "#":
+                reading.relation_labels.setdefault(title, "number")
+            labelled = rows if at in beside else ()
+            labels = {cell(table, row, at): cell(table, row, beside[at]) for row in labelled}
+            things.read_column(title, cells, labels)
+    used = {entity for fact in reading.facts[start:] for entity in (fact.subject, fact.object)}
+    reading.counts["rows with only a name"] += len(names.keys() - used)
+    ids = f", with the ids in {titles[id_at]!r}" if id_at != name_at else ""
     log.info(
-        f"{Path(table.name).name}: read as a row per thing, named by {header[1][name_at]!r}{ids}."
+        f"{Path(table.name).name}: read as a row per thing, named by {titles[name_at]!r}{ids}."
     )
 
-    def beside(at: int) -> int:
-        """The column `xLabel`, which names the ids of `x`; or else `x` itself."""
-        return keys.index(keys[at] + "label") if keys[at] and keys[at] + "label" in keys else at
 
-    rows = _without_totals(table, rows, {id_at, name_at}, reading)
-    names = _things(table, rows, id_at, beside(name_at), has_ids)
-    reading.add_things(names, table.name)
-    by_name = defaultdict(list)
-    for entity, name in names.items():
-        by_name[name].append(entity)
-    outlines = {outline(name): name for name in by_name}
-    skipped = {name_at, id_at, *(beside(at) for at in range(len(keys)) if beside(at) != at)}
-    for at, title in enumerate(header[1]):
-        if at in skipped or (options.columns and keys[at] not in map(key, options.columns)):
-            continue
-        filled = [(row, text) for row in rows if (text := cell(table, row, at))]
-        if (marks := options.split_cells.get(title.lower())) is not None:
-            filled = [(row, part) for row, text in filled for part in split_list(text, marks)]
-            reading.split_cells.add(title.lower())
-        unnamed = columns.is_unnamed(title)
-        if not filled or ((unnamed or keys[at] in ("index", "#")) and _all_numbers(filled)):
-            continue
-        if unnamed:
-            raise InputError(f"{table.where}:{header[0]}: column {at + 1} has values but no name")
-        columns.column(table, header, [title])
-        relation, values = title.lower(), {text for _, text in filled}
-        reading.from_columns.add(relation)
-        reading.subject_columns.setdefault(relation, header[1][name_at])
-        if marks is None and (listed := _first_list(filled, values - by_name.keys())):
-            log.warning(
-                f"{table.where}:{listed[0][0]}: {listed[1]!r} is read as one {relation}; if it is "
-                f"several, pass --split-cells {shlex.quote(title)}"
-            )
-        # A floor number may equal an id by chance. A column of links is mostly ids and names.
-        links = 2 * sum(text in names or text in by_name for text in values) > len(values)
-        spelt = dict(outlines)
-        for row, text in filled:
-            if is_unknown(text):
-                reading.counts["unknown values dropped"] += 1
-                continue
-            matches = {*by_name.get(text, ()), *([text] if links and text in names else [])}
+class _Things:
+    """A sheet's rows, to which its cells may refer."""
+
+    def __init__(
+        self, where: str, names: Mapping[str, str], options: Options, reading: Reading
+    ) -> None:
+        self._where, self._names, self._options, self._reading = where, names, options, reading
+        self._by_name: dict[str, list[str]] = defaultdict(list)
+        for entity, name in names.items():
+            self._by_name[name].append(entity)
+        self._outlines = {outline(name): name for name in self._by_name}
+        self._all_ids = {entity: [entity] for entity in names}
+        self._sure_ids = {entity: [entity] for entity in names if not entity.isdecimal()}
+
+    def read_column(self, title: str, cells: list[Cell], labels: Mapping[str, str]) -> None:
+        """`labels` are the names of the ids that the column holds, if another column has them."""
+        relation, options, reading = title.lower(), self._options, self._reading
+        is_plain, marks = relation in options.value_columns, options.split_cells.get(relation)
+        if marks:
+            reading.split_cells.add(relation)
+            parts = ((c, split_list(c.text, marks) or [c.text]) for c in cells)
+            cells = [c._replace(text=part) for c, own in parts for part in own]
+        if not is_plain:
+            cells = self._without_blanks(cells)
+        ids = {} if is_plain else self._ids_for(title, cells, bool(labels))
+        if not (is_plain or marks or labels):
+            rows = ChainMap(self._by_name, ids)
+            cells = self._without_blanks(with_lists_split(self._where, title, cells, rows))
+        spelt: dict[str, str] = {}
+        for line, subject, text in cells:
+            where = f"{self._where}:{line}: the {relation} {text!r}"
+            matches = {*self._by_name.get(text, ()), *ids.get(text, ())}
             if len(matches) > 1:
                 raise InputError(
-                    f"{table.where}:{row[0]}: the {relation} {text!r} could be "
-                    f"{' or '.join(sorted(matches))}; write the id there"
+                    f"{where} could be {' or '.join(sorted(matches))}; write the id there"
                 )
-            if not matches and (other := spelt.setdefault(outline(text), text)) != text:
-                raise InputError(
-                    f"{table.where}:{row[0]}: the {relation} {text!r} looks like {other!r}; "
-                    "spell them alike, or more distinctly"
-                )
-            is_id = beside(at) != at or not has_ids
-            target = (
-                matches.pop()
-                if matches
-                else text
-                if is_id or text not in names
-                else f"{relation}:{text}"
-            )
-            label = cell(table, row, beside(at)) if beside(at) != at and not marks else ""
-            reading.labels.setdefault(target, label or text)
-            reading.facts.append(Fact(cell(table, row, id_at), relation, target))
+            if not (matches or is_plain):
+                other = self._outlines.get(outline(text)) or spelt.setdefault(outline(text), text)
+                if other != text:
+                    raise InputError(
+                        f"{where} looks like {other!r}; spell them alike, or more distinctly"
+                    )
+            # A value that is spelt like some row's id needs an id of its own.
+            target = matches.pop() if matches else f"value:{text}" if text in self._names else text
+            reading.labels.setdefault(target, labels.get(text) or text)
+            reading.facts.append(Fact(subject, relation, target))
+
+    def _without_blanks(self, cells: list[Cell]) -> list[Cell]:
+        blanks = blanks_in(cells, ChainMap(self._by_name, self._all_ids))
+        unknown = {each.text for each in cells if is_unknown(each.text)}
+        for each in cells:
+            if each.text in blanks:
+                self._reading.counts[f"cells of {each.text!r} read as empty"] += 1
+            elif each.text in unknown:
+                self._reading.counts["unknown values dropped"] += 1
+        return [each for each in cells if each.text not in blanks and each.text not in unknown]
+
+    def _ids_for(self, title: str, cells: list[Cell], are_ids: bool) -> dict[str, list[str]]:
+        """The ids by which this column's cells can refer to rows."""
+        are_ids = are_ids or title.lower() in self._options.link_columns
+        if are_ids or numbers_are_ids(self._where, title, cells, self._names):
+            return self._all_ids
+        return self._sure_ids
 
 
-def _without_totals(
-    table: Table, rows: Sequence[Row], naming: Collection[int], reading: Reading
-) -> list[Row]:
-    """A row named Total sums the others, unless it has other words or something links to it."""
-    kept = []
-    for row in rows:
-        words = [(at, text) for at, text in enumerate(row[1]) if any(map(str.isalpha, text))]
-        if len(words) == 1 and _TOTAL.fullmatch(word := words[0][1]):
-            unnamed = all(cell(table, row, at) in ("", word) for at in naming)
-            others = (cells for _, cells in rows if cells is not row[1])
-            linked = (word == text for c in others for at, text in enumerate(c) if at not in naming)
-            if unnamed and not any(linked):
-                log.warning(f"{table.where}:{row[0]}: skipped as a row of totals: {word!r}")
-                reading.counts["rows of totals skipped"] += 1
-                continue
-        kept.append(row)
-    return kept
+def _label_columns(table: Table, titles: Sequence[str], rows: Sequence[Row]) -> dict[int, int]:
+    """By a column `x` of ids, the column `xLabel` of their names. A record label is none."""
+    keys, found = list(map(key, titles)), {}
+    for at, name in enumerate(keys):
+        if name and name + "label" in keys:
+            other = keys.index(name + "label")
+            pairs = {(cell(table, r, at), label) for r in rows if (label := cell(table, r, other))}
+            ids = {entity for entity, _ in pairs}
+            is_joined = titles[other][-6] not in " _"
+            are_ids = all(map(_ID.fullmatch, ids)) and len(ids) == len(pairs)
+            is_wikidatas = all(re.fullmatch(r"[QP]\d+|https?://\S+", entity) for entity in ids)
+            if table.ordered or is_wikidatas or (is_joined and are_ids):
+                found[at] = other
+    return found
 
 
-def _first_list(
-    filled: Sequence[tuple[Row, str]], values: Collection[str]
-) -> tuple[Row, str] | None:
-    """A cell with a part that is also a whole cell. `Lee, Ann` has none."""
-    for row, text in filled:
-        parts = split_list(text, LIST_MARKS) if text in values else []
-        if len(parts) > 1 and any(part in values and not part.isdecimal() for part in parts):
-            return row, text
-    return None
-
-
-def _all_numbers(filled: Sequence[tuple[Row, str]]) -> bool:
-    return all(text.isdecimal() for _, text in filled)
+def _numbers_the_rows(title: str, cells: Sequence[Cell], count: int) -> bool:
+    texts = [each.text for each in cells]
+    if columns.is_unnamed(title):
+        return all(map(str.isdecimal, texts))
+    return key(title) in ("index", "#") and any(
+        texts == list(map(str, range(first, first + count))) for first in (0, 1)
+    )
 
 
 def _things(

@@ -5,7 +5,6 @@ import datetime
 import io
 import json
 import re
-import zipfile
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from kg.common import files
-from kg.common.errors import InputError, first_line, unknown
-from kg.readers.reading import Options, clean, read_bytes
+from kg.common.errors import InputError, first_line
+from kg.readers.reading import Lines, Options, clean, read_bytes
 from kg.wikidata.terms import shorten
 
 Row = tuple[int, list[str]]
@@ -43,7 +42,8 @@ class _Cleaned(dict[str, str]):
     """Each distinct text is cleaned once, and then shared: names repeat many times."""
 
     def __missing__(self, text: str) -> str:
-        cleaned = self[text] = shorten(clean(text)) if "wikidata.org" in text else clean(text)
+        cleaned = shorten(clean(text)) if "wikidata.org" in text else clean(text)
+        cleaned = self[text] = Lines.of(text) if "\n" in text.strip() else cleaned
         return cleaned
 
 
@@ -145,14 +145,26 @@ def _quoted_rows(text: str, lines: Sequence[str], separator: str, needed: int) -
         for cells in reader:
             rows.append((line, cells))
             if reader.line_num > line or (separator == "\t" and len(cells) < needed):
-                # Two stray quotes pair up, and swallow all that is between them.
-                widths = {x.count(separator) + 1 for x in lines[line - 1 : reader.line_num] if x}
-                if len(widths) == 1 and min(widths) >= needed:
+                own = [x for x in lines[line - 1 : reader.line_num] if x]
+                if _swallows_rows(cells, own, lines[0], separator, needed):
                     raise csv.Error(f"a quote runs on to line {reader.line_num}, over whole rows")
             line = reader.line_num + 1
     except csv.Error as error:
         raise csv.Error(f"{line}: broken quoting: {error}") from None
     return rows
+
+
+def _swallows_rows(
+    cells: Sequence[str], lines: Sequence[str], first: str, separator: str, needed: int
+) -> bool:
+    """Whether two stray quotes have paired up, and made one row of `lines`."""
+    widths = {line.count(separator) + 1 for line in lines}
+    if len(widths) != 1 or min(widths) < needed:
+        return False
+    # An address has a space after its commas, and most files have none after theirs.
+    bare = re.escape(separator) + ("" if separator + " " in first else "(?! )")
+    is_misshapen = first.count(separator) + 1 == min(widths) != len(cells)
+    return is_misshapen or any("\n" in cell and re.search(bare, cell) for cell in cells)
 
 
 def _unquoted(cell: str) -> str:
@@ -183,27 +195,6 @@ def _find_separator(path: Path, text: str, needed: int) -> str:
     if len(best) > 1 and "\t" not in best:
         raise InputError(f"{path}:1: either {' or '.join(best)} could be the --separator; name it")
     return best[0]
-
-
-def from_workbook(path: Path, options: Options) -> list[Table]:
-    """Each sheet that holds anything, or the one that --sheet names."""
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    data = io.BytesIO(read_bytes(path, options))
-    try:
-        if zipfile.is_zipfile(data):
-            options.check_size(sum(i.file_size for i in zipfile.ZipFile(data).infolist()), path)
-        data.seek(0)
-        book = CalamineWorkbook.from_filelike(data)
-        if options.sheet and options.sheet not in book.sheet_names:
-            raise unknown("sheet", options.sheet, book.sheet_names, path)
-        tables = []
-        for name in [options.sheet] if options.sheet else book.sheet_names:
-            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-            tables.append(from_values(f"{path}[{name}]", None, enumerate(rows, 1)))
-    except (CalamineError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path}: not a readable workbook: {first_line(error)}") from None
-    return [table for table in tables if table.rows] or tables[:1]
 
 
 def from_parquet(path: Path, options: Options) -> Table:

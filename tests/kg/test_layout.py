@@ -26,6 +26,8 @@ STAFF = Path(__file__).parents[2] / "examples" / "org-chart" / "staff.csv"
         ("Country,Capital,Currency\nFrance,Paris,euro\nJapan,Tokyo,yen\n", "Country", None),
         ("fruit,colour,size\napple,red,small\nmelon,green,big\n", "fruit", None),
         ("Name,Manager,Team\nAnn,,Red\nBo,Ann,Red\n", "Name", None),
+        ("Name,Manager,#\nAnn,Zed,7\nBo,Ann,9\n", "Name", None),
+        ("id,Name,Team\nE1,Ann,Red\nE2,Bo,Red\n", "Name", "id"),
         ("Subject,Teacher,Room\nArt,Ann Lee,B2\nLatin,Bo Kim,C7\n", "Subject", None),
         ("Flight,From,To,Gate\nBA12,Oslo,Rome,4\nLH7,Rome,Oslo,9\n", "Flight", None),
         ("Country,Capital\nFrance,Paris\nJapan,Tokyo\n", "Country", None),

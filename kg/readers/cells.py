@@ -1,0 +1,127 @@
+"""What the cells of a sheet's column hold: nothing, lists, or the ids of other rows."""
+
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Container, Mapping, Sequence
+from typing import NamedTuple
+
+from kg.common.errors import InputError
+from kg.readers.columns import words_of
+from kg.readers.reading import LIST_MARKS, split_list
+
+_BLANK = re.compile(
+    r"[-\u2013\u2014?]+|n/a|n\.a\.?|tb[acd]|none|null|unknown|not (?:applicable|available|known)"
+    r"|#(?:n/a|ref!|value!|div/0!|name\?|num!|null!|spill!|calc!|error!)|(?-i:NA|na|NaN|nan|\\N)",
+    re.IGNORECASE,
+)
+_PROSE = {"notes", "comments", "remarks", "details", "instructions", "directions"}
+_OF_LINKS = {"manager", "boss", "supervisor", "reports", "mentor", "deputy", "buddy", "friend"}
+_OF_LINKS |= {"parent", "father", "mother", "child", "spouse", "partner", "sibling", "depends"}
+_OF_LINKS |= {"successor", "predecessor", "prerequisite", "next", "previous", "replaces"}
+_OF_AMOUNTS = {"floor", "level", "grade", "rank", "rating", "score", "age", "year", "years", "size"}
+_OF_AMOUNTS |= {"count", "number", "quantity", "qty", "price", "children", "room", "days", "hours"}
+
+
+class Cell(NamedTuple):
+    line: int
+    subject: str
+    """The id of its row."""
+    text: str
+
+
+def blanks_in(cells: Sequence[Cell], rows: Container[str]) -> set[str]:
+    """The texts that stand for no value, such as `N/A`. Among codes like `DE`, `NA` is a code."""
+    texts = {cell.text for cell in cells}
+    found = {text for text in texts if _BLANK.fullmatch(text) and text not in rows}
+    if any(re.fullmatch("[A-Z]{2,4}", text) for text in texts - found):
+        found.discard("NA")
+    if any(re.fullmatch("[a-z]{2}", text) for text in texts - found):
+        found.discard("na")
+    if "+" in texts:
+        found.discard("-")
+    return found
+
+
+def numbers_are_ids(
+    where: str, title: str, cells: Sequence[Cell], names: Mapping[str, str]
+) -> bool:
+    """Whether a column's numbers refer to rows. A floor may equal an id by chance."""
+    parts = [(cell, part) for cell in cells for part in split_list(cell.text, LIST_MARKS)]
+    numbers = {part for _, part in parts if part.isdecimal()}
+    ids, words = (
+        {number for number in numbers if names.get(number, number) != number},
+        words_of(title),
+    )
+    if not ids or not _OF_AMOUNTS.isdisjoint(words):
+        return False
+    if not _OF_LINKS.isdisjoint(word.removesuffix("s") for word in words) or words[0] in _OF_LINKS:
+        return True
+    if not {part for _, part in parts}.isdisjoint(names.values()):
+        return True
+    if min(map(len, ids)) > 3 and 2 * len(ids) > len(numbers):
+        return True
+    # Links have a top, which refers to no row or only to itself.
+    has_top = len(cells) < len(names) or sum(cell.subject == p for cell, p in parts) == 1
+    if ids != numbers or not all(part.isdecimal() for _, part in parts) or not has_top:
+        return False
+    cell, part = parts[0]
+    raise InputError(
+        f"{where}:{cell.line}: is the {title.lower()} {part} a number, or the id of "
+        f"{names[part]}? Pass --value-column {shlex.quote(title)} or --link-column "
+        f"{shlex.quote(title)}"
+    )
+
+
+def with_lists_split(
+    where: str, title: str, cells: Sequence[Cell], rows: Container[str]
+) -> list[Cell]:
+    """A cell for each part of a list, where the sheet settles that it is one.
+
+    It does if every part refers to a row, or if the parts mix freely under a name in the plural.
+    """
+    links = {cell.text: _rows_in(cell.text, rows) for cell in cells}
+    texts = {text: _items_in(text) for text, found in links.items() if not found}
+    lists = {text: parts for text, parts in texts.items() if len(parts) > 1}
+    places = defaultdict(set)
+    for parts in texts.values():
+        for at, part in enumerate(parts):
+            # In "Lyon, France" and "Paris, France", each part keeps to its place.
+            places[part].add("alone" if len(parts) == 1 else "last" if part == parts[-1] else at)
+    mixed = {part for part, own in places.items() if len(own) > 1 and not own <= {0, 1, 2, 3}}
+    last = words_of(title)[-1]
+    is_plural = last not in _PROSE and bool(re.search("[^siu]s$", last))
+    if is_plural and any(not mixed.isdisjoint(parts) for parts in lists.values()):
+        links |= {text: split_list(text, LIST_MARKS) for text in lists}
+        lists = {}
+    for cell in cells if last not in _PROSE else ():
+        parts = lists.get(cell.text, [])
+        is_marked = is_plural or ";" in cell.text or "|" in cell.text
+        if parts and (is_marked or any(part in mixed or part in rows for part in parts)):
+            raise InputError(
+                f"{where}:{cell.line}: is {cell.text!r} one value, or a list? Pass --value-column "
+                f"{shlex.quote(title)} or --split-cells {shlex.quote(title)}"
+            )
+    return [cell._replace(text=part) for cell in cells for part in links[cell.text] or [cell.text]]
+
+
+def _rows_in(text: str, rows: Container[str]) -> list[str]:
+    """Its parts, if each refers to a row. A name may itself hold a comma."""
+    if text in rows:
+        return [text]
+    for marks in (*LIST_MARKS, LIST_MARKS):
+        parts = split_list(text, marks)
+        for each in (
+            parts,
+            [p for part in parts for p in re.split("(?:^| )(?:and|&) | ?/ ?", part) if p],
+        ):
+            if each and all(part in rows for part in each):
+                return each
+    return []
+
+
+def _items_in(text: str) -> list[str]:
+    """Its parts, if they are short and start with letters, as no date's or address's all do."""
+    parts = split_list(text, LIST_MARKS)
+    are_items = all(part[0].isalpha() and part.count(" ") < 4 for part in parts)
+    return parts if are_items and not text.endswith((".", "!", "?")) else [text]
