@@ -10,6 +10,7 @@ from kg.readers import columns
 from kg.readers.columns import HEADER_WITHIN, TRIPLE, filled, key, words_of
 from kg.readers.reading import Options
 from kg.readers.tables import Row, Table
+from kg.readers.totals import find_totals
 
 _OF_RELATIONS = {*TRIPLE[1], "attribute", "edge", "link", "verb"}
 _OF_IDS = {"id", "#", "no", "nr", "number", "index", "key", "code", "ref", "sku", "isbn"}
@@ -197,24 +198,29 @@ def _first_repeat(rows: Sequence[Row], at: int) -> tuple[Row, Row] | None:
 def _with_subject(table: Table, header: Row, rows: list[Row], places: Sequence[int]) -> Sheet:
     """The first column names the things, unless it holds their ids and another their names."""
     first, title = places[0], header[1][places[0]]
+    totals = find_totals(rows, {first})
+    every, rows = rows, [row for row in rows if row[0] not in totals]
     if repeat := _first_repeat(rows, first):
         (line, _), (again, cells) = repeat
+        full = (at for at in places if len(filled(rows, at)) == len(rows))
+        other = next((header[1][at] for at in full if not _first_repeat(rows, at)), None)
         raise InputError(
             f"{table.where}:{again}: the first column has {cells[first]!r} here and on line "
             f"{line}, so it does not name each row once. Pass --subject-column with the column "
-            "that does, and --id-column if names repeat; for triples, pass --columns"
+            f"that does{f', such as {other!r}' if other else ''}, and --id-column if names "
+            "repeat; for triples, pass --columns"
         )
     words = words_of(title)
     is_counter = len(rows) > 1 and columns.is_index(rows, first)
     is_only_id = is_counter or (len(words) == 1 and words[0] in _OF_IDS)
-    is_id = is_only_id or words[-1] in _OF_IDS
+    is_id = is_only_id or words[-1] in _OF_IDS or _are_figures(filled(rows, first))
     if not is_id or (name_at := _name_column(table, header, rows, first, is_only_id)) is None:
-        return Sheet(header, rows, first, None)
+        return Sheet(header, every, first, None)
     # A code that nothing depends on, such as a product's, is worth a fact of its own.
     ids = set() if is_counter else set(filled(rows, first))
     is_cited = any(not ids.isdisjoint(filled(rows, at)) for at in places[1:])
     is_needed = words == ["id"] or is_cited or _first_repeat(rows, name_at) is not None
-    return Sheet(header, rows, name_at, first if is_needed else None)
+    return Sheet(header, every, name_at, first if is_needed else None)
 
 
 def _name_column(

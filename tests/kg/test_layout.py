@@ -28,6 +28,8 @@ STAFF = Path(__file__).parents[2] / "examples" / "org-chart" / "staff.csv"
         ("Name,Manager,Team\nAnn,,Red\nBo,Ann,Red\n", "Name", None),
         ("Name,Manager,#\nAnn,Zed,7\nBo,Ann,9\n", "Name", None),
         ("id,Name,Team\nE1,Ann,Red\nE2,Bo,Red\n", "Name", "id"),
+        ("Id,Employee,Pay\nE1,Ann,5\nE2,Bo,7\nTotal,,12\n", "Employee", "Id"),
+        ("Joined,Name,Team\n2020-01-05,Ann,Red\n2021-03-04,Bo,Red\n", "Name", None),
         ("Subject,Teacher,Room\nArt,Ann Lee,B2\nLatin,Bo Kim,C7\n", "Subject", None),
         ("Flight,From,To,Gate\nBA12,Oslo,Rome,4\nLH7,Rome,Oslo,9\n", "Flight", None),
         ("Country,Capital\nFrance,Paris\nJapan,Tokyo\n", "Country", None),
