@@ -56,7 +56,7 @@ class FileSettings(ImportSettings):
     map: dict[str, str] | None = option(
         None, "Keep and rename a relation; ^NEW reverses it.", metavar="OLD=NEW"
     )
-    rename: bool = option(False, "Invent a name for each entity.")
+    rename: bool = option(False, "Invent names; numbers and values stay.")
     tokenizer: str | None = option(
         None, "With --rename, prefer names that are one token of this model.", metavar="NAME"
     )

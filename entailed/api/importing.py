@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from entailed.api.arguments import as_graph, checked, listed, taking
+from entailed.renaming import renamed
 from entailed.samples import or_sample
 from finetune.models.model_ref import ModelRef
 from kg.common import files
@@ -51,7 +52,7 @@ def import_graph(paths: Any, *, seed: int = 0, **options: Any) -> Graph:
         reading.add_relation_labels(found, dispatch.describe(labels))
     about = {"files": [dispatch.describe(source) for source in given]}
     graph = build_graph(reading, about, wanted, wanted.map, seed)
-    return names.rename(graph, seed, namer) if wanted.rename else graph
+    return renamed(graph, reading.rows, seed, namer) if wanted.rename else graph
 
 
 def extract_wikidata(
@@ -100,7 +101,9 @@ def extract_sparql(
     table = from_results(f"the reply to {query}", json.dumps(reply), QueryResultsFormat.JSON)
     graph = import_graph(table, **options)
     source = {key: value for key, value in graph.source.items() if key != "files"}
-    return replace(graph, source={"query": text, "endpoint": endpoint, **source})
+    # A query may well name people.
+    asked = {} if source.get("renamed") else {"query": text}
+    return replace(graph, source={**asked, "endpoint": endpoint, **source})
 
 
 @in_bulk()
