@@ -9,7 +9,7 @@ from typing import Any
 
 from kg.closure import MAX_DERIVED, close
 from kg.common.errors import InputError, log, unknown
-from kg.constraints import Constraint, compile_rules, parse
+from kg.constraints import Constraint, Rule, compile_rules, parse
 from kg.graph import Fact, Graph, check_relations, in_order, mentioned
 from kg.index import Index, Step
 from kg.readers.reading import Reading, clean, outline
@@ -48,7 +48,8 @@ def build_graph(
         if not facts:
             raise InputError("--one-to-one leaves no facts: every pair branches")
     # Only a relation that some rule concludes can gain an object.
-    concluded = {rule.relation for constraint in parsed for rule in constraint.rules()}
+    rules = [rule for constraint in parsed for rule in constraint.rules()]
+    concluded = {rule.relation for rule in rules} - _meant_to_branch(rules)
     stated = Counter(fact[:2] for fact in facts if fact.relation in concluded)
     functional = {r for _, r in stated} - {r for (_, r), count in stated.items() if count > 1}
 
@@ -81,6 +82,18 @@ def build_graph(
     if reading.rows:
         about |= _of_sheets(reading, graph, mapping)
     return graph
+
+
+def _meant_to_branch(rules: Sequence[Rule]) -> set[str]:
+    """The relations that a rule extends, as a transitive one does, and those that follow from them.
+
+    A rule that starts from a subject's own object can only ever add a second.
+    """
+    plain = [rule for rule in rules if not rule.single_valued]
+    found = {r.relation for r in plain if len(r.body) > 1 and r.body[0] == Step(r.relation)}
+    while more := {r.relation for r in plain if found & {s.relation for s in r.body}} - found:
+        found |= more
+    return found
 
 
 def _of_sheets(reading: Reading, graph: Graph, mapping: Mapping[str, str]) -> dict[str, Any]:

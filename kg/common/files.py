@@ -29,10 +29,33 @@ def decode(data: bytes, where: object, encoding: str | None = None, legacy: str 
     """By `encoding` or a byte-order mark; else as UTF-8; else, with a notice, as `legacy`."""
     from bs4.dammit import UnicodeDammit
 
-    read = UnicodeDammit(data, [encoding] if encoding else [], user_encodings=["utf-8", legacy])
-    if data and not str(read.original_encoding).startswith(encoding or "utf-"):
-        log.warning(f"{where}: not {encoding or 'UTF-8'}, so read as {read.original_encoding}.")
-    return (read.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n")
+    if encoding:
+        return _with_plain_line_ends(_decode_as(data, where, encoding))
+    read = UnicodeDammit(data, user_encodings=["utf-8", legacy])
+    if data and not str(read.original_encoding).startswith("utf-"):
+        log.warning(f"{where}: not UTF-8, so read as {read.original_encoding}.")
+    return _with_plain_line_ends(read.unicode_markup or "")
+
+
+def _decode_as(data: bytes, where: object, encoding: str) -> str:
+    from bs4.dammit import EncodingDetector
+
+    marked = EncodingDetector.strip_byte_order_mark(data)[1]
+    own = encoding.removesuffix("-sig").replace("-", "")
+    if marked and not marked.replace("-", "").startswith(own):
+        raise InputError(f"{where}:1: is marked as {marked}, not {encoding}; leave out --encoding")
+    try:
+        return data.decode(encoding).removeprefix("\ufeff")
+    except UnicodeError as error:
+        before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+        line = _with_plain_line_ends(before.decode(encoding, "ignore")).count("\n") + 1
+        raise InputError(
+            f"{where}:{line}: is not {encoding} text; mend the line, or pass another --encoding"
+        ) from None
+
+
+def _with_plain_line_ends(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @contextmanager

@@ -59,6 +59,14 @@ def test_a_constraint_may_not_make_a_relation_branch(tmp_path):
         entailed.import_graph(path, constraints="leads = ^boss")
 
 
+@pytest.mark.parametrize(
+    "constraints", ["in/in -> in", ["holds = ^in", "holds/holds -> holds"], "in/in/in -> in"]
+)
+def test_a_transitive_rule_may(tmp_path, constraints):
+    path = write(tmp_path / "t", "desk|in|room", "room|in|house", "house|in|town")
+    assert ("desk", "in", "town") in entailed.import_graph(path, constraints=constraints).derived
+
+
 def test_one_to_one_sees_a_branch_stated_from_the_other_end(tmp_path):
     rows = ["a|successor|b", "c|predecessor|a", "d|successor|e", "f|successor|f"]
     graph = entailed.import_graph(

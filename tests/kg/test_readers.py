@@ -113,6 +113,22 @@ def test_another_encoding(tmp_path):
     assert "Иван" in read(tmp_path, "t", "Иван\tr\tb".encode("cp1251"), encoding="cp1251").entities
 
 
+@pytest.mark.parametrize(
+    ("content", "encoding", "cause"),
+    [
+        ("a,r,b\rZoë,r,b".encode("cp1252"), "utf8", "t:2: is not utf-8"),
+        ("a,r,b\nZoë,r,b".encode(), "ascii", "t:2: is not ascii"),
+        ("a,r,b\nc,r,d\n".encode("utf-16") + b"x", "utf-16", "t:3: is not utf-16"),
+        ("Zoë,r,b".encode("utf-8-sig"), "latin-1", "t:1: is marked as utf-8"),
+    ],
+)
+def test_an_encoding_is_obeyed_or_the_line_is_refused(tmp_path, content, encoding, cause):
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path, "t", content, encoding=encoding)
+    for own in ("utf-8", "utf-16-le", "utf-16-be"):
+        assert "Zoë" in read(tmp_path, "t", "\ufeffZoë,r,b".encode(own), encoding=own).entities
+
+
 STAFF = "Id,Employee,Manager,Floor\n1,Ann,,2\n2,Bo,Ann,17\n3,Bo,Ann,18\n4,Cy,3,\n"
 
 
