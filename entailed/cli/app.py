@@ -8,7 +8,7 @@ import sys
 from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 import entailed
 from entailed.cli import graphs, importing, models, studies, teaching
@@ -48,7 +48,26 @@ _EXAMPLES = {
 """The commands, in their groups and their order."""
 
 
-class _Commands(TyperGroup):
+class _PlainFlags:
+    """A flag takes no value, so its help shows no type."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        parameters = super().get_params(ctx)  # type: ignore[misc]
+        for parameter in parameters:
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = ""
+        return parameters
+
+
+class _Command(_PlainFlags, TyperCommand):
+    pass
+
+
+class _Group(_PlainFlags, TyperGroup):
+    pass
+
+
+class _Commands(_Group):
     def list_commands(self, ctx: Any) -> list[str]:
         return [name for group in _EXAMPLES.values() for name in group]
 
@@ -63,6 +82,11 @@ for part in (teaching, studies, importing, graphs, models):
         for title in (title for title, group in _EXAMPLES.items() if name in group):
             info.rich_help_panel = title
             info.epilog = f"Example: entailed {name} {_EXAMPLES[title][name]}"
+for each in (teaching.app, studies.app, importing.app, importing.extract, graphs.app, models.app):
+    for command in each.registered_commands:
+        command.cls = _Command
+    for subgroup in each.registered_groups:
+        subgroup.cls = _Group
 
 
 def _version(wanted: bool) -> None:

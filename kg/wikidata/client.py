@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
@@ -31,6 +32,13 @@ _LONGEST_WAIT = 900
 _LONGEST_GET = 1500
 _TIMED_OUT = (408, 504, 524)
 """A gateway may give up before the service does."""
+_TIME_OUT = re.compile("timeout|timed out", re.IGNORECASE)
+_GAP = r"(?:\s|#.*)*+"
+_PROLOGUE = re.compile(
+    rf"(?:{_GAP}(?:(?:BASE|PREFIX{_GAP}[^\s:]*:){_GAP}<[^>]*>"
+    rf"|(?:VERSION|DEFINE\s+\S+)\s+\S+))*+{_GAP}",
+    re.IGNORECASE,
+)
 
 
 class _TooSlow(Exception):
@@ -172,9 +180,8 @@ class Client:
             f"entailed-bot/{version('entailed')}{contact} SPARQLWrapper/{version('SPARQLWrapper')}"
         )
         service = SPARQLWrapper(self.endpoint, returnFormat=JSON, agent=agent)
-        service.setQuery(query)
-        if service.queryType != "SELECT":
-            raise InputError(f"only SELECT queries are sent, not {service.queryType}")
+        # `setQuery` would guess the kind from any word in a comment, as ADD from "address".
+        service.queryString, service.queryType = query, _checked_kind(query)
         service.setOnlyConneg(True)
         service.addCustomHttpHeader("Accept", "application/sparql-results+json")
         service.setMethod(GET if len(query) <= _LONGEST_GET else POST)
@@ -185,11 +192,12 @@ class Client:
         except (TimeoutError, IncompleteRead):
             raise _TooSlow from None
         except HTTPError as error:
-            if error.code in _TIMED_OUT:
+            # QLever gives 429 to a query that it has cancelled, and says why in the body.
+            if error.code in _TIMED_OUT or (error.code == 429 and _tells_of_time_out(error)):
                 raise _TooSlow from None
             raise
         except EndPointInternalError as error:
-            if "timeout" in str(error).lower() or "timed out" in str(error).lower():
+            if _TIME_OUT.search(str(error)):
                 raise _TooSlow from None
             raise
         if body.lstrip().startswith(b"<"):
@@ -205,6 +213,23 @@ class Client:
         if not complete:
             raise _TooSlow
         return reply
+
+
+def _checked_kind(query: str) -> str:
+    """By its first word, past the comments and the prefixes."""
+    found = re.match("[A-Za-z]+", _PROLOGUE.sub("", query, count=1))
+    if (kind := found[0].upper() if found else "this text") != "SELECT":
+        raise InputError(f"only SELECT queries are sent, not {kind}")
+    return kind
+
+
+def _tells_of_time_out(error: HTTPError) -> bool:
+    """The reply repeats the query, so only its own account of the fault is searched."""
+    text = error.read().decode(errors="replace")
+    try:
+        return bool(_TIME_OUT.search(json.loads(text)["exception"]))
+    except (ValueError, KeyError, TypeError):
+        return "Retry-After" not in error.headers and "timed out" in text.lower()
 
 
 def _seconds(retry_after: str | None) -> float | None:

@@ -53,7 +53,10 @@ def test_every_commands_help_has_an_example_that_it_would_take(cli):
             words = shlex.split(
                 command.epilog.removeprefix("Example: entailed ").partition(" > ")[0]
             )
-            assert words.pop(0) == name and "Example:" in cli(name, "--help").out
+            assert words.pop(0) == name and "Example:" in (shown := cli(name, "--help").out)
+            assert (
+                "<bool>" not in shown + cli("--help").out + cli("extract", "sparql", "--help").out
+            )
             if hasattr(command, "commands"):
                 command = command.commands[words.pop(0)]
             command.make_context(name, words)

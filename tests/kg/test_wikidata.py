@@ -123,11 +123,27 @@ TIMEOUT = (500, {}, b"java.util.concurrent.TimeoutException")
 
 
 @pytest.mark.parametrize(
+    "start",
+    [
+        "# Each office\n# and its address\n# and movements\n",
+        "PREFIX add: <http://e.org/drop#> # to copy\nBASE <http://e.org/load/>",
+        "prefix:<http://e.org/>",
+    ],
+)
+def test_a_query_is_known_by_its_first_word(service, start):
+    select = client.Client(service.url).select
+    assert select(start + "select * { ?s ?p ?o } LIMIT 1")["results"]["bindings"]
+    with pytest.raises(InputError, match="not ASK"):
+        select(start + "# select\nASK { ?s ?p ?o }")
+
+
+@pytest.mark.parametrize(
     ("faults", "pauses"),
     [
         ([(429, {"Retry-After": 7}, b"")], [7]),
         ([(429, {"Retry-After": "Wed, 21 Oct 2015 07:28:00 GMT"}, b"")], [0]),
         ([(429, {}, b"")], [60]),
+        ([(429, {}, b'{"exception": "Slow down", "query": "# timed out"}')], [60]),
         ([(502, {}, b""), (503, {}, b""), (500, {}, b""), "drop"], [1, 2, 4, 8]),
         (["cut"], []),
         ([None, None, TIMEOUT, "cut"], [1]),
@@ -142,7 +158,9 @@ def test_faults_change_nothing_and_a_repeat_works_offline(service, waits, faults
     assert succession(service, refresh=True) == graph and len(service.requests) > asked
 
 
-@pytest.mark.parametrize("fault", [TIMEOUT, (504, {}, b"")])
+@pytest.mark.parametrize(
+    "fault", [TIMEOUT, (504, {}, b""), (429, {}, b'{"exception": "Operation timed out."}')]
+)
 def test_a_query_that_times_out_is_halved_not_repeated(service, fault):
     service.faults += [None, None, fault]
     succession(service)
