@@ -15,7 +15,7 @@ _BLANK = re.compile(
     r"|#(?:n/a|ref!|value!|div/0!|name\?|num!|null!|spill!|calc!|error!)|(?-i:NA|na|NaN|nan|\\N)",
     re.IGNORECASE,
 )
-_PROSE = {"notes", "comments", "remarks", "details", "instructions", "directions"}
+_PROSE = {"note", "comment", "remark", "detail", "instruction", "direction", "description", "bio"}
 _OF_LINKS = {"manager", "boss", "supervisor", "reports", "mentor", "deputy", "buddy", "friend"}
 _OF_LINKS |= {"parent", "father", "mother", "child", "spouse", "partner", "sibling", "depends"}
 _OF_LINKS |= {"successor", "predecessor", "prerequisite", "next", "previous", "replaces"}
@@ -90,11 +90,12 @@ def with_lists_split(
             places[part].add("alone" if len(parts) == 1 else "last" if part == parts[-1] else at)
     mixed = {part for part, own in places.items() if len(own) > 1 and not own <= {0, 1, 2, 3}}
     last = words_of(title)[-1]
-    is_plural = last not in _PROSE and bool(re.search("[^siu]s$", last))
+    is_prose = last.removesuffix("s") in _PROSE
+    is_plural = not is_prose and bool(re.search("[^siu]s$", last))
     if is_plural and any(not mixed.isdisjoint(parts) for parts in lists.values()):
         links |= {text: split_list(text, LIST_MARKS) for text in lists}
         lists = {}
-    for cell in cells if last not in _PROSE else ():
+    for cell in () if is_prose else cells:
         parts = lists.get(cell.text, [])
         is_marked = is_plural or ";" in cell.text or "|" in cell.text
         if parts and (is_marked or any(part in mixed or part in rows for part in parts)):
