@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
+from finetune.models.hub import cache_if_unreachable
 from finetune.models.scratch.registry import register
 from kg.common import files
 from kg.common.errors import InputError, first_line
@@ -21,6 +22,7 @@ MODEL_FILES = (
     *PROCESSOR_FILES,
 )
 """What `transformers` and peft may save, or would load in place of what they saved."""
+_WEIGHTS = ("model.safetensors.index.json", "model.safetensors")
 _NOT_FOUND = (
     "it is not a folder, and the Hugging Face hub did not give it; check the name and the "
     "network, and run `hf auth login` for a gated model"
@@ -61,7 +63,8 @@ class ModelRef:
     def explained(self) -> Iterator[None]:
         """Turn whatever the libraries raise for a model that cannot load into one line."""
         try:
-            yield
+            with nullcontext() if self.is_folder else cache_if_unreachable(self.name):
+                yield
         except (InputError, MemoryError):
             raise
         except Exception as error:
@@ -116,8 +119,13 @@ class ModelRef:
 
     def base(self) -> "ModelRef | None":
         """The model under this one, if this one is a peft adapter."""
-        if self.find("config.json") or not self.find("adapter_config.json"):
+        if not self.find("adapter_config.json"):
             return None
+        if self.find("config.json") and any(map(self.find, _WEIGHTS)):
+            raise InputError(
+                f"model {self.name!r} holds both an adapter and a whole model, which may have that "
+                "adapter merged in already; give a folder with only one of them"
+            )
         from peft import PeftConfig
 
         with self.explained():
@@ -130,7 +138,26 @@ class ModelRef:
             )
         if not adapter.base_model_name_or_path:
             raise InputError(f"model {self.name!r}: its adapter_config.json names no base model")
-        return ModelRef(adapter.base_model_name_or_path, adapter.revision, self.trust_remote_code)
+        base = ModelRef(adapter.base_model_name_or_path, adapter.revision, self.trust_remote_code)
+        self._check_base(base)
+        return base
+
+    def _check_base(self, base: "ModelRef") -> None:
+        """On other weights than it was trained on, an adapter gives nonsense and no error."""
+        if base.is_folder and self.is_folder and base.location == self.location:
+            raise InputError(f"model {self.name!r}: its adapter_config.json names itself as base")
+        if Path(base.name).is_absolute() and not base.is_folder:
+            raise InputError(
+                f"model {self.name!r} is an adapter, and its base {base.name} is gone; if that has "
+                "moved, give its new place in adapter_config.json"
+            )
+        record = self.training_record()
+        was_folder = Path(record.get("model", "")).is_absolute()
+        if was_folder and base.is_folder and base.resolve() != record["revision"]:
+            raise InputError(
+                f"model {self.name!r} is an adapter, and its base {base.name} has changed since "
+                "it was trained; restore that folder, or train the adapter again"
+            )
 
     def config(self) -> Any:
         from transformers import AutoConfig

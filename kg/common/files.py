@@ -8,7 +8,7 @@ import shutil
 import tomllib
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -210,7 +210,11 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def _flush(path: Path) -> None:
+def _finish(path: Path, mode: int) -> None:
+    """Flush a file, and give it a new file's `mode`: safetensors lets only the owner read."""
+    if path.stat().st_mode & 0o777 == 0o600 != mode & 0o666:
+        with suppress(OSError):  # Not every file system has modes.
+            path.chmod(mode & 0o666)
     with path.open("rb+") as file:
         os.fsync(file.fileno())
 
@@ -237,8 +241,11 @@ def staged_file(path: Path) -> Iterator[Path]:
     stage = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with writing(lambda _: path):
+            stage.touch()
+            mode = stage.stat().st_mode
+            stage.unlink()
             yield stage
-            _flush(stage)
+            _finish(stage, mode)
         stage.replace(path)
     finally:
         remove(stage)
@@ -276,7 +283,7 @@ def staged_folder(path: Path, marker: str, old: Iterable[Path] = ()) -> Iterator
         with writing(failed):
             yield stage
             for entry in entries():
-                _flush(entry)
+                _finish(entry, stage.stat().st_mode)
         if not exists:
             stage.rename(path)
             return
