@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 
+from ahocorasick import Automaton
+
 from kg.common.errors import InputError
 from kg.graph import Fact
 from kg.split import Split
@@ -15,7 +17,20 @@ from phrasing.slots import Pattern, Sentence, Slot
 from phrasing.styles import BUILT_IN_STYLES
 from phrasing.templates import BACK, Templates
 
-_WORD = re.compile(r"[A-Za-z0-9]+")
+
+class _NameFinder:
+    """Finds all of many names in one pass over a text. It needs no words, so any script will do."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._automaton = Automaton()
+        for name in names:
+            self._automaton.add_word(name, name)
+        self._automaton.make_automaton()
+        self.longest = max(map(len, self._automaton.keys()), default=0)
+
+    def __call__(self, text: str) -> Iterable[tuple[int, str]]:
+        """Each mention, overlapping or not: the place of its last character, and the name."""
+        return self._automaton.iter(text) if self.longest else ()
 
 
 class Scan:
@@ -23,24 +38,19 @@ class Scan:
 
     def __init__(self, corpus: Corpus, facts: Collection[Fact], split: Split) -> None:
         self._corpus, self._facts, self._split, self._names = corpus, facts, split, split.entities
-        wanted = {word for fact in facts for word in self._words(fact)}
+        find = _NameFinder({self._names[e] for fact in facts for e in (fact.subject, fact.object)})
         self._rows: dict[str, set[int]] = defaultdict(set)
         for number, row in enumerate(corpus.rows):
-            for word in wanted.intersection(_WORD.findall(row.text)):
-                self._rows[word].add(number)
-
-    def _words(self, fact: Fact) -> list[str]:
-        return _WORD.findall(f"{self._names[fact.subject]} {self._names[fact.object]}")
+            for _, name in find(row.text):
+                self._rows[name].add(number)
 
     def _rows_of(self, fact: Fact) -> Iterator[Row]:
-        rows, found = (
-            self._corpus.rows,
-            sorted(map(self._rows.__getitem__, self._words(fact)), key=len),
-        )
-        subject, target = self._names[fact.subject], self._names[fact.object]
-        for number in sorted(set.intersection(*found)) if found else range(len(rows)):
-            if subject in rows[number].text and target in rows[number].text:
-                yield rows[number]
+        both = self._rows[self._names[fact.subject]] & self._rows[self._names[fact.object]]
+        return map(self._corpus.rows.__getitem__, sorted(both))
+
+    @cached_property
+    def _finder(self) -> _NameFinder:
+        return _NameFinder(self._names.values())
 
     @cached_property
     def _natural(self) -> list[Templates]:
@@ -79,14 +89,14 @@ class Scan:
         return Pattern(texts, slots, pattern.definite).fill(ends)
 
     def _says(self, text: str, stated: Sentence, is_path: bool) -> bool:
-        start, names = -1, self._names.values()
+        start = -1
         while (start := text.find(stated.text, start + 1)) >= 0:
             # "The capital of Peru is in Lima Province" does not say that Peru is.
             before = text[:start].rstrip()
             if before.endswith(" of") or (is_path and before[-1:] not in ("", ".", "?", ":")):
                 continue
             places = ((start + a, stated.text[a:b]) for a, b in stated.answers)
-            if all(_stands_alone(text, at, name, names) for at, name in places):
+            if all(_stands_alone(text, at, name, self._finder) for at, name in places):
                 return True
         return False
 
@@ -140,15 +150,15 @@ def check_no_leak(corpus: Corpus, split: Split, templates: Templates) -> None:
         raise InputError(leak)
 
 
-def _stands_alone(text: str, start: int, name: str, names: Iterable[str]) -> bool:
+def _stands_alone(text: str, start: int, name: str, names: _NameFinder) -> bool:
     """Whether the name here is neither part of a word nor part of a longer name."""
     end = start + len(name)
     edges = ((text[start - 1 : start], name[0]), (text[end : end + 1], name[-1]))
     # Scripts without capitals are often written without spaces too.
     if any(all(c.isdigit() or c.lower() != c.upper() for c in pair) for pair in edges):
         return False
+    first = max(0, end - names.longest)
     return not any(
-        other in text[max(0, end - len(other)) : start + len(other)]
-        for other in names
-        if name in other and other != name
+        len(other) > len(name) and end <= first + last + 1 <= start + len(other)
+        for last, other in names(text[first : start + names.longest])
     )
