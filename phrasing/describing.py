@@ -20,6 +20,7 @@ from phrasing.relation_names import (
     from_sentence,
     in_full,
     is_id,
+    kind_in_heading,
     words_of,
 )
 from phrasing.template_files import WORDINGS
@@ -59,6 +60,16 @@ def fitted(templates: Templates, split: Split) -> Templates:
             the = templates.table["the"] if "the" in templates.table else describer.definite()
             templates = templates.changed(relations=templates.table["relations"] | more, the=the)
     return templates
+
+
+def with_one_stop(templates: Templates, split: Split) -> Templates:
+    """For new text: the stop of "Acme Inc." also ends its sentence, in any English template.
+
+    It is a key of the table, which travels with a model, since the model is asked as it was taught.
+    """
+    if templates.is_symbolic or not any(name.endswith(".") for name in split.entities.values()):
+        return templates
+    return templates.changed(one_stop=templates.table.get("one_stop", True))
 
 
 def warn_of_wording(templates: Templates, split: Split) -> None:
@@ -115,6 +126,13 @@ class _Describer:
             for side, entities in zip(_SIDES, self._ends[relation], strict=True):
                 if (kind := form.get(side, ANYTHING)) != ANYTHING:
                     self._kinds["person" if _is_person(kind) else kind] |= entities
+        self._listed_as: dict[str, str] = {}
+        """The kind of each entity that has a row in a sheet, if its column's heading names one."""
+        for relation, heading in split.source.get("subject_columns", {}).items():
+            if relation in self._counts and (kind := kind_in_heading(heading)):
+                self._listed_as |= dict.fromkeys(self._ends[relation][0], kind)
+                if _is_person(kind):
+                    self._kinds["person"] |= self._ends[relation][0]
         self._people = {e for e in self._kinds.pop("person", ()) if not is_value(self._names[e])}
         self._people -= self._kinds["country"] | self._kinds["place"]
         self._things = set().union(*self._kinds.values()) - self._people
@@ -171,6 +189,9 @@ class _Describer:
             usual = "person" if many_people and people >= 9 * things else ANYTHING
             if side == "kind" and not many_people and _leads_to_a_place(form.get("verb", "")):
                 usual = "place"
+            if usual != "person":
+                listed = Counter(self._listed_as.get(entity, usual) for entity in sorted(entities))
+                usual = listed.most_common(1)[0][0]
             if (kind := form.get(side, ANYTHING)) == ANYTHING:
                 kind = "person" if form.get(who) == "who" else usual
             entry[side] = kind

@@ -22,6 +22,11 @@ _ID = re.compile(r"[A-Za-z]{0,4}[-_: ]?\d+|[A-Za-z]+[-_:]?\d{4,}|[\d\W_]+|[0-9a-
 _WORD = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+(?:['-][a-z]+)*|\d+")
 _BE = {"is": "is", "are": "is", "was": "was", "were": "was"}
 _ARTICLES = ("a", "an", "the")
+_NAMES_NO_KIND = {
+    *("name", "names", "surname", "full", "first", "last", "given", "display", "of", "the"),
+    *("id", "identifier", "key", "code", "number", "no", "ref", "reference", "index", "email"),
+    *("title", "label", "description", "subject", "entity", "row", "column", "unnamed"),
+}
 
 
 class Usage(NamedTuple):
@@ -58,6 +63,14 @@ def words_of(name: str) -> list[str]:
         )
 
     return [word.upper() if is_acronym(word) else word.lower() for word in words]
+
+
+def kind_in_heading(heading: str) -> str:
+    """What a column of names lists: "product" for "Product name", and nothing for "Name"."""
+    words = [w for w in words_of(heading.rstrip(" #.:")) if w.lower() not in _NAMES_NO_KIND]
+    if not words or len(words) > 3 or not all(re.fullmatch("[a-z]+", word) for word in words):
+        return ""
+    return singular(" ".join(words)) if "NOUN" in lemmas(words[-1]) else ""
 
 
 def in_full(name: str) -> Form:

@@ -73,7 +73,9 @@ class Templates:
         defaults = {**files.read_toml(_ENGLISH), "relations": {}}
         self.table: dict[str, Any] = {**defaults, **(table or {})}
         for key in self.table:
-            if key not in (known := [*defaults, "remedies", "bank", "ask", "grammar", "the"]):
+            if key not in (
+                known := [*defaults, "remedies", "bank", "ask", "grammar", "the", "one_stop"]
+            ):
                 raise unknown("key", key, known, self._where(key))
         self._sources = {key: self.table[key] for key in defaults if key != "relations"}
         self._sources[QUESTION] = "{{ question }}"
@@ -88,7 +90,8 @@ class Templates:
         if not isinstance(the, list) or not all(isinstance(name, str) for name in the):
             raise InputError(f"{self._where('the')}: `the` must be a list of names")
         self.definite, self.has_grammar = frozenset(the), self.table.get("grammar") is True
-        self._as_said = self.definite if self.has_grammar or "the" in self.table else None
+        self._verbatim = frozenset[str]() if self.table.get("one_stop") is True else None
+        self._as_said = self.definite if self.has_grammar or "the" in self.table else self._verbatim
         for relation, entry in relations.items():
             keys = (*grammar.WORDS, "several", "template", "templates", "paraphrases", *_TAUGHT)
             self._add(f"relations.{relation}", entry, keys)
@@ -285,7 +288,7 @@ class Templates:
         # Where the object comes first, it is the subject that can be predicted.
         given = numbers[0] if len(relations) == 1 else 0
         slots = [Slot(number, number != given) for number in numbers]
-        return Pattern(texts, slots, None if is_verbatim else self._as_said)
+        return Pattern(texts, slots, self._verbatim if is_verbatim else self._as_said)
 
     def _asked_key(self, relation: str) -> str:
         """Its first sentence that ends on the object and is not another relation's too."""

@@ -17,7 +17,7 @@ from kg.split import Split
 from phrasing import bank
 from phrasing.chat import has_template
 from phrasing.corpus import wording_of
-from phrasing.describing import fitted
+from phrasing.describing import fitted, with_one_stop
 from phrasing.remedies import made_up_nouns
 from phrasing.slots import Pattern
 from phrasing.templates import BACK, Templates
@@ -65,6 +65,7 @@ class LoadedModel:
             log.warning("The model was taught in the chat form, not in plain text; pass --chat.")
         if templates is None or "ask" in templates.table:
             own = fitted(wording_of(trained_with, self._live.name), self._split)
+            own = own if self._training else with_one_stop(own, self._split)
             if templates is not None:
                 return own.asked_as(templates)
             taught = self._count_trained(self._split.train[:1000], self._wordings(own)[0])
@@ -74,13 +75,13 @@ class LoadedModel:
                     "in. If its corpus has another wording, give that as --templates."
                 )
             return own
-        training_side = replace(self._split, held_out={}, other=())
-        as_phrased = fitted(templates, training_side).table
-        templates = fitted(templates, self._split)
-        if templates.table not in trained_with and as_phrased not in trained_with:
-            templates.check_relations(self._split.relations)
-            if trained_with:
-                log.warning("These templates are not the ones that the model was trained on.")
+        sides = replace(self._split, held_out={}, other=()), self._split
+        for way in (templates, with_one_stop(templates, self._split)):
+            if any(fitted(way, side).table in trained_with for side in sides):
+                return fitted(way, self._split)
+        (templates := fitted(way, self._split)).check_relations(self._split.relations)
+        if trained_with:
+            log.warning("These templates are not the ones that the model was trained on.")
         return templates
 
     def _wordings(self, templates: Templates) -> list[Templates]:

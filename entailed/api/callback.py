@@ -11,6 +11,7 @@ from kg.common import files
 from kg.common.errors import InputError
 from kg.common.settings import validate
 from kg.split import Split
+from phrasing.describing import with_one_stop
 from phrasing.templates import Templates
 from probes.evaluate import watcher
 from probes.settings import ProbeSettings
@@ -37,7 +38,8 @@ class ProbeCallback(TrainerCallback):
             raise InputError(f"ProbeCallback: every must be 1 or more, not {every}")
         given = validate(ProbeSettings, settings, "ProbeCallback")
         given = given.model_copy(update={"watch": given.limit or given.watch})
-        self._asking = as_split(split), Templates.load(templates), given, seed
+        split = as_split(split)
+        self._asking = split, with_one_stop(Templates.load(templates), split), given, seed
         self._every, self._tokenizer = every, tokenizer
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:

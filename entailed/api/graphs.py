@@ -22,7 +22,7 @@ from kg.settings import FileSettings
 from kg.split import Split, load_training_side
 from phrasing import preview as previews
 from phrasing.corpus import wording_of
-from phrasing.describing import fitted, warn_of_wording
+from phrasing.describing import fitted, warn_of_wording, with_one_stop
 from phrasing.names import rename
 from phrasing.repeats import repeated
 from phrasing.styles import PathSettings, Style, chat_rows, for_style, phrase_rows
@@ -110,7 +110,7 @@ def phrase(
     check()
     facts = _to_phrase(imported(split, reading, seed)[0], wanted.no_shortcuts)
     wording = Templates.load(templates)
-    wording = for_style(wording, facts, style)
+    wording = for_style(with_one_stop(wording, facts), facts, style)
     if isinstance(style, str):
         warn_of_wording(wording, facts)
     rows: Iterable[Mapping[str, Any]] = phrase_rows(
@@ -161,18 +161,19 @@ def export(
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name):
         raise InputError(f"--name {name!r} must be a letter, then letters, digits, - and _")
     reading, options = part_keywords(options)
+    options.pop("full", None)  # Every dataset is.
     (wanted := checked(DatasetSettings, options, "export")).check()
     if format != "hf" and wanted != DatasetSettings():
-        raise InputError("--full, --validation, --length, --source and --license are for hf")
+        raise InputError("--validation, --length, --source and --license are for hf")
     facts, wording = read_facts(split, reading, seed)[0], Templates.load(templates)
+    facts = Split.whole(facts) if isinstance(facts, Graph) else facts
+    wording = with_one_stop(wording, facts)
     if templates is None and model is not None:
         (source := ModelRef(fspath(model))).resolve()
-        wording = wording_of(source.training_record().get("templates", []), source.name)
-    if format == "hf" and (wording.has_grammar or isinstance(facts, Graph)):
-        wanted = wanted.model_copy(update={"full": True})
-    facts = Split.whole(facts) if isinstance(facts, Graph) else facts
+        if record := source.training_record():
+            wording = wording_of(record.get("templates", []), source.name)
     warn_of_wording(wording := for_style(wording, facts, ""), facts)
-    (folder := formats.folder_for(format, wanted)).check(
+    (folder := formats.folder_for(format)).check(
         out, force, [*paths_of(split, reading), templates, model]
     )
     with folder.writing(out, force) as stage:

@@ -9,7 +9,7 @@ from typer import Option, Typer, echo
 import entailed
 from entailed.api.sources import default_out, part_keywords
 from entailed.cli import options
-from entailed.display import say
+from entailed.display import percent, say
 from entailed.exporting.dataset import DatasetSettings
 from kg.common.errors import InputError
 from kg.holdout import SplitSettings
@@ -35,6 +35,11 @@ def split(
     say(f"Wrote {len(made.train):,} training and {len(made.held_out):,} held-out facts to {out}.")
     for depth, count in sorted(Counter(made.held_out.values()).items()):
         say(f"  depth {depth}: {count:,}")
+    from probes.baselines import best_guesser
+
+    guesser, score, asked = best_guesser(made)
+    facts = "the held-out facts" if asked == len(made.held_out) else f"a sample of {asked:,}"
+    say(f"The best guesser that uses no model, {guesser}, scores {percent(score)} on {facts}.")
 
 
 @app.command()
@@ -91,6 +96,7 @@ def export(
     model: Annotated[
         str | None, Option(metavar="DIR", help="Use the wording that this model was trained on.")
     ] = None,
+    full: Annotated[bool, Option("--full", hidden=True)] = False,
     seed: options.Seed = 0,
     force: options.Force = False,
     **more: Any,

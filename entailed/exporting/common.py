@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +13,21 @@ from kg.graph import Fact
 from kg.split import Split
 from phrasing.templates import Templates
 
+Answers = Mapping[tuple[str, str], list[str]]
+"""By subject and relation, the ids of the objects."""
 
-def queries(
-    split: Split, facts: Sequence[Fact], known: Sequence[Fact], wording: Templates
-) -> Iterator[dict[str, Any]]:
+
+def true_answers(facts: Sequence[Fact]) -> Answers:
     true = defaultdict(list)
-    for subject, relation, target in sorted(known):
+    for subject, relation, target in sorted(facts):
         true[subject, relation].append(target)
+    return true
+
+
+def queries(split: Split, facts: Sequence[Fact], wording: Templates) -> Iterator[dict[str, Any]]:
     for fact in facts:
         prompt, before, after = wording.question(split.entities[fact.subject], fact.relation)
-        words = {"prompt": prompt, "before": before, "after": after, "true": true[fact[:2]]}
+        words = {"prompt": prompt, "before": before, "after": after}
         yield {**fact._asdict(), "depth": split.held_out.get(fact, 0), **words}
 
 

@@ -1,14 +1,15 @@
-"""A split as a Hugging Face dataset: its facts and, in full, its paths, questions and proofs."""
+"""A split as a Hugging Face dataset: its facts, paths, questions and proofs."""
 
 import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from entailed.exporting.common import fill, queries
+from entailed.exporting.common import Answers, fill, queries, true_answers
 from kg.common import files
 from kg.common.errors import InputError, log
 from kg.common.settings import Settings, option
@@ -16,6 +17,8 @@ from kg.graph import Fact
 from kg.proofs import Prover
 from kg.split import SPLIT, Split
 from phrasing import bank
+from phrasing.paths import MAX_PATHS
+from phrasing.slots import Pattern
 from phrasing.styles import BUILT_IN_STYLES, PathSettings, phrase_rows
 from phrasing.templates import Templates
 from phrasing.varied import MAX_FACTS
@@ -26,15 +29,14 @@ FILES = ["train.jsonl", "test.jsonl", "entities.jsonl", "README.md"]
 FILES += [f"split/{name}" for name in (SPLIT.marker, *SPLIT.names)]
 MORE_FILES = ["validation.jsonl", *(f"questions/{part}.jsonl" for part in _PARTS)]
 MORE_FILES += [f"paths/{style}.jsonl" for style in BUILT_IN_STYLES]
-_VALIDATION = 0.2
+MAX_TRUE = 100
+"""The most answers that a fact's row repeats. With all of them, a hub's rows would be quadratic."""
+_PATHS_A_FACT, _FEWEST_PATHS = 4, 10_000
 
 
 class DatasetSettings(Settings):
-    full: bool = option(False, "With paths, questions and proofs, as `natural` implies.")
-    validation: float | None = option(
-        None, "The share of held-out questions set aside: 0.2 in a full dataset.", ge=0, lt=1
-    )
-    length: int = option(2, "The most steps in a full dataset's paths.", ge=1)
+    validation: float = option(0.2, "The share of held-out questions set aside.", ge=0, lt=1)
+    length: int = option(2, "The most steps in the dataset's paths.", ge=1)
     source: str | None = option(None, "Where the facts come from, for the card.", metavar="TEXT")
     license: str | None = option(None, "The hub's id of their licence: cc0-1.0.", metavar="ID")
 
@@ -46,25 +48,22 @@ class DatasetSettings(Settings):
 def write(
     folder: Path, split: Split, wording: Templates, name: str, wanted: DatasetSettings, seed: int
 ) -> None:
-    usual = _VALIDATION if wanted.full else 0
-    share = usual if wanted.validation is None else wanted.validation
-    asked = choose_facts(split, "held-out", None, 0) if split.held_out or not wanted.full else []
-    parts = {"train": split.train, **_set_aside(asked, share, seed)}
+    asked = choose_facts(split, "held-out", None, 0) if split.held_out else []
+    parts = {"train": split.train, **_set_aside(asked, wanted.validation, seed)}
     parts = {part: facts for part, facts in parts.items() if facts}
-    prover = Prover(split) if wanted.full else None
+    prover = Prover(split)
     counts: dict[str, dict[str, int]] = defaultdict(dict)
     for part, facts in parts.items():
         # A training row must not give a held-out answer away.
-        known = split.train if part == "train" else split.facts
-        rows = (_fact(row, split, wording, prover) for row in queries(split, facts, known, wording))
+        true = true_answers(split.train if part == "train" else split.facts)
+        rows = (_fact(row, split, wording, true, prover) for row in queries(split, facts, wording))
         counts["default"][part] = files.write_jsonl(folder / f"{part}.jsonl", rows)
-        if wanted.full and not wording.is_symbolic:
-            path = folder / "questions" / f"{part}.jsonl"
-            counts["questions"][part] = files.write_jsonl(
-                path, _questions(split, facts, known, wording)
-            )
-    for style in _styles(split, wording) if wanted.full else ():
-        paths = PathSettings(length=min(wanted.length, 2) if style == "varied" else wanted.length)
+        lists = _questions(split, facts, true, wording)
+        counts["questions"][part] = files.write_jsonl(folder / "questions" / f"{part}.jsonl", lists)
+    max_paths = min(MAX_PATHS, max(_FEWEST_PATHS, _PATHS_A_FACT * len(split.train)))
+    for style in _styles(split, wording):
+        length = min(wanted.length, 2) if style == "varied" else wanted.length
+        paths = PathSettings(length=length, max_paths=max_paths)
         said = phrase_rows(split, style, wording, paths, seed=seed)
         counts[style]["train"] = files.write_jsonl(folder / "paths" / f"{style}.jsonl", said)
     entities = ({"id": entity, "name": text} for entity, text in split.entities.items())
@@ -81,11 +80,12 @@ def write(
         depths=sorted(Counter(split.held_out[fact] for fact in parts.get("test", ())).items()),
         version=version("entailed"),
         wanted=wanted,
-        model_written=wording.has_grammar or wanted.full,
+        max_true=MAX_TRUE,
+        max_paths=max_paths,
         source=wanted.source or _source(split.source),
         license=(wanted.license or ("cc0-1.0" if from_wikidata else "unknown")).lower(),
     )
-    if wanted.full and not (wanted.license or from_wikidata):
+    if not (wanted.license or from_wikidata):
         log.warning("The card gives the licence as unknown; before you publish, pass --license.")
 
 
@@ -108,35 +108,43 @@ def _set_aside(facts: Sequence[Fact], share: float, seed: int) -> dict[str, Sequ
 
 
 def _fact(
-    row: dict[str, Any], split: Split, wording: Templates, prover: Prover | None
+    row: dict[str, Any], split: Split, wording: Templates, true: Answers, prover: Prover
 ) -> dict[str, Any]:
     fact = Fact(row["subject"], row["relation"], row["object"])
     answer = wording.answer(split.entities[fact.object], fact.relation)
+    row["true"] = true[fact[:2]] if len(true[fact[:2]]) <= MAX_TRUE else None
     row["continuation"] = row.pop("before") + answer + row.pop("after")
     row["text"] = row["prompt"] + row["continuation"]
-    if prover:
-        proof = prover.prove(fact)
-        premises = [wording.statement(f, split.entities).strip() for f in proof.training_facts()]
-        row |= {"proof": str(proof), "premises": premises}
-    return row
+    proof = prover.prove(fact)
+    premises = [wording.statement(f, split.entities).strip() for f in proof.training_facts()]
+    return row | {"proof": str(proof), "premises": premises}
 
 
 def _questions(
-    split: Split, facts: Sequence[Fact], known: Sequence[Fact], wording: Templates
+    split: Split, facts: Sequence[Fact], true: Answers, wording: Templates
 ) -> Iterator[dict[str, Any]]:
-    names, wording, own = split.entities, bank.with_bank(wording, split), set(facts)
-    answers = defaultdict(list)
-    for fact in sorted(known):
-        answers[fact[:2]].append(fact)
+    """Where the wording has no questions, a fact's prompt stands for one."""
+    names, own = split.entities, set(facts)
+    described = None if wording.is_symbolic else bank.with_bank(wording, split)
+
+    @cache
+    def pattern(relation: str) -> Pattern:
+        return (
+            bank.plain_question(described, relation)
+            if described
+            else wording.pattern("", (relation,))
+        )
+
     for subject, relation in sorted({fact[:2] for fact in facts}):
-        asked = bank.plain_question(wording, relation)
-        found = answers[subject, relation]
+        asked, found = pattern(relation), true[subject, relation]
+        lead = Pattern(asked.texts[:-1], asked.slots[:-1], asked.definite)
         yield {
             "subject": subject,
             "relation": relation,
-            "question": (asked.texts[0] + asked.said(names[subject], 0) + asked.texts[1]).strip(),
-            "answers": [names[fact.object] for fact in found],
-            "targets": [names[fact.object] for fact in found if fact in own],
+            "question": lead.fill([names[subject]]).text.strip(),
+            "answers": [names[each] for each in found],
+            "targets": [names[each] for each in found if (subject, relation, each) in own],
+            "true": found,
         }
 
 

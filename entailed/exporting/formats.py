@@ -5,7 +5,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from entailed.exporting import dataset
-from entailed.exporting.common import fill, queries
+from entailed.exporting.common import fill, queries, true_answers
 from kg.common import files, outputs
 from kg.common.errors import log
 from kg.split import Split
@@ -22,8 +22,8 @@ def _written(folder: Path) -> list[str]:
     return _FILES.get(about.get("kind", ""), []) + more
 
 
-def folder_for(format: str, wanted: dataset.DatasetSettings) -> outputs.Folder:
-    more = dataset.MORE_FILES if wanted.full or wanted.validation else []
+def folder_for(format: str) -> outputs.Folder:
+    more = dataset.MORE_FILES if format == "hf" else []
     return outputs.Folder(_MARKER, _FILES[format] + more, _written)
 
 
@@ -55,7 +55,7 @@ def _write_task(folder: Path, split: Split, wording: Templates, name: str) -> No
     for short, longer in pairwise(names):
         if wording.table["end"] and longer.startswith(short):
             log.warning(f"The harness can never rank {longer!r} above {short!r}; `probe` can.")
-    files.write_jsonl(folder / "queries.jsonl", queries(split, asked, split.facts, wording))
+    files.write_jsonl(folder / "queries.jsonl", queries(split, asked, wording))
     said = {
         relation: {
             entity: answer
@@ -64,7 +64,9 @@ def _write_task(folder: Path, split: Split, wording: Templates, name: str) -> No
         }
         for relation in sorted({fact.relation for fact in asked})
     }
-    about = {"names": dict(split.entities), **({"as_said": said} if any(said.values()) else {})}
+    true = true_answers(split.facts)
+    answers = [[*question, true[question]] for question in sorted({fact[:2] for fact in asked})]
+    about = {"names": dict(split.entities), "as_said": said, "true": answers}
     files.write_json(folder / "names.json", about)
     shutil.copyfile(Path(__file__).with_name("harness_task.py"), folder / "task.py")
     fill("task.yaml.jinja", folder / "task.yaml", name=name, split=split)

@@ -13,11 +13,13 @@ def load(**_: Any) -> Any:
 
     folder = Path(__file__).parent
     about = json.loads((folder / "names.json").read_text("utf-8"))
+    true = {(subject, relation): set(found) for subject, relation, found in about["true"]}
     docs = []
     with (folder / "queries.jsonl").open(encoding="utf-8") as lines:
         for query in map(json.loads, lines):
-            names = about["names"] | about.get("as_said", {}).get(query["relation"], {})
-            pool = [e for e in names if e == query["object"] or e not in query["true"]]
+            names = about["names"] | about["as_said"][query["relation"]]
+            answers = true[query["subject"], query["relation"]]
+            pool = [e for e in names if e == query["object"] or e not in answers]
             choices = [query["before"] + names[entity] + query["after"] for entity in pool]
             answer = pool.index(query["object"])
             docs.append({"prompt": query["prompt"], "choices": choices, "answer": answer})

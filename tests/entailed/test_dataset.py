@@ -1,6 +1,7 @@
 """A dataset in natural English: its export, and a model that is trained and probed on it."""
 
 import json
+import re
 from pathlib import Path
 
 import datasets
@@ -9,7 +10,8 @@ import yaml
 
 import entailed
 from entailed.exporting import harness_task
-from tests import tiny
+from phrasing.relation_names import kind_in_heading
+from tests import plain, tiny
 
 PLACES = ["United Kingdom", "Netherlands", "France", "Peru S.A.", "Czech Republic", "Chad"]
 
@@ -24,7 +26,7 @@ def split(cli):
     return entailed.Split.load("split")
 
 
-def test_a_full_dataset_loads_and_keeps_its_parts_apart(cli, split, tmp_path):
+def test_a_dataset_loads_and_keeps_its_parts_apart(cli, split, tmp_path):
     cli("export", "split", "--format=hf", "--templates=natural", "--license=cc-by-4.0", "--out=d")
     card = Path("d/README.md").read_text("utf-8")
     about = yaml.safe_load(card.split("---")[1])
@@ -57,15 +59,67 @@ def test_a_full_dataset_loads_and_keeps_its_parts_apart(cli, split, tmp_path):
     assert not asked.keys() & set(loaded["questions"]["test"]["question"])
 
 
-def test_a_plain_export_replaces_all_of_a_full_one_and_no_more(cli, refused, split):
-    cli("export", "graph", "--format=hf", "--out=d", "--source", "<b>`x`</b>\n---")
+def test_an_export_replaces_all_of_an_earlier_one_and_no_more(cli, refused, split):
+    cli("export", "graph", "--format=hf", "--full", "--out=d", "--source", "<b>`x`</b>\n---")
     assert "`` <b>`x`</b> --- ``" in Path("d/README.md").read_text("utf-8")
     assert not Path("d/test.jsonl").exists()
     Path("d/paths/mine.txt").write_text("mine")
-    cli("export", "split", "--format=hf", "--out=d", "--force")
+    cli("export", "split", "--format=lm-eval", "--out=d", "--force")
     assert [path.name for path in Path("d").glob("[pq]*/*")] == ["mine.txt"]
     assert "must be an id" in refused("export", "split", "--format=hf", "--license=a: b")
     assert "are for hf" in refused("export", "split", "--format=lm-eval", "--validation=0.1")
+
+
+def texts_in(folder):
+    rows = (row for path in Path(folder).rglob("*.jsonl") for row in plain.read_jsonl(path))
+    return [row[key] for row in rows for key in ("text", "question") if key in row]
+
+
+def test_a_hub_s_answers_are_written_once(cli, tmp_path):
+    lines = [f"P{n}\tunit\t{'Art' if n > 2 else 'Law'}\n" for n in range(200)]
+    Path("facts.tsv").write_text("".join(lines))
+    cli("import", "facts.tsv", "--constraint", "member = ^unit", "--out=graph")
+    cli("split", "graph", "--relation=member", "--out=split")
+    cli("export", "split", "--format=hf", "--templates=symbolic", "--out=d")
+    facts, questions = (
+        datasets.load_dataset("d", name, cache_dir=tmp_path / "cache")
+        for name in ("default", "questions")
+    )
+    assert all((row["true"] is None) == (row["subject"] == "Art") for row in facts["train"])
+    assert facts["test"].features == facts["train"].features
+    asked = [row for part in ("validation", "test") for row in questions.get(part, ())]
+    assert [len(row["true"]) for row in asked if row["subject"] == "Art"] == [197]
+    assert len(plain.read_jsonl(Path("d/paths/best.jsonl"))) < 30_000
+
+
+@pytest.mark.parametrize("templates", [None, "natural", "cloze.toml"])
+def test_no_sentence_ends_in_two_stops_and_a_model_is_asked_as_it_was_taught(cli, split, templates):
+    Path("cloze.toml").write_text('[relations]\ncitizen_of = "[X] comes from [Y]."')
+    entailed.export(split, format="hf", templates=templates, out="d")
+    assert not [text for text in texts_in("d") if re.search(r"(?<!\.)\.\.(?!\.)", text)]
+    taught = {row["text"] for row in plain.read_jsonl(Path("d/train.jsonl"))}
+    assert any(text.endswith("Peru S.A.") for text in taught)
+    entailed.phrase(split, style="next-state", templates=templates, out="c.jsonl")
+    entailed.finetune("c.jsonl", model=tiny.save("gpt2", Path("base")), out="m", steps=1)
+    for model, given in (("base", templates), ("m", None), ("m", templates)):
+        found = entailed.probe(split, model=model, templates=given, facts="train").queries
+        assert {query["prompt"] + query["continuation"] for query in found} == taught
+
+
+@pytest.mark.parametrize(
+    ("heading", "kind"),
+    [("Product", "product"), ("Product name", "product"), ("Spare_Parts", "spare part")],
+)
+def test_a_subject_column_s_heading_names_the_kind(cli, heading, kind):
+    Path("s.csv").write_text(f"{heading},Maker,Compatible with\nMill,Hario,\nTamper,Lomb,Mill\n")
+    entailed.export(entailed.import_graph("s.csv", subject_column=heading), format="hf", out="d")
+    said = "\n".join(texts_in("d"))
+    assert "entit" not in said and f"Which {kind} is Tamper compatible with?" in said
+
+
+@pytest.mark.parametrize("heading", ["Name", "ID", "Full name", "SKU", "Title", "#", "Bezeichnung"])
+def test_some_headings_name_no_kind(heading):
+    assert kind_in_heading(heading) == ""
 
 
 def test_training_probing_and_the_harness_agree_on_the(cli, split, monkeypatch):

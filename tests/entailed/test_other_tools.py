@@ -139,7 +139,7 @@ def test_the_harness_gives_our_accuracy(cli, study, state):
 def test_the_dataset_loads_with_its_card_and_its_split(cli, refused, study):
     from huggingface_hub import DatasetCard
 
-    cli("export", study.split, "--format", "hf", "--out", "kin")
+    cli("export", study.split, "--format", "hf", "--validation=0", "--out", "kin")
     split, data = Split.load(study.split), datasets.load_dataset("kin", cache_dir="cache")
     for part, facts in (("train", split.train), ("test", split.held_out)):
         assert [(r["subject"], r["relation"], r["object"]) for r in data[part]] == list(facts)
