@@ -39,6 +39,11 @@ def read_messages(given: Any, where: str) -> Messages:
     return messages
 
 
+def asks_in_chat(training: Mapping[str, Any], given: bool | None = None) -> bool:
+    """Unless `given`, a model is asked in the form that its record says it was taught in."""
+    return training.get("forms") == ["chat"] if given is None else given
+
+
 def has_template(tokenizer: Any) -> bool:
     return bool(getattr(tokenizer, "chat_template", None))
 

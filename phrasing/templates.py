@@ -38,7 +38,7 @@ _TAUGHT = [
     for number in ("", "list-")
     for form in ("statements", "questions")
 ]
-_BANK = [form + kind for form in ("", "verb-") for kind in (*_TAUGHT, "phrases")]
+BANK_KINDS = [form + kind for form in ("", "verb-") for kind in (*_TAUGHT, "phrases")]
 _ASKED = [
     form + kind for form in ("", "verb-") for kind in ("statements", "questions", "list-questions")
 ]
@@ -74,7 +74,16 @@ class Templates:
         self.table: dict[str, Any] = {**defaults, **(table or {})}
         for key in self.table:
             if key not in (
-                known := [*defaults, "remedies", "bank", "ask", "grammar", "the", "one_stop"]
+                known := [
+                    *defaults,
+                    "remedies",
+                    "bank",
+                    "ask",
+                    "grammar",
+                    "the",
+                    "one_stop",
+                    "english",
+                ]
             ):
                 raise unknown("key", key, known, self._where(key))
         self._sources = {key: self.table[key] for key in defaults if key != "relations"}
@@ -95,7 +104,7 @@ class Templates:
         for relation, entry in relations.items():
             keys = (*grammar.WORDS, "several", "template", "templates", "paraphrases", *_TAUGHT)
             self._add(f"relations.{relation}", entry, keys)
-        self._add("bank", self.table.get("bank", {}), _BANK)
+        self._add("bank", self.table.get("bank", {}), BANK_KINDS)
         self._add("ask", self.table.get("ask", {}), _ASKED)
         built_in = files.read_toml(_REMEDIES)
         self._add("remedies", own, built_in["english"])
@@ -117,7 +126,7 @@ class Templates:
                 if not isinstance(value, bool):
                     where = self._where(f"{prefix}.{key}")
                     raise InputError(f"{where}: {prefix}.{key} must be true or false")
-            elif key not in ("templates", "paraphrases", *_BANK):
+            elif key not in ("templates", "paraphrases", *BANK_KINDS):
                 self._sources[f"{prefix}.{key}"] = value
             elif isinstance(value, list):
                 self._sources |= {f"{prefix}.{key}[{at}]": each for at, each in enumerate(value)}

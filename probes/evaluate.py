@@ -30,6 +30,7 @@ from probes.generation import Replier
 from probes.journal import Journal
 from probes.lm_loss import bits_per_byte, read_pieces
 from probes.metrics import summarise, summarise_on
+from probes.namesakes import under_real_labels
 from probes.prober import Prober, Record, mean_correct
 from probes.queries import choose_facts
 from probes.result import ProbeResult
@@ -60,9 +61,9 @@ class LoadedModel:
         """The wording to ask in, with a warning for each way that it is not the one trained on."""
         trained_with, forms = self._training.get("templates", []), self._training.get("forms")
         if self._training and self._settings.chat and "chat" not in (forms or ()):
-            log.warning("The model was taught in plain text, not in the chat form; omit --chat.")
+            log.warning("The model was taught in plain text, not in the chat form.")
         elif forms == ["chat"] and not self._settings.chat:
-            log.warning("The model was taught in the chat form, not in plain text; pass --chat.")
+            log.warning("The model was taught in the chat form, not in plain text.")
         if templates is None or "ask" in templates.table:
             own = fitted(wording_of(trained_with, self._live.name), self._split)
             own = own if self._training else with_one_stop(own, self._split)
@@ -111,6 +112,8 @@ class LoadedModel:
         split, settings, templates = self._split, self._settings, reworded or self._templates
         asking = asking or Asking()
         facts = asking.facts(split, which, limit, seed)
+        if asking.own_wordings or not self._training:
+            split, facts = under_real_labels(split, facts, settings.typed, asking.own_wordings)
         probers = asking.probers(split, facts, templates, self._tokenizer, settings)
 
         def ask(prober: Prober, asked: list[Fact], key: object, **how: Any) -> list[Record]:
@@ -146,7 +149,7 @@ class LoadedModel:
             "revision": self._live.revision,
             "tied": is_tied(self.model),
             "trimmed": self._training.get("settings", {}).get("trim_vocabulary", False),
-            "split_hash": split.hash,
+            "split_hash": self._split.hash,
             "templates": prober.templates.table,
             "settings": {
                 **settings.model_dump(),

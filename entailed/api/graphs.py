@@ -21,8 +21,10 @@ from kg.proofs import Prover
 from kg.settings import FileSettings
 from kg.split import Split, load_training_side
 from phrasing import preview as previews
+from phrasing.chat import asks_in_chat
 from phrasing.corpus import wording_of
 from phrasing.describing import fitted, warn_of_wording, with_one_stop
+from phrasing.language import in_one_language, lacking_key, sayable_length
 from phrasing.names import rename
 from phrasing.repeats import repeated
 from phrasing.styles import PathSettings, Style, chat_rows, for_style, phrase_rows
@@ -110,14 +112,19 @@ def phrase(
     check()
     facts = _to_phrase(imported(split, reading, seed)[0], wanted.no_shortcuts)
     wording = Templates.load(templates)
-    wording = for_style(with_one_stop(wording, facts), facts, style)
+    wording = for_style(in_one_language(with_one_stop(wording, facts), facts), facts, style)
+    if key := lacking_key(wording, style, 1):
+        raise InputError(f"{templates}: is not in English, and this corpus needs its key `{key}`")
+    wanted = wanted.model_copy(update={"length": sayable_length(wording, style, wanted.length)})
     if isinstance(style, str):
         warn_of_wording(wording, facts)
     rows: Iterable[Mapping[str, Any]] = phrase_rows(
         facts, style, wording, wanted, chat=chat, seed=seed
     )
     # A refusal comes with the first row, and should come before any folder is made.
-    rows = chain(list(islice(rows, 1)), rows)
+    if not (first := list(islice(rows, 1))):
+        raise InputError(f"{templates}: has no wording for this corpus; give `bank.questions`")
+    rows = chain(first, rows)
     with outputs.claimed(out):
         check()
         if repeat or chat or style == "best":
@@ -167,17 +174,20 @@ def export(
         raise InputError("--validation, --length, --source and --license are for hf")
     facts, wording = read_facts(split, reading, seed)[0], Templates.load(templates)
     facts = Split.whole(facts) if isinstance(facts, Graph) else facts
-    wording = with_one_stop(wording, facts)
+    wording, tokenizer = with_one_stop(wording, facts), None
     if templates is None and model is not None:
         (source := ModelRef(fspath(model))).resolve()
         if record := source.training_record():
             wording = wording_of(record.get("templates", []), source.name)
+        tokenizer = source.tokenizer() if format == "lm-eval" and asks_in_chat(record) else None
+    if format == "hf":
+        wording = in_one_language(wording, facts)
     warn_of_wording(wording := for_style(wording, facts, ""), facts)
     (folder := formats.folder_for(format)).check(
         out, force, [*paths_of(split, reading), templates, model]
     )
     with folder.writing(out, force) as stage:
-        formats.write(stage, format, facts, wording, name, wanted, seed)
+        formats.write(stage, format, facts, wording, name, wanted, seed, tokenizer)
     return Path(out)
 
 

@@ -21,8 +21,9 @@ from kg.graph import Graph, find_entity
 from kg.settings import FileSettings
 from kg.split import Split
 from phrasing.bank import for_probe
+from phrasing.chat import asks_in_chat
 from phrasing.corpus import Corpus, wording_of
-from phrasing.describing import fitted
+from phrasing.describing import fitted, with_one_stop
 from phrasing.leaks import find_leak
 from phrasing.lexicon import sample_texts
 from phrasing.templates import Templates
@@ -53,7 +54,7 @@ def scratch(
     """Write an untrained model, for `finetune` and `probe`. `shape`: see docs/scratch.md."""
     checked = validate(Shape, {"architecture": architecture, **shape}, "scratch")
     given, split, wording = split, as_split(split), Templates.load(templates)
-    (wording := fitted(wording, split)).check_distinct(split.relations)
+    (wording := fitted(with_one_stop(wording, split), split)).check_distinct(split.relations)
     if Path(out, "started.json").exists():
         raise InputError(f"{out}: holds a finetuned model; choose another --out")
     UNTRAINED.check(out, force, [given, templates])
@@ -169,7 +170,8 @@ def probe(
         opened(model, tokenizer, revision, trust_remote_code) as found,
         progress_bar("probing") as progress,
     ):
-        journal = None
+        chat = asks_in_chat(found.training, checked.chat if "chat" in settings else None)
+        checked, journal = checked.model_copy(update={"chat": chat}), None
         if out is not None and tokenizer is None and not hasattr(model, "parameters"):
             inputs = split.hash, split.source, wording and wording.table, found.training
             how = astuple(asking), checked.model_dump()
@@ -195,7 +197,7 @@ def ask(
     tokenizer: Any = None,
     templates: files.PathLike | None = None,
     typed: bool = False,
-    chat: bool = False,
+    chat: bool | None = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
     device: str | None = None,
@@ -213,6 +215,7 @@ def ask(
     from probes.evaluate import LoadedModel
 
     with opened(model, tokenizer, revision, trust_remote_code) as found:
+        chat = asks_in_chat(found.training, chat)
         loaded = LoadedModel(found, split, ProbeSettings(typed=typed, chat=chat), wording)
         scores = loaded.scores(subject, steps)
     reached = along(split, {(subject, relation): steps})

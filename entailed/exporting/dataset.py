@@ -17,6 +17,7 @@ from kg.graph import Fact
 from kg.proofs import Prover
 from kg.split import SPLIT, Split
 from phrasing import bank
+from phrasing.language import sayable_length
 from phrasing.paths import MAX_PATHS
 from phrasing.slots import Pattern
 from phrasing.styles import BUILT_IN_STYLES, PathSettings, phrase_rows
@@ -63,6 +64,8 @@ def write(
     max_paths = min(MAX_PATHS, max(_FEWEST_PATHS, _PATHS_A_FACT * len(split.train)))
     for style in _styles(split, wording):
         length = min(wanted.length, 2) if style == "varied" else wanted.length
+        if not (length := sayable_length(wording, style, length)):
+            continue
         paths = PathSettings(length=length, max_paths=max_paths)
         said = phrase_rows(split, style, wording, paths, seed=seed)
         counts[style]["train"] = files.write_jsonl(folder / "paths" / f"{style}.jsonl", said)
@@ -85,6 +88,11 @@ def write(
         source=wanted.source or _source(split.source),
         license=(wanted.license or ("cc0-1.0" if from_wikidata else "unknown")).lower(),
     )
+    if wording.table.get("english") is False and not wording.keys("bank.questions"):
+        log.warning(
+            "The English questions are left out, as the templates are not in English; the key "
+            "`bank.questions` or `relations.NAME.questions` adds your own."
+        )
     if not (wanted.license or from_wikidata):
         log.warning("The card gives the licence as unknown; before you publish, pass --license.")
 
@@ -129,11 +137,10 @@ def _questions(
 
     @cache
     def pattern(relation: str) -> Pattern:
-        return (
-            bank.plain_question(described, relation)
-            if described
-            else wording.pattern("", (relation,))
-        )
+        if described and wording.table.get("english") is not False:
+            return bank.plain_question(described, relation)
+        ways = bank.ways_to_ask(described, "questions", [relation], True) if described else []
+        return ways[0] if ways else wording.pattern("", (relation,))
 
     for subject, relation in sorted({fact[:2] for fact in facts}):
         asked, found = pattern(relation), true[subject, relation]

@@ -3,12 +3,15 @@
 import shutil
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from entailed.exporting import dataset
 from entailed.exporting.common import fill, queries, true_answers
 from kg.common import files, outputs
 from kg.common.errors import log
 from kg.split import Split
+from phrasing import bank
+from phrasing.chat import chat_question
 from phrasing.templates import Templates
 from probes.queries import choose_facts
 
@@ -38,10 +41,12 @@ def write(
     name: str,
     wanted: dataset.DatasetSettings,
     seed: int,
+    tokenizer: Any = None,
 ) -> None:
+    """With a `tokenizer`, a task asks through its chat template."""
     about = {"kind": format, "name": name, "split_hash": split.hash, "templates": wording.table}
     if format == "lm-eval":
-        _write_task(stage, split, wording, name)
+        _write_task(stage, split, wording, name, tokenizer)
     else:
         dataset.write(stage, split, wording, name, wanted, seed)
     if more := [name for name in dataset.MORE_FILES if (stage / name).exists()]:
@@ -49,13 +54,23 @@ def write(
     files.write_json(stage / _MARKER, about)
 
 
-def _write_task(folder: Path, split: Split, wording: Templates, name: str) -> None:
+def _in_chat(query: dict[str, Any], tokenizer: Any) -> dict[str, Any]:
+    prompt, before = chat_question(tokenizer, query["prompt"])
+    return query | {"prompt": prompt, "before": before}
+
+
+def _write_task(folder: Path, split: Split, wording: Templates, name: str, tokenizer: Any) -> None:
     asked = choose_facts(split, "held-out", None, 0)
+    if tokenizer is not None:
+        wording = bank.for_probe(wording, split, chat=True)[0]
     names = sorted(name + wording.table["end"] for name in split.entities.values())
     for short, longer in pairwise(names):
         if wording.table["end"] and longer.startswith(short):
             log.warning(f"The harness can never rank {longer!r} above {short!r}; `probe` can.")
-    files.write_jsonl(folder / "queries.jsonl", queries(split, asked, wording))
+    rows = queries(split, asked, wording)
+    if tokenizer is not None:
+        rows = (_in_chat(row, tokenizer) for row in rows)
+    files.write_jsonl(folder / "queries.jsonl", rows)
     said = {
         relation: {
             entity: answer

@@ -102,6 +102,8 @@ def read_lines(path: Path, text: str, reading: Reading) -> None:
             if _is_text(row.get("label")):
                 reading.relation_labels.setdefault(relation, clean(row["label"]))
             continue
+        if "masked_sentences" in row and row.get("sub_label") == "Squad":
+            raise InputError(f"{where}: is a sentence with a gap, and has no subject or relation")
         relation = clean(str(row.get("predicate_id") or row.get("pred") or path.stem))
         subject = _entity(row, "sub", where)
         reading.labels.setdefault(subject, clean(row["sub_label"]))

@@ -108,7 +108,7 @@ def test_our_own_loop_logs_to_a_tracker(cli, refused, study, monkeypatch):
     assert "pip install wandb" in refused(*command, "w", "--set=trackers=tensorboard,wandb")
 
 
-@pytest.mark.parametrize("state", ["trained", "uniform"])
+@pytest.mark.parametrize("state", ["trained", "uniform", "chat", "chat with a start token"])
 def test_the_harness_gives_our_accuracy(cli, study, state):
     import lm_eval
     from lm_eval.models.huggingface import HFLM
@@ -120,6 +120,17 @@ def test_the_harness_gives_our_accuracy(cli, study, state):
         Path("t.toml").write_text('fact = " The {{ noun }} of {{ subject }}: {{ object }}!"')
         entailed.phrase(graph, style="best", length=1, templates="t.toml", out="c.jsonl")
         entailed.finetune("c.jsonl", model=study.base, out="model", steps=150, lr=1e-2)
+    elif state.startswith("chat"):
+        tokenizer = tiny.tokenizer("$A" if state == "chat" else "<bos> $A")
+        tokenizer.chat_template = tiny.CHAT
+        tokenizer.save_pretrained(tiny.save("gpt2", Path("base")))
+        entailed.phrase(graph, style="varied", length=1, chat=True, out="c.jsonl")
+        entailed.finetune("c.jsonl", model="base", out="model", steps=20, lr=1e-2)
+        asked = ("split", "p00", "parent")
+        assert entailed.ask(*asked, model="model") == entailed.ask(*asked, model="model", chat=True)
+        assert "chat form" not in cli("probe", "split", "--model=model", "--out=p").err
+        assert entailed.ProbeResult.load("p").metrics["settings"]["chat"]
+        assert "chat form" in cli("probe", "split", "--model=model", "--no-chat", "--out=q").err
     else:  # Every name of the fewest tokens ties.
         model = tiny.model("gpt_neox")
         torch.nn.init.zeros_(model.get_output_embeddings().weight)
@@ -131,7 +142,7 @@ def test_the_harness_gives_our_accuracy(cli, study, state):
     peer = HFLM("model", dtype="float32", device="cpu", batch_size=32)
     theirs = lm_eval.simple_evaluate(peer, tasks=["kin"], task_manager=tasks, bootstrap_iters=0)
     ours = entailed.probe("split", model="model").metrics
-    assert 0 < ours["accuracy"] < 1
+    assert 0 < ours["accuracy"] < 1 or state.startswith("chat")
     assert theirs["results"]["kin"]["acc,none"] == pytest.approx(ours["accuracy"])
     assert theirs["results"]["kin"]["mrr,none"] == pytest.approx(ours["mrr"])
 

@@ -196,3 +196,33 @@ def test_all_of_bear_imports(shared_data):
     assert (len(graph.facts), len(graph.relations)) == (7731, 60)
     sizes = [len(graph.source["options"][fact.relation]) for fact in graph.facts]
     assert sum(1 / size for size in sizes) / 7731 == pytest.approx(0.0468, abs=5e-5)
+
+
+def write_lama(relation, *pairs):
+    Path("TREx").mkdir(exist_ok=True)
+    keys = ("sub_uri", "sub_label", "obj_uri", "obj_label")
+    rows = (json.dumps(dict(zip(keys, pair.split(), strict=True))) for pair in pairs)
+    Path(f"TREx/{relation}.jsonl").write_text("\n".join(rows))
+
+
+@pytest.mark.parametrize("how", [{}, {"score": "answer"}, {"templates": "natural"}])
+@pytest.mark.parametrize(("typed", "candidates"), [(True, 2), (False, 5)])
+def test_namesakes_are_one_candidate_under_their_real_label(cli, study, how, typed, candidates):
+    write_lama("P36", "Q1 France Q11 Paris", "Q2 Italy Q12 Rome", "Q3 Lamar Q13 Paris")
+    write_lama("P495", "Q21 Paris Q1 France", "Q22 Rome Q2 Italy")
+    rows = [{"relation": r, "template": f"[X] {r} [Y] ."} for r in ("P36", "P495")]
+    Path("relations.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    graph = entailed.import_graph("TREx")
+    found = entailed.probe(graph, model=study.base, typed=typed, **how)
+    assert (
+        len(found.queries) == 5 and found.metrics["split_hash"] == entailed.Split.whole(graph).hash
+    )
+    for query in found.queries:
+        assert "(Q" not in query["prompt"] + query["continuation"]
+        assert query["candidates"] == candidates
+
+
+def test_sentences_with_no_subject_are_refused(refused):
+    row = {"masked_sentences": ["Cats [MASK]."], "obj_label": "purr", "sub_label": "Squad"}
+    Path("test.jsonl").write_text(json.dumps(row))
+    assert "test.jsonl:1: is a sentence with a gap" in refused("import", "test.jsonl", "--out=g")
