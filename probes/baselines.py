@@ -23,7 +23,9 @@ def baselines(guessed: Guesses) -> dict[str, float]:
 
 def best_guesser(split: Split) -> tuple[str, float, int]:
     """Its name, its accuracy on held-out facts, and how many it was asked: a sample, if many."""
-    limit = min(1000, max(100, 20_000_000 // len(split.entities)))
+    # A guess takes time for each candidate, and ten times as much for each fact of a hub.
+    hub = max(Counter(chain.from_iterable(fact[::2] for fact in split.train)).values())
+    limit = min(1000, max(100, 20_000_000 // (len(split.entities) + 10 * hub)))
     facts = choose_facts(split, "held-out", limit, 0)
     scores = baselines(guesses(split, facts, Candidates(split, typed=False)))
     name = max(scores, key=scores.__getitem__)

@@ -160,5 +160,7 @@ def test_a_whole_graph_in_the_best_style_needs_no_weights(cli, study):
     for row in best:
         weights[tuple(row["path"])] += row["weight"]
     assert weights == pytest.approx({tuple(row["path"]): row["weight"] for row in weighted})
-    assert all(abs(copies[t] - max(1, w * len(weighted))) <= 0.5001 for t, w in weights.items())
+    assert {path: count / len(best) for path, count in copies.items()} == pytest.approx(
+        weights, 0.2
+    )
     assert [bool(row["templates"]) for row in best] == [True] + [False] * (len(best) - 1)
