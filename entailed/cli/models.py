@@ -11,6 +11,12 @@ from entailed.display import percent, say, show_table, span
 from kg.common import files
 
 app = Typer()
+Chat = Annotated[
+    bool | None,
+    Option(
+        "--chat/--no-chat", help="Ask through the chat template: as it was taught unless given."
+    ),
+]
 _MORE_ACCURACIES = {
     "generated_accuracy": "generated",
     "accuracy_by_length": "by length",
@@ -111,7 +117,7 @@ def probe(
     generate: Annotated[bool, Option("--generate", help="Also decode each answer.")] = False,
     templates: options.TemplateFile = None,
     typed: options.Typed = False,
-    chat: options.Chat = None,
+    chat: Chat = None,
     overrides: options.Overrides = None,
     revision: options.Revision = None,
     trust_remote_code: options.Trust = False,
@@ -181,7 +187,7 @@ def ask(
     top: Annotated[int, Option(min=1, metavar="K", help="How many names to show.")] = 10,
     templates: options.TemplateFile = None,
     typed: options.Typed = False,
-    chat: options.Chat = None,
+    chat: Chat = None,
     revision: options.Revision = None,
     trust_remote_code: options.Trust = False,
     device: options.Device = None,

@@ -41,12 +41,7 @@ Tokenizer = Annotated[
     str | None, Option(metavar="NAME", help="Prefer names that are one token of this model.")
 ]
 Typed = Annotated[bool, Option("--typed", help="Rank only the relation's known objects.")]
-Chat = Annotated[
-    bool | None,
-    Option(
-        "--chat/--no-chat", help="Ask through the chat template: as it was taught unless given."
-    ),
-]
+Chat = Annotated[bool, Option("--chat", help="Ask through the model's chat template.")]
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any other setting. Repeatable.")
 ]
