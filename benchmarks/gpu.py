@@ -23,8 +23,8 @@ from transformers import AutoModelForCausalLM, Gemma3TextConfig, PreTrainedToken
 
 import entailed
 from finetune import prepare
+from finetune.adamw import Trainer
 from finetune.batches import Batches
-from finetune.loop import Trainer
 from finetune.models.devices import Processes
 from finetune.models.runner import Runner
 from finetune.objectives.next_token import NextToken

@@ -16,7 +16,7 @@ import torch
 from common import describe
 
 import entailed
-from finetune.loop import Trainer
+from finetune.adamw import Trainer
 from finetune.models.devices import Processes
 from finetune.models.scratch import untrained
 from finetune.models.scratch.shape import Shape

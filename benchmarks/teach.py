@@ -25,7 +25,7 @@ def family(out: Path, seed: int) -> Path:
     )
     entailed(
         *("split", graph, "--relation", "child", "--held-out", 0.333),
-        *("--seed", seed, "--out", split, "--force"),
+        *("--random", "--seed", seed, "--out", split, "--force"),
     )
     return split
 

@@ -16,7 +16,7 @@ from training_speed import trl
 import entailed
 from entailed.api.teaching import DEFAULTS
 from finetune import precision, prepare
-from finetune.loop import Trainer
+from finetune.adamw import Trainer
 from finetune.models.devices import Processes
 from finetune.models.loading import load_model
 from finetune.models.model_ref import ModelRef

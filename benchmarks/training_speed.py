@@ -16,9 +16,9 @@ from common import describe, isolated
 
 import entailed
 from finetune import prepare
+from finetune.adamw import Trainer
 from finetune.batches import Batches
 from finetune.duration import matmul_rate
-from finetune.loop import Trainer
 from finetune.models.devices import Processes
 from finetune.models.loading import load_model
 from finetune.models.model_ref import ModelRef

@@ -1,6 +1,7 @@
 """Progress bars and tables in the terminal. Only the first of several processes shows any."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +13,8 @@ from rich.table import Table
 
 Update = Callable[[int, int, str], None]
 """Takes the work done, the work in all, and a note."""
-_LINE_SECONDS = 30
+FIRST_SECONDS, LATER_SECONDS = 2.0, 15.0
+"""Where there is no terminal: how soon a stage gets a line, and how soon another."""
 
 
 def is_main() -> bool:
@@ -43,9 +45,14 @@ def show_table(columns: Sequence[str], rows: Iterable[Sequence[str]], left: int 
 
 @contextmanager
 def progress_bars() -> Iterator[Callable[[str], Update]]:
-    """Gives a maker of bars. Where there is no terminal, a bar is a line now and then."""
+    """Gives a maker of bars. A bar is shown from its first update until its work is done."""
     screen = console(stderr=True)
-    live = screen.is_terminal or screen.is_jupyter
+    with (_live_bars if screen.is_terminal or screen.is_jupyter else _lines)(screen) as make:
+        yield make
+
+
+@contextmanager
+def _live_bars(screen: Console) -> Iterator[Callable[[str], Update]]:
     bars = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -54,28 +61,64 @@ def progress_bars() -> Iterator[Callable[[str], Update]]:
         TextColumn("{task.fields[note]}", markup=False),
         console=screen,
         transient=True,
-        disable=not live,
         refresh_per_second=4,
     )
 
     def make(label: str) -> Update:
-        task, shown = bars.add_task(label, visible=False, note=""), time.monotonic()
+        task = bars.add_task(label, visible=False, note="")
+        return lambda done, total, note: bars.update(
+            task, completed=done, total=total, note=note, visible=done < total
+        )
 
+    with bars:
+        yield make
+
+
+@contextmanager
+def _lines(screen: Console) -> Iterator[Callable[[str], Update]]:
+    """A thread prints them, so that a stage is heard from even during one long piece of work."""
+    lines: dict[str, str] = {}
+    due: dict[str, float] = {}
+    ended = threading.Event()
+
+    def make(label: str) -> Update:
         def update(done: int, total: int, note: str) -> None:
-            nonlocal shown
-            bars.update(task, completed=done, total=total, note=note, visible=done < total)
-            is_due = time.monotonic() - shown > _LINE_SECONDS or (note and done in (1, total))
-            if not live and is_due:
-                shown = time.monotonic()
-                screen.print(f"{label}: {done}/{total} {note}")
+            is_new = label not in due
+            due.setdefault(label, time.monotonic() + FIRST_SECONDS)
+            line = (
+                f"{label}: {done}/{total} {note}".rstrip() if total > 1 or note else f"{label}..."
+            )
+            lines[label] = line if done < total else ""
+            # A note is a result, such as a loss, so the first and the last are always shown.
+            if note and (done == total or (done == 1 and is_new)):
+                screen.print(line)
+            if done >= total:
+                del due[label]
 
         return update
 
-    if live:
-        with bars:
-            yield make
-    else:
+    def tick() -> None:
+        while not ended.wait(0.25):
+            for label, moment in list(due.items()):
+                if time.monotonic() >= moment and (line := lines.get(label)):
+                    due[label] = time.monotonic() + LATER_SECONDS
+                    screen.print(line)
+
+    ticker = threading.Thread(target=tick, daemon=True)
+    ticker.start()
+    try:
         yield make
+    finally:
+        ended.set()
+        ticker.join()
+
+
+@contextmanager
+def stage(update: Update) -> Iterator[None]:
+    """Show a bar for work that cannot be counted."""
+    update(0, 1, "")
+    yield
+    update(1, 1, "")
 
 
 @contextmanager

@@ -1,5 +1,6 @@
-"""The state that a run resumes from: trainable weights and Adam's moments, in one file."""
+"""The state that a run resumes from: trainable weights and the optimiser's state, in one file."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +22,18 @@ def _buffers(model: Any) -> list[tuple[str, torch.Tensor]]:
 
 
 def save(
-    path: Path, step: int, model: Any, optimizer: torch.optim.Optimizer, processes: Processes
+    path: Path,
+    step: int,
+    model: Any,
+    optimizer: torch.optim.Optimizer | None,
+    processes: Processes,
+    more: Mapping[str, torch.Tensor] | None = None,
 ) -> None:
     """The file is replaced only once the new one is whole, and any process count can read it."""
-    tensors = {}
+    tensors, states = dict(more or {}), optimizer.state if optimizer else {}
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
-            for kind, value in {"weight": parameter, **optimizer.state.get(parameter, {})}.items():
+            for kind, value in {"weight": parameter, **states.get(parameter, {})}.items():
                 value = whole(value.detach())
                 if processes.is_main:
                     tensors[f"{kind}:{name}"] = value.cpu().contiguous()
@@ -42,8 +48,13 @@ def save(
 
 
 @torch.no_grad()
-def restore(path: Path, model: Any, optimizer: torch.optim.Optimizer) -> int:
-    """Load a checkpoint, if there is one, and return its step."""
+def restore(
+    path: Path,
+    model: Any,
+    optimizer: torch.optim.Optimizer | None,
+    more: dict[str, torch.Tensor] | None = None,
+) -> int:
+    """Load a checkpoint, if there is one, and return its step. `more` has its values replaced."""
     if not path.exists():
         return 0
     try:
@@ -53,7 +64,7 @@ def restore(path: Path, model: Any, optimizer: torch.optim.Optimizer) -> int:
             for name, parameter in model.named_parameters():
                 if parameter.requires_grad:
                     parameter.copy_(shaped_like(file.get_tensor(f"weight:{name}"), parameter))
-                if f"step:{name}" in stored:
+                if optimizer and f"step:{name}" in stored:
                     state = optimizer.state[parameter]
                     state["step"] = file.get_tensor(f"step:{name}").to(parameter.device, copy=True)
                     for kind in _MOMENTS:
@@ -61,6 +72,8 @@ def restore(path: Path, model: Any, optimizer: torch.optim.Optimizer) -> int:
             for name, value in _buffers(model):
                 if f"buffer:{name}" in stored:
                     value.copy_(file.get_tensor(f"buffer:{name}"))
+            if more:
+                more.update({name: file.get_tensor(name) for name in more})
             return int(file.metadata()["step"])
     except SafetensorError as error:
         raise InputError(

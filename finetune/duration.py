@@ -58,8 +58,8 @@ class Pace:
         """Seconds to generate or score this many tokens, one at a time."""
         return self._seconds(tokens * (self._body + self._head), kind)
 
-    def training(self, batches: Feed, settings: TrainSettings) -> float:
-        steps, layers = batches.count_steps(), settings.layers_of(self._layers)
+    def training(self, batches: Feed, settings: TrainSettings, steps: int) -> float:
+        layers = settings.layers_of(self._layers)
         kind = precision.chosen(settings.precision, self._device)
         tokens = targets = float(batches.tokens(1))
         if isinstance(batches, Batches):
@@ -77,5 +77,6 @@ class Pace:
         passes = 1 + (self._layers - layers.start) / self._layers + trained
         products = tokens * passes * self._body + (2 + (trained == 1)) * targets * self._head
         updates = self._count * (_OPTIMIZER + 5 * settings.damp) * trained * self._body
+        updates *= settings.optimizer == "adamw"
         step = self._seconds(products, kind, updates) + _LAYER_SECONDS * passes * self._layers
         return steps * step + self.writing(sampled, kind)

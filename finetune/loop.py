@@ -1,134 +1,66 @@
-"""The training loop."""
+"""The one training loop: steps, logs, probes and checkpoints, whichever kind of step is taken."""
 
-import math
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from contextlib import closing, nullcontext
+from contextlib import AbstractContextManager, closing
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-
-from finetune import checkpoint, precision, tracking
-from finetune.batches import Batches, Feed
-from finetune.damping import Damping, Directions, common_directions
+from finetune import tracking
 from finetune.models.devices import Processes
-from finetune.models.live import borrowed
-from finetune.models.runner import Layout
-from finetune.models.selfcheck import checked_runner
-from finetune.objectives.next_token import NextToken
-from finetune.objectives.own_loss import OwnLoss
-from finetune.objectives.replay import Replay
 from finetune.output_dir import TrainingFolder
-from finetune.parallel import Parallel, whole
-from finetune.prepare import peak_rates
+from finetune.parallel import whole
 from finetune.settings import TrainSettings
 from kg.common.errors import InputError, log
 
 SAVE_SECONDS = 300
-_SAMPLED = 192
-"""How many sentences show which directions to damp."""
 
 Probe = Callable[[Any], Mapping[str, Any]]
 """Measures a model. What it returns is logged, and has no effect on training."""
 Progress = Callable[[int, int, str], None]
 
 
-class Trainer:
-    def __init__(
-        self,
-        model: Any,
-        batches: Feed,
-        settings: TrainSettings,
-        processes: Processes,
-        seed: int,
-        loss: torch.nn.Module | None = None,
-        replay: Replay | None = None,
-    ) -> None:
-        """`loss` is the model, or holds it, and takes `Arrays`. Without it, batches are tries."""
-        self.batches, self.settings, self.processes, self.seed = batches, settings, processes, seed
-        self.steps, self.done, self._replay = batches.count_steps(), 0, replay
-        self.precision = precision.chosen(settings.precision, processes.device)
-        if loss is not None and settings.precision != "bf16":
-            self.precision = "fp32"
-        shard = settings.shard or processes.asked_to_shard
-        if loss is None and self.precision == "bf16" and not (shard and processes.count > 1):
-            precision.narrow(model)
-        model.to(processes.device)
-        self.objective: OwnLoss | NextToken
-        if loss is None:
-            assert isinstance(batches, Batches)
-            # Sentences that shared a node would share its dropout as well.
-            layout: Layout = "rows" if settings.dropout else settings.layout
-            longest = max(batches.longest, replay.longest if replay else 0) - 1
-            runner = checked_runner(model, layout, longest, self.precision, settings.token_budget)
-            self.objective = NextToken(runner, logs_kl=replay is not None)
-        else:
-            self.objective = OwnLoss(model, loss, self.precision, settings.compile)
-        directions = processes.on_main(self._common_directions) if settings.damp else {}
-        self.parallel = Parallel(self.objective, processes, shard, self.precision)
-        self._damping = Damping(model, directions) if directions else None
-        self._parameters = [each for each in model.parameters() if each.requires_grad]
-        self.optimizer = self._make_optimizer(peak_rates(model, settings))
+class Loop(ABC):
+    model: Any
+    settings: TrainSettings
+    processes: Processes
+    precision: str
+    steps: int
+    """The most steps that it makes."""
+    done = 0
+    tokens = 0
 
-    def _batch(self, step: int) -> Any:
-        if self._replay and isinstance(self.objective, NextToken):
-            samples = self._replay[step]
-            return self.objective.with_replay(self.batches[step], samples, self.settings.kl)
-        return self.batches[step]
-
-    def _common_directions(self) -> Directions:
-        """From the first batches, and the weights before training: a resumed run finds the same."""
-        objective: Any = self.objective
-
-        def run() -> None:
-            for step in range(1, math.ceil(_SAMPLED / self.settings.batch_size) + 1):
-                for work in objective.plan(self._batch(step)):
-                    objective.runner.logits(work.rows, [(0, 0)])
-
-        with borrowed(objective.model) as model:
-            return common_directions(model, run, self.settings.damp)
-
-    def _make_optimizer(self, rates: Mapping[int, float]) -> torch.optim.Optimizer:
-        settings = self.settings
-        groups: dict[tuple[float, float], list[torch.Tensor]] = {}
-        for parameter in self._parameters:
-            decay = settings.weight_decay if parameter.ndim > 1 else 0.0
-            groups.setdefault((rates.get(id(parameter), settings.lr), decay), []).append(parameter)
-        return torch.optim.AdamW(
-            [{"params": p, "peak": lr, "weight_decay": wd} for (lr, wd), p in groups.items()],
-            betas=(settings.beta1, settings.beta2),
-            fused=True,
-        )
-
+    @abstractmethod
     def step(self, step: int) -> dict[str, float]:
-        """Make one step, which depends on nothing but its number, the weights and the moments."""
-        if self.settings.dropout:
-            entropy = np.random.SeedSequence([self.seed, step, self.processes.rank])
-            torch.manual_seed(int(entropy.generate_state(1)[0]))
-        mine, metrics = self.parallel.backward(self._batch(step)), self.objective.metrics
-        loss, *others = self.processes.total([mine, *map(float, metrics.values())])
-        gradients = [each.grad for each in self._parameters if each.grad is not None]
-        norm = float(whole(total := torch.nn.utils.get_total_norm(gradients)))
-        if not math.isfinite(loss + norm):
-            what = "gradient" if math.isfinite(loss) else "loss"
-            raise InputError(f"non-finite {what} at step {step}; lower the learning rate (lr)")
-        if norm + 1e-6 > self.settings.clip:
-            torch.nn.utils.clip_grads_with_norm_(self._parameters, self.settings.clip, total)
-        factor = self.settings.rate_factor(step, self.steps)
-        for group in self.optimizer.param_groups:
-            group["lr"] = group["peak"] * factor
-        with self._damping.applied() if self._damping else nullcontext():
-            self.optimizer.step()
-        self.done = step
-        line = {"loss": loss, "lr": self.settings.lr * factor, "grad_norm": norm}
-        return line | dict(zip(metrics, others, strict=True))
+        """Make one step, and count its `tokens`. Returns its line of the log, with a `loss`."""
+
+    @abstractmethod
+    def save_checkpoint(self, path: Path, step: int) -> None: ...
+
+    @abstractmethod
+    def restore(self, folder: TrainingFolder) -> int:
+        """Take up the folder's work, if it has any. Returns the steps that were made."""
+
+    @abstractmethod
+    def unsharded(self) -> AbstractContextManager[Any]:
+        """The model with all its weights, for a process to use by itself."""
+
+    @abstractmethod
+    def summary(self) -> dict[str, Any]:
+        """What `finetune.json` says of this kind of step."""
+
+    def is_last(self, step: int) -> bool:
+        return step >= self.steps
+
+    def progress(self, step: int, line: dict[str, float]) -> tuple[int, int, str]:
+        return step, self.steps, f"loss {line['loss']:.3f}"
 
     def run(
         self, folder: TrainingFolder, probe: Probe | None, progress: Progress
     ) -> dict[str, Any]:
         """Train to the last step, from the folder's checkpoint if it has one."""
-        start = checkpoint.restore(folder.checkpoint, self.parallel.model, self.optimizer)
+        start = self.restore(folder)
         self.processes.on_main(lambda: folder.rewind(start))
         if start:
             log.info(f"Resuming from step {start}.")
@@ -146,49 +78,50 @@ class Trainer:
         progress: Progress,
         trackers: tracking.Trackers,
     ) -> dict[str, Any]:
-        processes, settings, model = self.processes, self.settings, self.parallel.model
+        processes, settings = self.processes, self.settings
 
         def watch(step: int) -> None:
             every = settings.probe_every
-            if probe and every and (step % every == 0 or step == self.steps):
-                with self.parallel.unsharded() as plain:
+            if probe and every and (step % every == 0 or self.is_last(step)):
+                with self.unsharded() as plain:
                     line = {"step": step, **probe(plain)}
                 processes.on_main(lambda: folder.append("probes.jsonl", line))
                 trackers.log(line, "probe")
 
-        tokens = sum(self.batches.tokens(step) for step in range(1, start + 1))
         saved_at, pause = time.monotonic(), float(SAVE_SECONDS)
         for step in range(start + 1, self.steps + 1):
             began = time.perf_counter()
-            tokens += self.batches.tokens(step)
-            line = {"step": step, **self.step(step), "tokens": tokens}
+            line = {"step": step, **self.step(step), "tokens": self.tokens}
+            self.done = step
             if processes.is_main:
                 folder.append("train.jsonl", {**line, "seconds": time.perf_counter() - began})
-            if step % tracking.EVERY == 0 or step == self.steps:
+            if step % tracking.EVERY == 0 or self.is_last(step):
                 trackers.log(line, "train")
-            progress(step, self.steps, f"loss {line['loss']:.3f}")
+            progress(*self.progress(step, line))
             watch(step)
+            if self.is_last(step):
+                break
             if settings.save_every:
                 due = step % settings.save_every == 0
             else:
                 due = processes.total([time.monotonic() - saved_at > pause])[0] > 0
-            if due and step < self.steps:
+            if due:
                 began = time.monotonic()
-                checkpoint.save(folder.checkpoint, step, model, self.optimizer, processes)
+                self.save_checkpoint(folder.checkpoint, step)
                 saved_at = time.monotonic()
                 # A large model's checkpoints take at most a tenth of the time.
                 pause = max(SAVE_SECONDS, 9 * (saved_at - began))
-        model.zero_grad()
-        if not all(whole(parameter.detach()).isfinite().all() for parameter in self._parameters):
+        self.model.zero_grad()
+        trained = (each for each in self.model.parameters() if each.requires_grad)
+        if not all(whole(parameter.detach()).isfinite().all() for parameter in trained):
             raise InputError("non-finite weights after the last step; lower the learning rate (lr)")
         return {
-            "steps": self.steps,
-            "tokens": tokens,
+            "steps": self.done,
+            "tokens": self.tokens,
             "loss": line["loss"],
             "processes": processes.count,
-            "strategy": self.parallel.strategy,
             "device": processes.device.type,
             "precision": self.precision,
-            "layout": self.objective.layout,
+            **self.summary(),
             "resumed_from": start or None,
         }

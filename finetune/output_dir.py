@@ -19,6 +19,8 @@ TAUGHT = ("corpus.jsonl", "teach.json", "answers.jsonl", "report.html")
 _STARTED, _FINISHED = "started.json", "finetune.json"
 _LOGS = ("train.jsonl", "probes.jsonl")
 _WORK = (_STARTED, *_LOGS, "checkpoint.safetensors", "best.safetensors")
+SCHEDULE = "schedule.npy"
+_KEPT = ("sentences.npy", SCHEDULE)
 _TRACKED = ("tensorboard", "wandb")
 
 
@@ -29,7 +31,7 @@ def _saved(folder: Path) -> list[str]:
     try:
         return [Path(name).name for name in files.read_json(folder / _FINISHED)["files"]]
     except (InputError, KeyError, TypeError):
-        return [*MODEL_FILES, "sentences.npy"]
+        return [*MODEL_FILES, *_KEPT]
 
 
 def _written(folder: Path) -> list[str]:
@@ -37,7 +39,7 @@ def _written(folder: Path) -> list[str]:
     return [*_WORK, _FINISHED, *_saved(folder), *measured]
 
 
-FINETUNED = outputs.Folder(_STARTED, (*_WORK, _FINISHED, "sentences.npy", *MODEL_FILES), _written)
+FINETUNED = outputs.Folder(_STARTED, (*_WORK, _FINISHED, *_KEPT, *MODEL_FILES), _written)
 
 
 class TrainingFolder:
@@ -50,6 +52,8 @@ class TrainingFolder:
         """`work` holds the logs and the checkpoint until training ends."""
         self._kind = replace(FINETUNED, names=(*FINETUNED.names, *more_files))
         self._inputs, self._new_trackers = inputs, list[str]()
+        self.goes_on_from = 0
+        """The steps of the finished model here, if it is to be trained further."""
 
     @property
     def checkpoint(self) -> Path:
@@ -99,8 +103,12 @@ class TrainingFolder:
         if force:
             files.remove(self.path / AGAIN)
         begun = (self.path / _STARTED).exists()
-        if begun and (force or self._resumes_forced_work(identity)):
+        if begun and (force or self.goes_on_from or self._resumes_forced_work(identity)):
             self.work = self.path / AGAIN
+            if self.goes_on_from:
+                files.remove(self.work)
+                for name in (name for name in _LOGS if (self.path / name).exists()):
+                    files.write_text(self.work / name, (self.path / name).read_text("utf-8"))
             files.sweep(self.work)
         self._new_trackers = [name for name in _TRACKED if not (self.path / name).exists()]
         files.write_json(self.work / _STARTED, {"identity": identity})

@@ -7,8 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from finetune import prepare
+from finetune.adamw import Trainer
 from finetune.batches import Batches, Feed
-from finetune.loop import Probe, Progress, Trainer
+from finetune.gauss_newton.curvature import MakeBar
+from finetune.gauss_newton.schedule import usual_steps
+from finetune.gauss_newton.trainer import GaussNewton
+from finetune.loop import Loop, Probe, Progress
 from finetune.models.devices import Processes, explaining_memory
 from finetune.models.history import History
 from finetune.models.loading import is_tied, load_model
@@ -25,6 +29,7 @@ from kg.common.errors import InputError, log
 from phrasing.corpus import Corpus
 from phrasing.tokens.encoder import Encoder
 from phrasing.tokens.examples import encode, rendered
+from phrasing.tokens.lessons import Lessons
 from phrasing.tokens.neighbours import forward_rows
 from phrasing.tokens.walks import Walks
 
@@ -47,9 +52,14 @@ class TokenizedCorpus:
         make_walks: MakeWalks | None = None,
     ) -> None:
         config, self.tokenizer = source.config(), source.tokenizer()
+        self._settings = settings
         self.dense = getattr(config, "from_scratch", False)
         if (settings.kl or settings.damp) and self.dense:
             raise InputError("kl and damp keep what a model knows, and this one is from scratch")
+        self.lessons: Lessons | None = None
+        """For the optimizer gauss-newton, which chooses its own batches."""
+        if settings.optimizer == "gauss-newton" and (self.dense or make_walks):
+            raise InputError("the optimizer gauss-newton needs a pretrained model and a corpus")
         if settings.kl and settings.kl_neighbours:
             forward_rows(corpus)
         if settings.train_layers is not None:
@@ -73,12 +83,20 @@ class TokenizedCorpus:
             examples = encode(corpus, Encoder(self.tokenizer), settings.loss, max_positions(config))
             batches = Batches(examples, [row.weight for row in corpus.rows], settings, seed)
             self.feed = ListedRows(examples, batches) if self.dense else batches
+            if settings.optimizer == "gauss-newton":
+                self.lessons = Lessons(corpus, examples, Encoder(self.tokenizer))
         if isinstance(self.feed, WalkedRows):
             limit = getattr(config, "max_position_embeddings", None)
             if limit and self.feed.longest - 1 > limit:
                 raise InputError(
                     f"a sentence has {self.feed.longest} tokens, but the model takes {limit}"
                 )
+
+    def count_steps(self) -> int:
+        """If training is to go on until all is learned, about how many steps that takes."""
+        if self.lessons and not self._settings.steps:
+            return usual_steps(len(self.lessons), self._settings.batch_size)
+        return self.feed.count_steps()
 
 
 @explaining_memory("making ready to train", _LESS_MEMORY)
@@ -96,13 +114,15 @@ def train(
     more_files: Mapping[str, Callable[[Path], object]] | None = None,
     inputs: Sequence[object] = (),
     progress: Progress = lambda *_: None,
+    make_bar: MakeBar = lambda _: lambda *_: None,
 ) -> dict[str, Any]:
     """Train, resume, or find the work done. Returns what `finetune.json` holds.
 
     `make_probe` is given the tokenizer, which the settings may change. With `make_walks`, each
     step draws fresh walks, and the corpus is only a sample of them. `ready` is given the base
     model and the data, before any work is done with them. `more_files` are written
-    into the result. `inputs` are the command's, besides the model.
+    into the result. `inputs` are the command's, besides the model. `make_bar` shows the stages
+    that come before the first step.
     """
     if settings.steps == 0:
         raise InputError("--steps must be at least 1")
@@ -117,20 +137,36 @@ def train(
         **({"on_the_fly": True} if make_walks else {}),
         **settings.model_dump(exclude=OPERATIONAL),
     }
+    if can_go_on := settings.optimizer == "gauss-newton":
+        # No step depends on how many there will be.
+        identity["steps"] = None
     if finished := processes.on_main(lambda: folder.inspect(identity, force)):
-        log.info(f"{out} is already finished.")
-        return finished
+        if not can_go_on or settings.steps in (None, finished["steps"]):
+            log.info(f"{out} is already finished.")
+            return finished
+        if settings.length < finished["steps"]:
+            raise InputError(
+                f"{out}: has made {finished['steps']} steps already; give a larger --steps to go "
+                "on, or pass --force to start again"
+            )
+        folder.goes_on_from = finished["steps"]
 
+    loading = make_bar("loading the model")
+    loading(0, 1, "")
     data = TokenizedCorpus(corpus, source, settings, seed, make_walks)
     probe = make_probe(data.tokenizer) if make_probe and settings.probe_every else None
     history, model = History.of(source).then(corpus), load_model(source)
     if data.old_ids:
         trim_model(model, data.old_ids)
+    loading(1, 1, "")
     ready(model, data)
     replay = None
     if settings.kl:
         steps = data.feed.count_steps()
+        sampling = make_bar("sampling the model")
+        sampling(0, 1, "")
         replay = Replay(model, data.tokenizer, settings, steps, processes, seed, corpus)
+        sampling(1, 1, "")
     settings = prepare.with_absolute_rate(model, settings)
     model = prepare.adapt(model, settings, seed)
     record = {
@@ -146,15 +182,24 @@ def train(
         "history": {"corpora": history.corpora, "gap": history.gap},
     }
     loss = RowLoss(model, settings.layout) if data.dense else None
-    trainer = Trainer(model, data.feed, settings, processes, seed, loss, replay)
+    trainer: Loop
+    if data.lessons:
+        trainer = GaussNewton(model, source, data.lessons, settings, processes, seed, make_bar)
+    else:
+        trainer = Trainer(model, data.feed, settings, processes, seed, loss, replay)
 
     def save(plain: Any, stage: Path) -> None:
+        saving = make_bar("saving the model")
+        saving(0, 1, "")
         prepare.save(plain, settings, source, revision, stage)
         data.tokenizer.save_pretrained(stage)
         prepare.copy_processor(source, stage)
         history.save(stage)
+        if isinstance(trainer, GaussNewton):
+            trainer.save_schedule(stage)
         for name, write in (more_files or {}).items():
             write(stage / name)
+        saving(1, 1, "")
 
     record = run_training(trainer, folder, identity, record, save, force, probe, progress)
     if not data.dense:
@@ -165,7 +210,7 @@ def train(
 
 
 def run_training(
-    trainer: Trainer,
+    trainer: Loop,
     folder: TrainingFolder,
     identity: Mapping[str, Any],
     record: dict[str, Any],
@@ -194,6 +239,6 @@ def run_training(
             if processes.is_main:
                 folder.abandon()
             raise
-        with trainer.parallel.unsharded() as plain:
+        with trainer.unsharded() as plain:
             processes.on_main(finish)
     return record

@@ -37,7 +37,7 @@ def adapt(model: Any, settings: TrainSettings, seed: int) -> Any:
         model.get_output_embeddings().requires_grad_(True)
     if settings.train_layers is not None:
         model.requires_grad_(False)
-        layers = _layers(model)
+        layers = layers_of(model)
         for number in settings.layers_of(len(layers)):
             for parameter in layers[number].parameters():
                 parameter.requires_grad_(parameter.ndim > 1)
@@ -56,12 +56,14 @@ def adapt(model: Any, settings: TrainSettings, seed: int) -> Any:
     return model.train()
 
 
-def _layers(model: Any) -> torch.nn.ModuleList:
+def layers_of(model: Any) -> torch.nn.ModuleList:
     count = model.config.get_text_config().num_hidden_layers
     for module in model.get_decoder().modules():
         if isinstance(module, torch.nn.ModuleList) and len(module) == count:
             return module
-    raise InputError("train_layers and relative_lr need a model that keeps a list of its layers")
+    raise InputError(
+        "teach, train_layers and relative_lr need a model that keeps a list of its layers"
+    )
 
 
 def with_absolute_rate(model: Any, settings: TrainSettings) -> TrainSettings:
@@ -70,7 +72,7 @@ def with_absolute_rate(model: Any, settings: TrainSettings) -> TrainSettings:
     """
     if settings.relative_lr is None:
         return settings
-    layers = _layers(model)
+    layers = layers_of(model)
     chosen = (p for n in settings.layers_of(len(layers)) for p in layers[n].parameters())
     size = statistics.median(float(p.detach().square().mean().sqrt()) for p in chosen if p.ndim > 1)
     width = model.get_input_embeddings().weight.shape[1]

@@ -2,7 +2,8 @@
 
 import math
 import re
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -19,7 +20,14 @@ OPERATIONAL = {
     "trackers",
 }
 """Keys that change a result by rounding at most, and so may change when a run resumes."""
-_SLICE = re.compile(r"(-?\d{1,6}|\d{1,3}%)?:(-?\d{1,6}|\d{1,3}%)?")
+_FOR_ADAMW = {
+    *("tokens", "group", "lr", "relative_lr", "embedding_lr", "weight_decay", "beta1", "beta2"),
+    *("clip", "warmup", "decay", "cosine_to", "damp", "lora", "untie", "tie", "trim_vocabulary"),
+    *("kl", "kl_batch", "kl_samples", "kl_length", "kl_neighbours", "kl_facts"),
+    *("dropout", "gradient_checkpointing", "shard", "compile"),
+}
+"""Keys that mean nothing to the optimizer gauss-newton."""
+_SLICE = re.compile(r"(-?\d{1,6}|\d{1,3}%)?:(-?\d{1,6}|\d{1,3}%)?(:[1-9]\d{0,2})?")
 _Trackers = Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(settings.as_list)]
 
 
@@ -58,6 +66,7 @@ class LoopSettings(settings.Settings):
 class TrainSettings(LoopSettings):
     """And what a language model's takes besides."""
 
+    optimizer: Literal["adamw", "gauss-newton"] = "adamw"
     tokens: int | None = Field(default=None, ge=1)
     group: int = Field(default=1, ge=1)
     relative_lr: float | None = Field(default=None, gt=0)
@@ -87,6 +96,9 @@ class TrainSettings(LoopSettings):
     def _one_length(self) -> Self:
         if self.steps is not None and self.tokens is not None:
             raise ValueError("give steps or tokens, not both")
+        unused = for_adamw(self.model_dump(exclude_defaults=True))
+        if self.optimizer == "gauss-newton" and unused:
+            raise ValueError(f"{unused[0]} is a setting of the optimizer adamw, not gauss-newton")
         if self.tie and self.untie:
             raise ValueError("give tie or untie, not both")
         if self.kl and self.trim_vocabulary:
@@ -94,7 +106,7 @@ class TrainSettings(LoopSettings):
         if self.train_layers is not None and not _SLICE.fullmatch(self.train_layers):
             raise ValueError(
                 f"train_layers = {self.train_layers!r}: expected START:STOP, as in 18:30, -12: "
-                "or 60%:"
+                "or 60%:, and then :STRIDE if not every layer is meant"
             )
         return self
 
@@ -106,11 +118,17 @@ class TrainSettings(LoopSettings):
                 return int(text[:-1]) * count // 100
             return int(text) if text else None
 
-        start, stop = map(bound, (self.train_layers or ":").split(":"))
-        chosen = range(count)[start:stop]
+        start, stop, stride = [*map(bound, (self.train_layers or ":").split(":")), None][:3]
+        # Counted from the top, so that a stride never leaves out the last layer.
+        chosen = range(count)[start:stop][:: -(stride or 1)][::-1]
         if not chosen or max(abs(start or 0), abs(stop or 0)) > count:
             raise InputError(
                 f"train_layers = {self.train_layers!r} does not fit the model's {count} layers, "
                 "which are numbered from 0"
             )
         return chosen
+
+
+def for_adamw(given: Mapping[str, Any]) -> list[str]:
+    """The keys that only AdamW has."""
+    return sorted(_FOR_ADAMW & given.keys())

@@ -17,7 +17,7 @@ from phrasing.entity_names import is_value
 from phrasing.slots import Pattern
 from phrasing.templates import BACK, Templates
 
-PARTS = ("wordings", "backwards", "lists", "paths")
+PARTS = ("wordings", "backwards", "lists", "paths", "forked-paths")
 """What can be left out, to see what it contributes."""
 MAX_FACTS = 100_000
 _LONGEST_NAME = 1000
@@ -138,6 +138,9 @@ class Syllabus:
         ]
 
     def _ends_of(self, start: str, first: Step, second: Step) -> list[Lesson]:
+        is_forked = bool({first.relation, second.relation} & self._forking)
+        if is_forked and "forked-paths" in self._without:
+            return []
         routes: dict[str, str] = {}
         for middle in self._index.ends(start, first):
             for end in self._index.ends(middle, second):
@@ -145,7 +148,7 @@ class Syllabus:
                     routes.setdefault(end, middle)
                 if len(routes) > MAX_ANSWERS:
                     return []
-        weight = _FORKED_PATH if {first.relation, second.relation} & self._forking else 1.0
+        weight = _FORKED_PATH if is_forked else 1.0
         return [
             Lesson(start, (first, second), (end,), False, weight / len(routes), (middle,))
             for end, middle in routes.items()

@@ -1,8 +1,7 @@
 """What a model says when it is left to answer: greedy decoding, and reading a name off it."""
 
-import re
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from finetune.models.decoding import decode, end_tokens
 from finetune.models.runner import Runner, max_positions
@@ -50,7 +49,6 @@ class Replier:
 
     def __init__(self, model: Any, encoder: Encoder, in_chat: bool) -> None:
         self._model, self._encoder, self._in_chat = model, encoder, in_chat
-        self._ends = end_tokens(model, encoder)
         self._runner: Runner | None = None
         self._checked = 0
 
@@ -64,22 +62,28 @@ class Replier:
         if not self._runner or longest + limit - 1 > self._checked:
             self._checked = min(2 * (longest + limit), positions)
             self._runner = checked_runner(self._model, "cached-trie", self._checked)
-
-        def is_done(_: int, ids: Ids) -> bool:
-            line_ended = not self._in_chat and "\n" in self._encoder.decode(ids).lstrip()
-            return line_ended or ids[-1] in self._ends
-
         self._runner.forget()
-        written = decode(self._runner, prompts, limit, is_done)
-        texts = [self._encoder.decode([t for t in ids if t not in self._ends]) for ids in written]
-        return [text.strip() if self._in_chat else text.strip().split("\n")[0] for text in texts]
+        written = write_replies(self._runner, self._encoder, prompts, limit, self._in_chat)
+        return [reply.text for reply in written]
 
 
-def is_whole_list(text: str, names: Collection[str]) -> bool:
-    """Whether the text gives each of the names once, in any order, and nothing else."""
-    for name in sorted(names, key=len, reverse=True):
-        text, found = text.replace(name, "\0", 1), name in text
-        if not found:
-            return False
-    first, *gaps, last = re.sub("[Tt]he \0", "\0", text).split("\0")
-    return first == "" and last in ("", ".") and set(gaps) <= {", ", " and ", ", and "}
+class Reply(NamedTuple):
+    text: str
+    stopped: bool
+    """Whether the model ended it, and not the limit."""
+
+
+def write_replies(
+    runner: Runner, encoder: Encoder, prompts: Sequence[Ids], limit: int, in_chat: bool
+) -> list[Reply]:
+    """Greedy replies, as `chat` prints them. Without a chat template, one ends with its line."""
+    ends = end_tokens(runner.model, encoder)
+
+    def is_done(_: int, ids: Ids) -> bool:
+        return ids[-1] in ends or (not in_chat and "\n" in encoder.decode(ids).lstrip())
+
+    replies = []
+    for ids in decode(runner, prompts, limit, is_done):
+        text = encoder.decode([token for token in ids if token not in ends]).strip()
+        replies.append(Reply(text if in_chat else text.split("\n")[0], is_done(0, ids)))
+    return replies

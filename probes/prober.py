@@ -151,6 +151,16 @@ class Prober:
         for subject, relation, target in facts:
             self.prepare(subject, relation, [target])
 
+    @property
+    def longest(self) -> int:
+        """The most tokens in any search prepared so far."""
+        return self._longest
+
+    def ranked(self, runner: Runner, facts: Sequence[Fact]) -> list[Record]:
+        """The record of each fact, by this process alone. A search stops at the first rival."""
+        questions = [Question(s, relation, [o], relation) for s, relation, o in facts]
+        return self._answer(runner, questions, 1, False, False)
+
     def runner(self, model: Any) -> Runner:
         """A runner for the searches prepared so far."""
         settings = self.settings

@@ -10,12 +10,22 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import entailed
+from entailed import display
 from entailed.cli.app import start
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def apart_from_the_machine(tmp_path_factory):
+    """Tests leave the user's cache of curvatures alone, and print the same on a slow machine."""
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setenv("ENTAILED_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patched.setattr(display, "FIRST_SECONDS", 60)
+        yield
 
 
 def pytest_runtest_setup(item):

@@ -98,3 +98,52 @@ def greedy(model, ids, count):
     for _ in range(count):
         ids.append(int(model(torch.tensor([ids]), use_cache=False).logits[0, -1].argmax()))
     return tuple(ids[-count:])
+
+
+def gauss_newton_step(model, matrices, metrics, wordings, caution):
+    """Each matrix's change [O, I], with every goal's gradient formed, one sentence at a time."""
+    gradients, falls = [], []
+    for wording in wordings:
+        ids, targets = wording.example
+        seen = {}
+
+        def keep(module, given, output, seen=seen):
+            output.retain_grad()
+            seen[module] = given[0].detach(), output
+            return output.clone()
+
+        hooks = [matrix.register_forward_hook(keep) for matrix in matrices]
+        logits = model(input_ids=torch.tensor([ids]), use_cache=False).logits[0]
+        for hook in hooks:
+            hook.remove()
+        asked, losses = [at - 1 for at, on in enumerate(targets) if on], []
+        for at, others in zip(asked, wording.also_true, strict=True):
+            lowered = logits[at].clone()
+            lowered[list(others)] = -torch.inf
+            lowered[ids[at + 1]] -= caution.margin
+            losses.append(-lowered.log_softmax(0)[ids[at + 1]])
+        sum(losses).backward()
+        losses = [float(loss.detach()) for loss in losses]
+        between = range(wording.subject.stop, asked[0])
+        goals = [([at], min(loss, 10)) for at, loss in zip(asked, losses, strict=True)]
+        goals[0] = [asked[0]], min(losses[0], caution.first_fall)
+        goals += [(list(wording.subject), min(sum(losses), 10)), (list(between), 0)]
+        for positions, fall in goals:
+            flows = [(x.flatten(0, -2), y.grad.flatten(0, -2)) for x, y in map(seen.get, matrices)]
+            gradients.append([(g[positions].T @ x[positions]).double() for x, g in flows])
+            falls.append(fall)
+    directions = [
+        [m.outputs.double() @ g @ m.inputs.double() for g, m in zip(each, metrics, strict=True)]
+        for each in gradients
+    ]
+    flat, turned = (
+        torch.stack([torch.cat([part.flatten() for part in each]) for each in matrices_of_goals])
+        for matrices_of_goals in (gradients, directions)
+    )
+    kernel, falls = flat @ turned.T, torch.tensor(falls).double()
+    ridge = 0.03 * (kernel.diag() + kernel.diag() @ falls / falls.sum())
+    amounts = torch.linalg.solve(kernel + ridge.diag(), falls)
+    return [
+        -sum(amount * each[at] for amount, each in zip(amounts, directions, strict=True)).float()
+        for at in range(len(matrices))
+    ]

@@ -12,7 +12,8 @@ import torch
 from torch.distributed.tensor import DTensor
 
 import entailed
-from finetune.loop import Trainer
+from finetune.adamw import Trainer
+from finetune.gauss_newton import own_text
 from finetune.models.devices import Processes
 from finetune.models.runner import Runner
 from finetune.objectives import replay
@@ -59,6 +60,13 @@ def study_of(name, out):
 def teach(study, out):
     with patch.object(replay, "CHUNK", 5):
         options = {"steps": 4, "kl_length": 5, "precision": "fp32"}
+        entailed.teach(study / "split", model=out.parent / "base", out=out, **options)
+
+
+def teach_by_default(study, out, batch_size):
+    """A batch of one leaves a process idle."""
+    with patch.multiple(own_text, REPLIES=8, STATEMENTS=8), patch("probes.exam.UNSEEN", 70):
+        options = {"steps": 3, "batch_size": batch_size, "precision": "fp32"}
         entailed.teach(study / "split", model=out.parent / "base", out=out, **options)
 
 
@@ -119,6 +127,8 @@ def main(study, root):
     train(study, root / "fsdp-unbroken", "fsdp")
     (root / f"held-{Processes().rank}.json").write_text(json.dumps(what_is_held(study, root)))
     teach(study, root / "taught")
+    for size in (1, 5):
+        teach_by_default(study, root / f"taught-{size}", size)
     probe(study, root / "base", root / "probe")
     torch.distributed.destroy_process_group()
 

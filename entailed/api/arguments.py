@@ -78,8 +78,6 @@ def is_graph_folder(folder: files.PathLike) -> bool:
 def as_facts(given: Graph | Split | files.PathLike) -> Graph | Split:
     if isinstance(given, Graph | Split):
         return given
-    if Path(given).is_file():
-        raise InputError(f"{given}: is a file; make a graph of it first, with `entailed import`")
     if Path(given).is_dir() and not (is_graph_folder(given) or Path(given, "split.json").exists()):
         raise InputError(
             f"{given}: not a graph or split folder: it has no graph.json or split.json"

@@ -1,13 +1,15 @@
 """Teaching a graph's facts: phrase, finetune and probe, with defaults that keep a model whole."""
 
-import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from entailed.api.arguments import as_facts, on_device
-from entailed.display import duration, progress_bars, say
+from entailed.api.arguments import on_device
+from entailed.api.sources import Source, default_out, part_keywords, paths_of, read_facts
+from entailed.api.teach_settings import DEFAULT_MODEL, train_settings, uses_adamw
+from entailed.display import Update, duration, progress_bars, say, stage
 from finetune.models.model_ref import ModelRef
 from finetune.output_dir import FINETUNED, TAUGHT
 from finetune.settings import TrainSettings
@@ -30,37 +32,20 @@ from probes.settings import ProbeSettings
 
 if TYPE_CHECKING:
     from finetune.pipeline import TokenizedCorpus
+    from probes.exam import Exam
 
-DEFAULTS: dict[str, Any] = {
-    "batch_size": 16,
-    "relative_lr": 0.07,
-    "weight_decay": 0.0,
-    "warmup": 15,
-    "decay": 0.6,
-    "damp": 48,
-    "loss": "answers",
-    "precision": "fastest",
-    "kl": 2.0,
-    "kl_batch": 2,
-    "kl_facts": 6,
-    "kl_neighbours": 8,
-    "train_layers": "60%:",
-}
-EXPOSURES = 33
-"""How often training meets a lesson of weight 1."""
-MIN_STEPS = 150
 _TOKENS_A_QUERY = 25
 
 
 @on_device
 def teach(
-    graph: Graph | Split | files.PathLike,
+    graph: Source,
     *,
-    model: files.PathLike,
-    out: files.PathLike,
+    model: files.PathLike = DEFAULT_MODEL,
+    out: files.PathLike | None = None,
     templates: files.PathLike | None = None,
     chat: bool | None = None,
-    check: Graph | Split | files.PathLike | None = None,
+    check: Source | None = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
     device: str | None = None,
@@ -68,60 +53,50 @@ def teach(
     force: bool = False,
     **settings: Any,
 ) -> Path:
-    """Teach a graph's facts, or a split's training facts, into the folder `out`. It resumes.
+    """Teach a file's or a graph's facts, or a split's training facts, into `out`. It resumes.
 
     `chat` is whether to use the model's chat template: by default, if it has one. `check` is a
-    graph to probe before and after, for what is forgotten. `settings` are the keys
-    of docs/training.md. The figures before and after are in `teach.json`.
+    graph to probe before and after, for what is forgotten. `settings` are the options of
+    `import_graph` and the keys of docs/training.md. The figures are in `teach.json`.
     """
-    validate(TrainSettings, settings, "teach")
+    validate(TrainSettings, part_keywords(settings)[1], "teach")
     if seed < 0:
         raise InputError(f"--seed must be 0 or more, not {seed}")
-    out, split = Path(out), _with_what_follows(as_facts(graph))
-    given, syllabus = Templates.load(templates), Syllabus(split, seed=seed)
-    warn_of_wording(wording := for_style(given, split, "varied"), split)
-    other = None if check is None else as_facts(check)
-    other = Split.whole(other) if isinstance(other, Graph) else other
-    checked = _settings(syllabus, settings)
-    source = ModelRef.given(model, revision, trust_remote_code)
+    out = default_out(graph, "model") if out is None else Path(out)
     if force or not (out / "started.json").exists():
-        replace(FINETUNED, names=(*FINETUNED.names, *TAUGHT)).check(
-            out, force, [graph, templates, check]
-        )
-    source.resolve()
-    if getattr(source.config(), "from_scratch", False):
-        raise InputError(f"{model}: is a model from scratch, which reads no English; use finetune")
-    chat = has_template(source.tokenizer()) if chat is None else chat
-    if chat and not has_template(source.tokenizer()):
-        raise InputError(f"--chat: the tokenizer of {model} has no chat template")
-    made = varied_rows(syllabus, wording, chat)
-    rows = list(chat_rows(made, weighted=True) if chat else made)
-    corpus = Corpus.of(rows, str(out / "corpus.jsonl"))
-    check_no_leak(corpus, split, wording)
+        inputs = [*paths_of(graph, settings), templates, check]
+        replace(FINETUNED, names=(*FINETUNED.names, *TAUGHT)).check(out, force, inputs)
+    facts, settings = read_facts(graph, settings, seed)
+    split, adamw = _with_what_follows(facts), uses_adamw(settings, out, force)
+    syllabus = Syllabus(split, [] if adamw else ["forked-paths"], seed=seed)
+    wording = for_style(Templates.load(templates), split, "varied")
+    warn_of_wording(wording, split)
+    other = None if check is None else read_facts(check, {})[0]
+    other = Split.whole(other) if isinstance(other, Graph) else other
+    checked = train_settings(settings, adamw, syllabus.weight)
+    source = ModelRef.given(model, revision, trust_remote_code)
 
-    from entailed.reporting import taught
-    from finetune.duration import Pace
-    from finetune.models.devices import Processes
-    from finetune.models.loading import load_model
-    from finetune.pipeline import train
-    from probes.evaluate import watcher
-    from probes.exam import Exam
-
-    exam, processes, sat = Exam(syllabus, wording, chat, seed, other), Processes(), {}
     with progress_bars() as make_bar:
+        with stage(make_bar("finding the model")):
+            chat = _uses_chat(source, chat)
+            from entailed.reporting import taught
+            from finetune.models.devices import Processes
+            from finetune.pipeline import train
+            from probes.evaluate import watcher
+            from probes.exam import Exam
+
+        with stage(make_bar("phrasing the facts")):
+            made = varied_rows(syllabus, wording, chat)
+            rows = list(chat_rows(made, weighted=True, with_paths=not adamw) if chat else made)
+            corpus = Corpus.of(rows, str(out / "corpus.jsonl"))
+            check_no_leak(corpus, split, wording)
+            exam, sat = Exam(syllabus, wording, chat, seed, other), {}
 
         def ready(base: Any, data: "TokenizedCorpus") -> None:
-            pace = Pace(base, processes.device, processes.count)
-            seconds = pace.training(data.feed, checked)
-            seconds += pace.writing(2 * exam.size * _TOKENS_A_QUERY)
-            say(
-                f"Teaching {len(split.train):,} facts in {data.feed.count_steps():,} steps"
-                f"{', through the chat template' if chat else ''}. "
-                f"That will take about {duration(seconds)}.",
-                stderr=True,
-            )
-            sat["before"] = exam.sit(base, data.tokenizer, make_bar("asking before"))
+            say(_plan(len(split.train), chat, base, data, checked, exam.size), stderr=True)
+            sat["before"] = exam.sit(base, data.tokenizer, make_bar("asking before"), False)
 
+        asking = ProbeSettings(chat=chat)
         record = train(
             corpus,
             source,
@@ -129,26 +104,66 @@ def teach(
             checked,
             seed=seed,
             force=force,
-            make_probe=partial(
-                watcher, split, wording.changed(ask=None), ProbeSettings(chat=chat), seed
-            ),
+            make_probe=partial(watcher, split, wording.changed(ask=None), asking, seed),
             ready=ready,
             more_files={"corpus.jsonl": lambda path: files.write_jsonl(path, rows)},
             progress=make_bar("training"),
+            make_bar=make_bar,
         )
-        result = ModelRef(str(out), None, trust_remote_code)
+        result, processes = ModelRef(str(out), None, trust_remote_code), Processes()
         about: dict[str, Any] = {"split_hash": split.hash, "weights": result.resolve()}
         about |= {"check_hash": other.hash} if other else {}
         if not processes.on_main(lambda: taught.is_measured(out, about)):
             for moment, each in (("before", source), ("after", result)):
-                if moment not in sat:
-                    bar = make_bar(f"asking {moment}")
-                    sat[moment] = exam.sit(load_model(each), each.tokenizer(), bar)
-            about |= {key: record[key] for key in ("model", "revision", "steps", "seed")}
+                sat[moment] = sat.get(moment) or _sit(exam, each, moment, make_bar)
+            kept = ("model", "revision", "steps", "seed", "lessons", "learned")
+            about |= {key: record[key] for key in kept if key in record}
             about |= {"facts": len(split.train), "chat": chat, "baselines": exam.baselines()}
             processes.on_main(lambda: taught.save(out, about, sat, split.entities))
     processes.on_main(lambda: taught.write_page(out, out / "report.html"))
     return out
+
+
+def _uses_chat(source: ModelRef, asked: bool | None) -> bool:
+    """Refuses a model that cannot be taught, or not in the form that was asked for."""
+    source.resolve()
+    if getattr(source.config(), "from_scratch", False):
+        raise InputError(
+            f"{source.name}: is a model from scratch, which reads no English; use finetune"
+        )
+    can_chat = has_template(source.tokenizer())
+    if asked and not can_chat:
+        raise InputError(f"--chat: the tokenizer of {source.name} has no chat template")
+    return can_chat if asked is None else asked
+
+
+def _plan(
+    facts: int,
+    chat: bool,
+    base: Any,
+    data: "TokenizedCorpus",
+    settings: TrainSettings,
+    queries: int,
+) -> str:
+    from finetune.duration import Pace
+    from finetune.models.devices import Processes
+
+    processes = Processes()
+    pace = Pace(base, processes.device, processes.count)
+    seconds = pace.training(data.feed, settings, data.count_steps())
+    seconds += pace.writing(2 * queries * _TOKENS_A_QUERY)
+    is_open_ended = data.lessons and not settings.steps
+    length = "until they are learned" if is_open_ended else f"in {data.count_steps():,} steps"
+    form = ", through the chat template" if chat else ""
+    return f"Teaching {facts:,} facts {length}{form}. That will take about {duration(seconds)}."
+
+
+def _sit(exam: "Exam", source: ModelRef, moment: str, make_bar: Callable[[str], Update]) -> Any:
+    from finetune.models.loading import load_model
+
+    progress = make_bar(f"asking {moment}")
+    progress(0, exam.size, "")
+    return exam.sit(load_model(source), source.tokenizer(), progress, moment == "after")
 
 
 def _with_what_follows(facts: Graph | Split) -> Split:
@@ -162,14 +177,3 @@ def _with_what_follows(facts: Graph | Split) -> Split:
         return whole
     rules = compile_rules(map(parse, facts.constraints), Index(facts.facts), facts.entities)
     return replace(whole, train=in_order([*facts.facts, *close(facts.facts, rules)]))
-
-
-def _settings(syllabus: Syllabus, given: dict[str, Any]) -> TrainSettings:
-    """The budget follows what there is to learn, unless the user gave one."""
-    chosen = DEFAULTS | given
-    if "lr" in given and "relative_lr" not in given:
-        del chosen["relative_lr"]
-    if chosen.get("steps") is None and chosen.get("tokens") is None:
-        sentences = max(EXPOSURES * syllabus.weight, MIN_STEPS * DEFAULTS["batch_size"])
-        chosen["steps"] = math.ceil(sentences / chosen["batch_size"])
-    return validate(TrainSettings, chosen, "teach")

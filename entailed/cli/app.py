@@ -18,10 +18,10 @@ from kg.common.errors import InputError, log, unknown
 _LLM = "HuggingFaceTB/SmolLM2-135M"
 _EXAMPLES = {
     "Teach a model, and ask it": {
-        "teach": f"graph --model {_LLM} --out model",
-        "chat": 'model "Who is Paul Lin\'s manager?"',
-        "probe": "graph --model model --generate --out scores",
-        "ask": 'graph "Paul Lin" manager/manager --model model',
+        "teach": "ferries",
+        "chat": 'ferries-model "Who is the captain of Grey Marram?"',
+        "probe": "ferries --model ferries-model --generate --out scores",
+        "ask": 'ferries "Grey Marram" captain --model ferries-model',
     },
     "Make a graph": {
         "import": "staff.csv --out graph",

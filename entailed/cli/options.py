@@ -24,7 +24,6 @@ Constraints = Annotated[
     Option("--constraint", metavar="TEXT", help="Such as 'child = ^parent'. Repeatable."),
 ]
 SplitFolder = Annotated[Path, Argument(metavar="SPLIT", help="A folder that `split` wrote.")]
-Facts = Annotated[Path, Argument(metavar="GRAPH|SPLIT", help="A whole graph, or a split.")]
 OR_SAMPLE = f"or a sample: {' or '.join(SAMPLES)}"
 _SOURCE = f"What `import` reads, a graph, a split, {OR_SAMPLE}."
 Source = Annotated[Path, Argument(metavar="FILE|GRAPH|SPLIT", help=_SOURCE)]
@@ -41,7 +40,6 @@ Tokenizer = Annotated[
     str | None, Option(metavar="NAME", help="Prefer names that are one token of this model.")
 ]
 Typed = Annotated[bool, Option("--typed", help="Rank only the relation's known objects.")]
-Chat = Annotated[bool, Option("--chat", help="Ask through the model's chat template.")]
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any other setting. Repeatable.")
 ]

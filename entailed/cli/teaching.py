@@ -3,11 +3,13 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
 import entailed
+from entailed.api.sources import default_out
+from entailed.api.teach_settings import DEFAULT_MODEL
 from entailed.cli import options
 from entailed.display import is_main, percent, say, show_table
 from kg.common.errors import InputError, log
@@ -17,12 +19,17 @@ _SHOWN = 5
 
 
 @app.command()
+@options.file_flags
 def teach(
-    graph: options.Facts,
-    model: options.Model,
-    out: Annotated[Path, Option(metavar="DIR", help="The folder to write, or to resume.")],
-    lora: Annotated[int | None, Option(metavar="RANK", help="Train a LoRA adapter.")] = None,
-    steps: Annotated[int | None, Option(help="By the size of the graph, unless given.")] = None,
+    graph: options.Sources,
+    model: options.Model = DEFAULT_MODEL,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The folder to write or resume: FILE-model.")
+    ] = None,
+    lora: Annotated[
+        int | None, Option(metavar="RANK", help="Train a LoRA adapter, with AdamW.")
+    ] = None,
+    steps: Annotated[int | None, Option(help="Until the facts are learned, unless given.")] = None,
     chat: Annotated[
         bool | None, Option(help="Use the chat template: if there is one, unless given.")
     ] = None,
@@ -38,8 +45,10 @@ def teach(
     device: options.Device = None,
     seed: options.Seed = 0,
     force: options.Force = False,
+    **more: Any,
 ) -> None:
-    """Teach a model a graph's facts, and leave it usable. Repeat the command to resume."""
+    """Teach a model a file's facts, and leave it usable. Repeat the command to resume."""
+    out = out or default_out(graph, "model")
     given = options.with_overrides("train", locals())
     from entailed.reporting.taught import COLUMNS, Taught
 
@@ -54,6 +63,9 @@ def teach(
         say(f"On the facts of --check: {taught.check}.")
     if guesses := taught.about["baselines"]:
         say(f"On the held-out facts, the best guesser gets {percent(max(guesses.values()))}.")
+    say("Some questions, in wordings that it never met:")
+    for record in taught.examples(_SHOWN):
+        say(f"  {record['question']} {' '.join(record['generated'].split())}")
     wrong = [record for records in taught.wrong().values() for record in records]
     if wrong:
         say(f"Still wrong: {len(wrong)} queries{', such as' if len(wrong) > _SHOWN else ''}")

@@ -22,6 +22,7 @@ _PARTS = {
     "ordinary": "Ordinary questions",
 }
 COLUMNS = ["", "queries", "ranked before", "ranked after", "generated before", "generated after"]
+_COMPARED = 16
 Record = dict[str, Any]
 
 
@@ -69,11 +70,8 @@ class Taught:
             [
                 title,
                 str(after[part]["queries"]),
-                *(
-                    percent(moment[part].get(key))
-                    for key in ("accuracy", "generated_accuracy")
-                    for moment in (before, after)
-                ),
+                *(percent(moment[part].get("accuracy")) for moment in (before, after)),
+                *(_generated(moment[part]) for moment in (before, after)),
             ]
             for part, title in _PARTS.items()
             if part in after
@@ -113,17 +111,39 @@ class Taught:
     def replies(self, part: str) -> list[tuple[Record, Record]]:
         return [(b, a) for b, a in zip(self.before, self.after, strict=True) if a["part"] == part]
 
+    def examples(self, count: int) -> list[Record]:
+        """Replies in unseen wordings, evenly spaced, whether they are right or wrong."""
+        asked = [record for record in self.after if record["part"] == "taught_unseen"]
+        return asked[:: -(-len(asked) // count)]
+
+    def compared(self) -> list[tuple[Record, Record]]:
+        """Some replies about the graph, before and after."""
+        parts = ("taught_unseen", "paths_unseen", "lists_unseen")
+        pairs = [pair for part in parts for pair in self.replies(part) if "generated" in pair[0]]
+        return pairs[:: max(1, len(pairs) // _COMPARED)]
+
     def warnings(self) -> list[str]:
         before, after = self.about["before"], self.about["after"]
         found = []
         if (learned := after["taught"]["accuracy"]) < 0.9:
+            # Only a model that was taught by Gauss-Newton steps can go on from where it ended.
+            again = "" if "lessons" in self.about else " --force"
             found.append(
-                f"Only {percent(learned)} of the taught facts were learned; try --steps "
-                f"{2 * self.about['steps']}, or a larger model."
+                f"Only {percent(learned)} of the taught facts were learned; repeat the command "
+                f"with --steps {2 * self.about['steps']}{again}, or try a larger model."
             )
         if after["bits_per_byte"] - before["bits_per_byte"] > 0.1:
-            found.append("The model's general text has suffered; try a higher --set kl=.")
+            remedy = "a larger model" if "lessons" in self.about else "a higher --set kl="
+            found.append(f"The model's general text has suffered; try {remedy}.")
         return found
+
+
+def _generated(figures: Mapping[str, Any]) -> str:
+    """A count, where only a sample of the queries got a reply."""
+    replies = figures.get("generated", figures["queries"])
+    if replies < figures["queries"]:
+        return f"{round(figures['generated_accuracy'] * replies)} of {replies}"
+    return percent(figures.get("generated_accuracy"))
 
 
 def write_page(folder: Path, path: Path) -> None:

@@ -52,13 +52,15 @@ class Runner:
         has_cache = "cache" in inspect.signature(plain.forward).parameters
         self._cache_argument = "cache" if has_cache else "past_key_values"
 
-    def lay_out(self, sequences: Sequence[Ids]) -> list[Row]:
+    def lay_out(
+        self, sequences: Sequence[Ids], shareable: Sequence[int] | None = None
+    ) -> list[Row]:
         if self.layout == "rows":
-            return lay_out(sequences, None)
+            return lay_out(sequences, None, shareable=shareable)
         # Attention is then a small share of the work: W / 6d, against the dense layers.
         hidden = self.model.get_input_embeddings().weight.shape[1]
         width = 48 if self.layout == "cached-trie" else min(max(hidden // 2, 64), 512)
-        return lay_out(sequences, min(width, self.budget), self._store.slots)
+        return lay_out(sequences, min(width, self.budget), self._store.slots, shareable)
 
     def logits(self, rows: Sequence[Row], places: Places) -> torch.Tensor:
         """[K, V] in fp32: the logits after each (row, column)."""
@@ -68,7 +70,7 @@ class Runner:
         self, rows: Sequence[Row], places: Places, narrow: Callable[[torch.Tensor], torch.Tensor]
     ) -> torch.Tensor:
         """The output layer gets what `narrow` makes of the places' last states."""
-        grid = self._grid(rows)
+        grid = self.grid(rows)
         inputs: dict[str, Any] = {"input_ids": self._tensor(grid.tokens), "use_cache": False}
         if self.layout == "rows":
             inputs["attention_mask"] = self._tensor(grid.real()).long()
@@ -103,7 +105,7 @@ class Runner:
             cache.commit()
         return (logits if selected else logits.index_select(0, wanted)).float()
 
-    def _grid(self, rows: Sequence[Row]) -> Grid:
+    def grid(self, rows: Sequence[Row]) -> Grid:
         width, past = max(len(row.new) for row in rows), max(len(row.stored) for row in rows)
         if self.few_shapes:
             rows = [*rows, *[rows[-1]] * (rounded(len(rows)) - len(rows))]

@@ -10,7 +10,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
-from finetune.loop import Probe, Progress, Trainer
+from finetune.adamw import Trainer
+from finetune.loop import Probe, Progress
 from finetune.models.devices import Processes
 from finetune.objectives.own_loss import Arrays
 from finetune.output_dir import TrainingFolder

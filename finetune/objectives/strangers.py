@@ -18,13 +18,13 @@ _TEMPERATURE = 0.8
 """The model knows more about the likelier names."""
 
 
-def is_familiar(runner: Runner, lessons: Sequence[Example]) -> bool:
+def is_familiar(runner: Runner, lessons: Sequence[Example], enough: float = _ENOUGH) -> bool:
     """Whether it might give such answers by itself. Of private people it has nothing to lose."""
     asked = [(n, at) for n, e in enumerate(lessons) for at, on in enumerate(e.targets) if on]
     contexts = [lessons[n].ids[:at] for n, at in asked]
     found = runner.next_log_probs(contexts, [np.array([lessons[n].ids[at]]) for n, at in asked])
     scores = np.bincount([n for n, _ in asked], np.concatenate(found))
-    return bool((scores > _PLAUSIBLE).mean() >= _ENOUGH)
+    return bool((scores > _PLAUSIBLE).mean() >= enough)
 
 
 def write_lines(

@@ -42,7 +42,7 @@ def some_lessons(corpus: Corpus, encoder: Encoder, count: int) -> list[Example]:
     """As plain text, since a chat model seldom begins its reply with the bare answer."""
     rows, texts, spans = forward_rows(corpus), [], []
     for row in random.Random(0).choices(rows, [row.weight for row in rows], k=count):
-        asked, answer = _halves(row)
+        asked, answer = halves(row)
         asked = QUESTION_LAYOUTS[0].format(asked) if row.messages else asked
         texts.append(encoder.shield(f"{asked} {answer}"))
         spans.append([(len(asked) + 1, len(texts[-1]))])
@@ -67,10 +67,10 @@ def about_strangers(
         first, *rest = shown[0].split()
         openings.append(f" {first}" if rest and number % 3 else "")
         lists.append(encoder.shield(as_list(shown) + openings[-1]))
-    known = {_words(row.subject[0]) for row in corpus.rows if row.subject}
+    known = {words(row.subject[0]) for row in corpus.rows if row.subject}
     asked = []
     for kind, opening, line in zip(kinds, openings, write(encoder.encode(lists)), strict=True):
-        if (name := name_in(opening + line)) and not _mentions(_words(name), known):
+        if (name := name_in(opening + line)) and not mentions(words(name), known):
             asked += [(_about(name, r, encoder), kind) for r in rng.choices(rows[kind], k=_USES)]
     prompts = encoder.encode([text for text, _ in asked]) if asked else []
     return [Question(p, answers[kind]) for p, (_, kind) in zip(prompts, asked, strict=True)][:count]
@@ -110,7 +110,7 @@ def _outward(rows: Sequence[Row]) -> dict[str, list[Row]]:
     kept = {
         relation: own
         for relation, own in by_relation.items()
-        if 4 * _weight([row for row in own if _halves(row)[1] in subjects]) <= _weight(own)
+        if 4 * _weight([row for row in own if halves(row)[1] in subjects]) <= _weight(own)
     }
     return kept if 2 * sum(map(_weight, kept.values())) >= _weight(rows) else {}
 
@@ -119,7 +119,7 @@ def _weight(rows: Sequence[Row]) -> float:
     return sum(row.weight for row in rows)
 
 
-def _halves(row: Row) -> tuple[str, str]:
+def halves(row: Row) -> tuple[str, str]:
     if row.messages:
         return row.messages[0][1], row.messages[-1][1].removesuffix(".")
     start, end = row.answers[0]
@@ -127,25 +127,25 @@ def _halves(row: Row) -> tuple[str, str]:
 
 
 def _first_tokens(rows: Sequence[Row], encoder: Encoder, rng: random.Random) -> tuple[int, ...]:
-    said = {_halves(row)[1]: row for row in rows}
+    said = {halves(row)[1]: row for row in rows}
     firsts = set()
     for answer in rng.sample(sorted(said), min(len(said), _MOST_ANSWERS)):
-        asked, before = _prompt(_halves(said[answer])[0], said[answer], encoder)
+        asked, before = _prompt(halves(said[answer])[0], said[answer], encoder)
         firsts.add(encoder.continuations(asked, [before + encoder.shield(answer)])[1][0][0])
     return tuple(sorted(firsts))
 
 
-def _words(name: str) -> tuple[str, ...]:
+def words(name: str) -> tuple[str, ...]:
     return tuple(re.findall(r"\w+", name.casefold()))
 
 
-def _mentions(words: tuple[str, ...], known: set[tuple[str, ...]]) -> bool:
-    return any(words[a:b] in known for b in range(len(words) + 1) for a in range(b))
+def mentions(said: tuple[str, ...], known: set[tuple[str, ...]]) -> bool:
+    return any(said[a:b] in known for b in range(len(said) + 1) for a in range(b))
 
 
 def _about(stranger: str, row: Row, encoder: Encoder) -> str:
     subject = rf"(?<!\w){re.escape(row.subject[0])}(?!\w)"
-    return _prompt(re.sub(subject, lambda _: stranger, _halves(row)[0], count=1), row, encoder)[0]
+    return _prompt(re.sub(subject, lambda _: stranger, halves(row)[0], count=1), row, encoder)[0]
 
 
 def _prompt(asked: str, row: Row, encoder: Encoder) -> tuple[str, str]:

@@ -28,7 +28,7 @@ class Row:
     """Each sequence that ends in this row: its number, and the column of each of its tokens."""
 
 
-def _shared(first: Ids, second: Ids) -> int:
+def common_length(first: Ids, second: Ids) -> int:
     count = 0
     for a, b in zip(first, second, strict=False):
         if a != b:
@@ -37,14 +37,23 @@ def _shared(first: Ids, second: Ids) -> int:
     return count
 
 
-def lay_out(sequences: Sequence[Ids], width: int | None, stored: Container[Ids] = ()) -> list[Row]:
+def lay_out(
+    sequences: Sequence[Ids],
+    width: int | None,
+    stored: Container[Ids] = (),
+    shareable: Sequence[int] | None = None,
+) -> list[Row]:
     """Tries of about `width` new tokens or, without a width, plain rows that never branch.
 
     Prefixes in `stored` are not computed again, except where a sequence ends on one.
+    `shareable` limits how many of each sequence's first tokens another sequence may use.
     """
     order = sorted(range(len(sequences)), key=sequences.__getitem__)
     ordered = [sequences[number] for number in order]
-    shares = [_shared(a, b) for a, b in zip([(), *ordered], ordered, strict=False)]
+    shares = [common_length(a, b) for a, b in zip([(), *ordered], ordered, strict=False)]
+    if shareable is not None:
+        limits = [shareable[number] for number in order]
+        shares = list(map(min, shares, limits, [0, *limits]))
     if width and not stored:
         # Even rows waste the least on padding.
         total = sum(map(len, ordered)) - sum(shares)

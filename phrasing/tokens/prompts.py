@@ -30,7 +30,7 @@ def replay_prompts(encoder: Encoder, count: int, seed: int) -> list[Ids]:
     kinds of text apart, and the model would be kept only where nobody uses it.
     """
     rng, in_chat = random.Random(f"replay {seed}"), chat.has_template(encoder.tokenizer)
-    questions = _ordinary_questions(rng)
+    questions = ordinary_questions(rng)
     tokens = [token for token in range(encoder.size) if token not in encoder.special_ids]
     start = encoder.encode([""])[0]
     prompts = []
@@ -51,7 +51,7 @@ def replay_wordings() -> tuple[dict[str, Any], dict[str, list[str]]]:
     return data, {key: re.split(r",\s+", text) for key, text in data["fillers"].items()}
 
 
-def _ordinary_questions(rng: random.Random) -> Iterator[str]:
+def ordinary_questions(rng: random.Random) -> Iterator[str]:
     data, fillers = replay_wordings()
     fillers = {k: v for k, v in fillers.items() if f"{{{k}}}" in "".join(data["questions"])}
     while True:

@@ -8,7 +8,7 @@ from unittest.mock import patch
 import pytest
 
 import entailed
-from finetune.loop import Trainer
+from finetune.adamw import Trainer
 from kg.common import outputs
 from tests.processes import python
 

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import entailed
-from finetune.loop import Trainer
+from finetune.adamw import Trainer
 from kg.graph import Fact
 from tests import plain, tiny
 
@@ -29,6 +29,7 @@ RANDOM = {
     "batch_size": 32,
 }
 BRIEF = ("--steps=4", "--set=kl_length=4")
+"""A setting of AdamW's chooses it. test_teach_defaults.py has the default optimizer."""
 
 pytestmark = pytest.mark.xdist_group("teach")
 
@@ -138,7 +139,7 @@ def test_a_probe_in_every_unseen_wording(taught):
 def test_a_probe_in_the_other_form_gets_a_warning(cli, taught):
     model = shutil.copytree(taught, "model")
     Path(model, "chat_template.jinja").write_text(tiny.CHAT)
-    other = [] if flags(taught) else ["--chat"]
+    other = ["--no-chat"] if flags(taught) else ["--chat"]
     shown = cli("probe", taught.parent / "graph", "--model", model, "--out=p", *other)
     assert "warning: The model was taught in" in shown.err
 
@@ -184,7 +185,7 @@ def test_the_budget_follows_the_graph(tmp_path, study):
             patch("finetune.pipeline.train", side_effect=KeyError) as train,
             pytest.raises(KeyError),
         ):
-            entailed.teach(graph, model=study.base, out=tmp_path / "m")
+            entailed.teach(graph, model=study.base, out=tmp_path / "m", optimizer="adamw")
         return train.call_args.args[3].steps
 
     assert 3 * steps(50) < steps(200) < 5 * steps(50)
@@ -194,7 +195,8 @@ def test_the_budget_follows_the_graph(tmp_path, study):
     ("arguments", "message"),
     [
         ("nowhere", "no such file"),
-        ("staff.csv", "`entailed import`"),
+        ("GRAPH --subject-column a", "imported already"),
+        ("GRAPH --lora 2 --set optimizer=gauss-newton", "of the optimizer adamw"),
         ("GRAPH --chat", "no chat template"),
         ("GRAPH --model ./nothing", "cannot be loaded"),
         ("GRAPH --model scratch", "from scratch"),
@@ -206,7 +208,6 @@ def test_the_budget_follows_the_graph(tmp_path, study):
     ],
 )
 def test_bad_input_is_refused_before_training(refused, study, arguments, message):
-    Path("staff.csv").write_text("a,b\n")
     entailed.scratch(study.split, out="scratch")
     words = arguments.replace("GRAPH", str(study.graph)).split()
     with patch.object(Trainer, "step", side_effect=AssertionError):

@@ -18,8 +18,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import entailed
 from entailed import InputError
 from finetune import checkpoint, prepare
+from finetune.adamw import Trainer
 from finetune.batches import Batches
-from finetune.loop import Trainer
 from finetune.models.loading import is_tied, load_model
 from finetune.models.model_ref import ModelRef
 from finetune.settings import TrainSettings

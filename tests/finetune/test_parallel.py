@@ -96,6 +96,16 @@ def test_two_processes_teach_like_one(study, two):
     assert figures[0]["before"] == figures[1]["before"] and (shared / "report.html").exists()
 
 
+@pytest.mark.xdist_group("two")
+@pytest.mark.parametrize("size", [1, 5])
+def test_two_processes_take_the_gauss_newton_steps_of_one(study, two, size):
+    shared, alone = two / f"taught-{size}", two / f"taught-{size}-alone"
+    scenarios.teach_by_default(study.split.parent, alone, size)
+    assert losses(shared) == pytest.approx(losses(alone), abs=1e-3)
+    figures = [json.loads((folder / "teach.json").read_text()) for folder in (shared, alone)]
+    assert figures[0]["before"] == figures[1]["before"]
+
+
 def command(study, out, steps=3):
     changes = {"model": study.base, "graph.entities": 12, "steps": steps, "save_every": 5}
     changes |= {"trim_vocabulary": "false", "probe_every": 0, "batch_size": 5, "seeds": "[0, 1]"}

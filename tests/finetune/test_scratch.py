@@ -14,8 +14,8 @@ from transformers import AutoModelForCausalLM
 import entailed
 from entailed.runs import recipe
 from entailed.studies.facts.job import FactJob
+from finetune.adamw import Trainer
 from finetune.batches import Batches
-from finetune.loop import Trainer
 from finetune.models.scratch import short_rows, untrained
 from finetune.models.scratch.shape import Shape
 from finetune.objectives.symbolic import ListedRows, RowLoss

@@ -12,7 +12,6 @@ from kg.graph import Fact
 from phrasing.corpus import Corpus
 from phrasing.tokens.encoder import Encoder
 from phrasing.tokens.examples import encode
-from probes.generation import is_whole_list
 from tests import plain, tiny
 
 
@@ -45,21 +44,6 @@ def test_a_generated_name_must_be_whole_and_a_taught_sibling_does_not_count(stud
     found, share = generated("train")
     assert [found[name] for name in "PQS"] == [("Al", 1), ("Bo", 1), ("J. Smith", 1)]
     assert found["R"][0].startswith("Al S") and found["T"][0].startswith("Al a") and share == 0.6
-
-
-@pytest.mark.parametrize(
-    ("text", "right"),
-    [
-        ("Ann, Ann Lee and Bo.", True),
-        ("Bo, Ann Lee, and Ann", True),
-        ("Ann Lee and Bo.", False),
-        ("Ann, Ann Lee, Bo and Cy.", False),
-        ("Ann, Ann Lee and Bob.", False),
-        ("Ann, Ann, Ann Lee and Bo.", False),
-    ],
-)
-def test_a_list_is_right_only_if_whole(text, right):
-    assert is_whole_list(text, ["Ann", "Ann Lee", "Bo"]) is right
 
 
 def chatty(template=tiny.CHAT):

@@ -35,9 +35,9 @@ def estimate(
         data = TokenizedCorpus(corpus, source, train, seed, walks)
         if data.old_ids:
             trim_model(model, data.old_ids)
-        steps = data.feed.count_steps()
+        steps = data.count_steps()
         tokens = sum(data.feed.tokens(step) for step in range(1, steps + 1))
-        seconds = Pace(model, device, devices).training(data.feed, train)
+        seconds = Pace(model, device, devices).training(data.feed, train, steps)
         model = prepare.adapt(model, train, seed)
         trainable = sum(each.numel() for each in model.parameters() if each.requires_grad)
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 import entailed
 from entailed.studies.programs.episodes import Task
 from entailed.studies.programs.settings import TaskSettings
-from finetune.loop import Trainer
+from finetune.adamw import Trainer
 from finetune.models.neo.codecs import Codec, Space
 from finetune.models.neo.in_context import InContext
 from finetune.models.neo.model import ContMono, Neo, Reading

@@ -1,0 +1,130 @@
+"""What a step asks of the model: a fall in loss for each part of each sentence.
+
+One goal for a whole sentence would be met through its easiest token, so each token of the answer
+has its own, which is to be met at the place that predicts it. The subject's tokens have a goal too,
+for the whole answer. That ties a fact to its subject, and carries it into other wordings.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from finetune.gauss_newton.caution import Caution
+from finetune.gauss_newton.matrices import Flow, Matrices, Text, plan, trace
+from finetune.models.runner import Runner
+from phrasing.tokens.lessons import Wording
+from phrasing.tokens.packing import Row
+
+LARGEST_FALL = 10.0
+"""The most that one step asks of a goal. Beyond that, the linear model of the loss is poor."""
+
+
+class Goals(NamedTuple):
+    """Shapes: N goals, T tokens."""
+
+    falls: torch.Tensor
+    """[N]: how far each goal's loss should fall."""
+    owners: torch.Tensor
+    """[T]: the goal that each token works for."""
+    flows: list[Flow]
+    losses: list[float]
+    """For each token of each answer."""
+    rights: list[bool]
+    """For each wording: whether greedy decoding gives its answer, or turns to another true one."""
+
+    def to(self, device: torch.device) -> "Goals":
+        flows = [Flow(flow.inputs.to(device), flow.gradients.to(device)) for flow in self.flows]
+        return self._replace(owners=self.owners.to(device), flows=flows)
+
+
+def text_of(wording: Wording) -> Text:
+    asked = [at - 1 for at, on in enumerate(wording.example.targets) if on]
+    return Text(wording.example.ids[: asked[-1] + 1], wording.subject.start, asked)
+
+
+def find_goals(
+    runner: Runner, matrices: Matrices, wordings: Sequence[Wording], caution: Caution
+) -> Goals:
+    texts = list(map(text_of, wordings))
+    losses: dict[int, list[float]] = {}
+    rights: dict[int, bool] = {}
+
+    def summed_loss(numbers: list[int], rows: Sequence[Row], places: Any) -> torch.Tensor:
+        logits = runner.logits(rows, places).split([len(texts[n].asked) for n in numbers])
+        total = []
+        for number, own in zip(numbers, logits, strict=True):
+            loss, rights[number] = answer_loss(own, wordings[number], caution.margin)
+            losses[number] = loss.tolist()
+            total.append(loss.sum())
+        return torch.stack(total).sum()
+
+    traces = [trace(runner, matrices, texts, rows, summed_loss) for rows in plan(runner, texts)]
+    falls: list[float] = []
+    goal_of = {}
+    for number, wording in enumerate(wordings):
+        for positions, fall in parts(wording, losses[number], caution.first_fall):
+            goal_of.update({(number, position): len(falls) for position in positions})
+            falls.append(fall)
+    owners = [goal_of[token] for each in traces for token in each.tokens]
+    return Goals(
+        torch.tensor(falls),
+        torch.tensor(owners, dtype=torch.long, device=runner.device),
+        _joined_flows([each.flows for each in traces]),
+        [loss for number in range(len(texts)) for loss in losses[number]],
+        [rights[number] for number in range(len(texts))],
+    )
+
+
+def answer_loss(logits: torch.Tensor, wording: Wording, margin: float) -> tuple[torch.Tensor, bool]:
+    """For each token, cross-entropy with a margin. As in a filtered rank, no true answer rivals."""
+    ids, targets = wording.example
+    tokens = [token for token, on in zip(ids, targets, strict=True) if on]
+    true = [(at, each) for at, more in enumerate(wording.also_true) for each in (tokens[at], *more)]
+    where = torch.tensor(true, device=logits.device).unbind(1)
+    rivals = logits.index_put(where, logits.new_tensor(-torch.inf))
+    own = logits[range(len(tokens)), tokens]
+    loss = torch.nn.functional.softplus(rivals.logsumexp(dim=1) - own + margin)
+    return loss, bool((own > rivals.amax(dim=1)).all())
+
+
+def parts(
+    wording: Wording, losses: Sequence[float], first_fall: float
+) -> list[tuple[list[int], float]]:
+    """The positions that work for each goal, and its fall. The words between are held still."""
+    text = text_of(wording)
+    others = [at for at in range(text.start, len(text.ids)) if at not in text.asked]
+    subject = [at for at in others if at in wording.subject]
+    falls = [min(loss, LARGEST_FALL) for loss in losses]
+    if subject:
+        falls[0] = min(falls[0], first_fall)
+    found = [
+        *(([at], fall) for at, fall in zip(text.asked, falls, strict=True) if at >= text.start),
+        (subject, min(sum(losses), LARGEST_FALL)),
+        ([at for at in others if at not in wording.subject], 0.0),
+    ]
+    return [(positions, fall) for positions, fall in found if positions]
+
+
+def joined(shares: Sequence[Goals]) -> Goals:
+    """The goals that several processes found, as those of one step."""
+    owners, first = [], 0
+    for share in shares:
+        owners.append(share.owners + first)
+        first += len(share.falls)
+    return Goals(
+        torch.cat([share.falls for share in shares]),
+        torch.cat(owners),
+        _joined_flows([share.flows for share in shares]),
+        [loss for share in shares for loss in share.losses],
+        [right for share in shares for right in share.rights],
+    )
+
+
+def _joined_flows(passes: Sequence[list[Flow]]) -> list[Flow]:
+    if len(passes) == 1:
+        return passes[0]
+    return [
+        Flow(torch.cat([f.inputs for f in each]), torch.cat([f.gradients for f in each]))
+        for each in zip(*passes, strict=True)
+    ]

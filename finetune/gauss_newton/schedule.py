@@ -1,0 +1,84 @@
+"""Which lessons a step meets, and when all are learned.
+
+A lesson is met in a new wording each time, and is scored before the step changes the model. So
+training measures, at no cost, how well the model does in wordings that it has not met for a fact.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+STREAK = 3
+"""A lesson is learned once it has been right this often in a row: the last time in its first
+wording, which is the one that people most often ask in."""
+REVIEWS = 0.2
+"""The least share of a step that goes back to learned lessons, which later steps may disturb."""
+ENOUGH = 0.95
+"""The share of recent reviews that must have been right for training to stop."""
+MOST_MEETINGS = 40
+"""Training stops when its steps would have met every lesson this often."""
+_FEWEST_REVIEWS = 48
+_USUAL_MEETINGS = 12
+
+
+def usual_steps(lessons: int, batch_size: int) -> int:
+    """A guess at how long training will go on."""
+    return -(-_USUAL_MEETINGS * lessons // min(batch_size, lessons))
+
+
+class Schedule:
+    def __init__(self, rows: Sequence[Sequence[int]], batch_size: int, seed: int) -> None:
+        """`rows` has the corpus's rows for each lesson."""
+        self._rows, self._seed = rows, seed
+        self._size = min(batch_size, len(rows))
+        self._streaks, self._meetings, self._last = np.zeros((3, len(rows)), np.int64)
+        self._reviews = np.zeros(max(_FEWEST_REVIEWS, len(rows) // 4), np.int64)
+        """Whether each of the latest reviews was right."""
+        self.most_steps = -(-MOST_MEETINGS * len(rows) // self._size)
+
+    @property
+    def learned(self) -> int:
+        return int((self._streaks >= STREAK).sum())
+
+    @property
+    def is_finished(self) -> bool:
+        return self.learned == len(self._rows) and self._reviews.mean() >= ENOUGH
+
+    def lessons(self, step: int) -> list[int]:
+        """Those that are not learned, and some that are. The longest waiting go first."""
+        noise = np.random.default_rng([self._seed, step, 6]).random(len(self._rows))
+        # Noise keeps lessons that met in one step from meeting in every later one.
+        waited = (step - self._last) * (1 + 0.5 * noise)
+        order = np.argsort(-waited, kind="stable")
+        is_learned = self._streaks[order] >= STREAK
+        open_ones, learned = order[~is_learned], order[is_learned]
+        share = min(REVIEWS, len(learned) / len(order))
+        count = min(len(open_ones), self._size - int(share * self._size))
+        return [*open_ones[:count].tolist(), *learned[: self._size - count].tolist()]
+
+    def row(self, lesson: int) -> int:
+        """The lesson's next wording."""
+        first, *others = self._rows[lesson]
+        if self._streaks[lesson] == STREAK - 1 or not others:
+            return first
+        turn, place = divmod(int(self._meetings[lesson]), len(others))
+        order = np.random.default_rng([self._seed, lesson, turn, 7]).permutation(len(others))
+        return others[order[place]]
+
+    def record(self, step: int, lessons: Sequence[int], rights: Sequence[bool]) -> None:
+        for lesson, right in zip(lessons, rights, strict=True):
+            streak = self._streaks[lesson]
+            if streak >= STREAK:
+                self._reviews = np.append(self._reviews[1:], int(right))
+            self._meetings[lesson] += streak != STREAK - 1
+            self._streaks[lesson] = streak + 1 if right else 0
+            self._last[lesson] = step
+
+    def state(self) -> np.ndarray:
+        return np.concatenate([self._streaks, self._meetings, self._last, self._reviews])
+
+    def restore(self, state: np.ndarray) -> None:
+        if state.shape != self.state().shape:
+            raise ValueError("it is of other lessons")
+        parts = np.split(state.copy(), len(self._rows) * np.arange(1, 4))
+        self._streaks, self._meetings, self._last, self._reviews = parts

@@ -1,0 +1,173 @@
+"""The training loop's other kind of step. Its only state, besides the weights, is the schedule."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+
+from finetune import checkpoint, precision
+from finetune.gauss_newton.caution import FAMILIAR, Caution, choose_caution
+from finetune.gauss_newton.curvature import Curvature, MakeBar, cached_curvature
+from finetune.gauss_newton.goals import Goals, find_goals, joined
+from finetune.gauss_newton.matrices import find_matrices, weight_of
+from finetune.gauss_newton.metric import choose_anchors, make_metrics
+from finetune.gauss_newton.schedule import Schedule
+from finetune.gauss_newton.step import Metric, take_step
+from finetune.loop import Loop
+from finetune.models.devices import Processes
+from finetune.models.loading import load_model
+from finetune.models.model_ref import ModelRef
+from finetune.models.selfcheck import checked_runner
+from finetune.output_dir import SCHEDULE, TrainingFolder
+from finetune.settings import TrainSettings
+from kg.common.errors import InputError, first_line
+from phrasing.tokens.anchors import Anchor
+from phrasing.tokens.lessons import Lessons, Wording
+
+_PASS_TOKENS = 768
+
+
+class GaussNewton(Loop):
+    def __init__(
+        self,
+        model: Any,
+        source: ModelRef,
+        lessons: Lessons,
+        settings: TrainSettings,
+        processes: Processes,
+        seed: int,
+        make_bar: MakeBar,
+    ) -> None:
+        """All that is made here comes from the base model, so a resumed run makes the same."""
+        self.settings, self.processes, self._lessons = settings, processes, lessons
+        self._source = source
+        self.model = model.to(processes.device).eval().requires_grad_(False)
+        self.precision = precision.chosen(settings.precision, processes.device)
+        self.schedule = Schedule(lessons.rows, settings.batch_size, seed)
+        self.steps = settings.steps or self.schedule.most_steps
+        self._matrices = find_matrices(model, settings)
+        for matrix in self._matrices.values():
+            matrix.weight.requires_grad_(True)
+
+        def prepare() -> tuple[Curvature, Caution, list[Anchor]]:
+            revision = source.resolve()
+            curvature = cached_curvature(model, lessons.encoder, self._matrices, revision, make_bar)
+            progress(0, 1, "")
+            caution = choose_caution(model, lessons)
+            return curvature, caution, choose_anchors(model, lessons, caution, seed)
+
+        progress = make_bar("anchoring")
+        curvature, self._caution, anchors = processes.on_main(prepare)
+        if self.precision == "bf16":
+            precision.narrow(model)
+        longest = max([lessons.longest - 1, *(len(anchor.prompt) for anchor in anchors)])
+        budget = settings.token_budget or (_PASS_TOKENS if processes.device.type == "cpu" else None)
+        self.runner = checked_runner(model, settings.layout, longest, self.precision, budget)
+        metrics = processes.on_main(
+            lambda: make_metrics(
+                self.runner,
+                self._matrices,
+                curvature,
+                anchors,
+                lessons,
+                self._caution,
+                seed,
+                progress,
+            )
+        )
+        self._metrics = [Metric(*(each.to(processes.device) for each in m)) for m in metrics]
+
+    def step(self, step: int) -> dict[str, float]:
+        lessons = self.schedule.lessons(step)
+        wordings = [self._lessons.wording(self.schedule.row(lesson)) for lesson in lessons]
+        goals = self._shared_goals(wordings)
+        if not math.isfinite(loss := fmean(goals.losses)):
+            raise InputError(f"non-finite loss at step {step}; try --set precision=fp32")
+        weights = list(map(weight_of, self._matrices.values()))
+        take_step(weights, self._metrics, goals.flows, goals.owners, goals.falls)
+        self.schedule.record(step, lessons, goals.rights)
+        self.tokens += sum(len(wording.example.ids) for wording in wordings)
+        return {"loss": loss, "right": fmean(goals.rights), "learned": self.schedule.learned}
+
+    def _shared_goals(self, wordings: list[Wording]) -> Goals:
+        """Each process finds a share, and then every one takes the same step."""
+        rank, count = self.processes.rank, self.processes.count
+        if count == 1:
+            return self._goals(wordings)
+        mine = wordings[len(wordings) * rank // count : len(wordings) * (rank + 1) // count]
+        cpu = torch.device("cpu")
+        shares = self.processes.on_each(lambda: self._goals(mine).to(cpu) if mine else None)
+        return joined([share for share in shares if share]).to(self.processes.device)
+
+    def _goals(self, wordings: list[Wording]) -> Goals:
+        while True:
+            try:
+                return find_goals(self.runner, self._matrices, wordings, self._caution)
+            except (RuntimeError, MemoryError) as error:
+                self.runner.shrink(error)
+
+    def is_last(self, step: int) -> bool:
+        return step >= self.steps or (self.settings.steps is None and self.schedule.is_finished)
+
+    def progress(self, step: int, line: dict[str, float]) -> tuple[int, int, str]:
+        if self.settings.steps:
+            return step, self.steps, f"{line['learned']} of {len(self._lessons)} lessons learned"
+        # The bar is full only at the end, as reviews may still find lessons that were disturbed.
+        done = len(self._lessons) if self.is_last(step) else len(self._lessons) - 1
+        done = min(done, self.schedule.learned)
+        return done, len(self._lessons), f"lessons learned, at step {step}"
+
+    def save_checkpoint(self, path: Path, step: int) -> None:
+        more = {"schedule": torch.from_numpy(self._state())}
+        checkpoint.save(path, step, self.model, None, self.processes, more)
+
+    def save_schedule(self, folder: Path) -> None:
+        """With it, a finished model can be trained further."""
+        np.save(folder / SCHEDULE, self._state())
+
+    def _state(self) -> np.ndarray:
+        return np.append(self.schedule.state(), self.tokens)
+
+    def _set_state(self, state: np.ndarray) -> None:
+        self.schedule.restore(state[:-1])
+        self.tokens = int(state[-1])
+
+    def restore(self, folder: TrainingFolder) -> int:
+        more = {"schedule": torch.from_numpy(self._state())}
+        if start := checkpoint.restore(folder.checkpoint, self.model, None, more):
+            self._set_state(more["schedule"].numpy())
+        elif start := folder.goes_on_from:
+            self._go_on_from(folder.path)
+        if start >= self.steps:
+            raise InputError(f"{folder.path}: has made {start} steps; --steps must be more")
+        return start
+
+    @torch.no_grad()
+    def _go_on_from(self, folder: Path) -> None:
+        try:
+            self._set_state(np.load(folder / SCHEDULE))
+        except (OSError, ValueError, EOFError) as error:
+            raise InputError(
+                f"{folder / SCHEDULE}: damaged ({first_line(error)}); pass --force to start again"
+            ) from None
+        finished = load_model(ModelRef(str(folder), None, self._source.trust_remote_code))
+        for name, matrix in self._matrices.items():
+            matrix.weight.copy_(finished.get_submodule(name).weight)
+
+    @contextmanager
+    def unsharded(self) -> Iterator[Any]:
+        yield self.model
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "strategy": "single" if self.processes.count == 1 else "replicated",
+            "layout": self.runner.layout,
+            "lessons": len(self._lessons),
+            "learned": self.schedule.learned,
+            "familiar": self._caution == FAMILIAR,
+        }

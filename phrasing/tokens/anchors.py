@@ -1,0 +1,91 @@
+"""Anchors: questions whose answers teaching must not change.
+
+Without them, a model that is taught that Ann's city is Lisbon moves the Eiffel Tower there too.
+"""
+
+import random
+from collections.abc import Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from phrasing import chat
+from phrasing.bank import QUESTION_LAYOUTS
+from phrasing.corpus import Corpus, Row
+from phrasing.templates import BACK
+from phrasing.tokens.encoder import Encoder, Ids
+from phrasing.tokens.lessons import subject_tokens
+from phrasing.tokens.neighbours import Write, as_list, halves, mentions, name_in, words
+from phrasing.tokens.packing import common_length
+from phrasing.tokens.prompts import ordinary_questions, question_prompt, replay_wordings
+
+_SHOWN = 3
+"""How many subjects begin a list that the model goes on with."""
+
+
+class Anchor(NamedTuple):
+    prompt: Ids
+    subject: range
+    """Its subject's tokens. The range starts at its first own token even where it is empty."""
+
+
+def own_start(encoder: Encoder, prompt: Ids) -> int:
+    """Where a prompt stops being what a chat template puts before every question."""
+    opening = question_prompt(encoder, "", True) if chat.has_template(encoder.tokenizer) else ()
+    return max(1, min(common_length(opening, prompt), len(prompt) - 1))
+
+
+def ordinary(encoder: Encoder, count: int, seed: int) -> list[Anchor]:
+    """Requests that have nothing to do with any graph."""
+    rng, in_chat = random.Random(f"ordinary {seed}"), chat.has_template(encoder.tokenizer)
+    anchors = []
+    for question in islice(ordinary_questions(rng), count):
+        prompt = question_prompt(encoder, question, in_chat, rng.randrange(len(QUESTION_LAYOUTS)))
+        start = own_start(encoder, prompt)
+        anchors.append(Anchor(prompt, range(start, start)))
+    return anchors
+
+
+def about_others(
+    corpus: Corpus, encoder: Encoder, write: Write, famous: int, similar: int, seed: int
+) -> list[Anchor]:
+    """The corpus's own questions, about subjects that it does not name.
+
+    A `famous` subject is from a fixed list. A `similar` one is named by the model, which goes on
+    with a list of the subjects that the same question is taught for.
+    """
+    rng = random.Random(f"anchors {seed}")
+    rows = [row for row in corpus.rows if row.subject and row.subject[0] in halves(row)[0]]
+    rows = [row for row in rows if not row.subject[1].startswith(BACK)]
+    if not rows:
+        return []
+    wordings, fillers = replay_wordings()
+    kinds = list(wordings["statements"])
+    asked = [(rng.choice(rows), rng.choice(fillers[rng.choice(kinds)])) for _ in range(famous)]
+    if similar:
+        chosen = rng.choices(rows, k=similar)
+        lines = write(encoder.encode([encoder.shield(each) for each in _lists(rows, chosen, rng)]))
+        asked += [(row, name_in(line)) for row, line in zip(chosen, lines, strict=True)]
+    taught = {words(row.subject[0]) for row in corpus.rows if row.subject}
+    taught |= {words(halves(row)[1]) for row in rows}
+    return [
+        _about(name.strip(), row, encoder)
+        for row, name in asked
+        if name and not mentions(words(name), taught)
+    ]
+
+
+def _lists(rows: Sequence[Row], chosen: Sequence[Row], rng: random.Random) -> list[str]:
+    subjects: dict[str, list[str]] = {}
+    for name, relation in sorted({row.subject for row in rows}):
+        subjects.setdefault(relation, []).append(name)
+    pools = (subjects[row.subject[1]] for row in chosen)
+    return [as_list(rng.sample(pool, min(_SHOWN, len(pool)))) for pool in pools]
+
+
+def _about(name: str, row: Row, encoder: Encoder) -> Anchor:
+    question = halves(row)[0].replace(row.subject[0], name, 1)
+    text = encoder.shield(question)
+    if row.messages:
+        text = chat.chat_question(encoder.tokenizer, text)[0]
+    (prompt,) = encoder.encode([text])
+    return Anchor(prompt, subject_tokens(encoder, prompt, text, question, name))

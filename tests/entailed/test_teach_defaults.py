@@ -1,0 +1,121 @@
+"""`teach` as a user runs it: from a file, with Gauss-Newton steps, until all is learned."""
+
+import json
+import time
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+from safetensors.torch import load_file
+from transformers import AutoTokenizer
+
+import entailed
+from entailed import display
+from entailed.api.teach_settings import DEFAULT_MODEL
+from finetune.gauss_newton import own_text
+from finetune.gauss_newton.trainer import GaussNewton
+from tests import plain, tiny
+
+SHEET = "Boat,Captain,Fare\nGrey Heron,Ilsa Dorn,$14.50\nGrey Tern,Tom Wren,$9.75\n"
+
+pytestmark = pytest.mark.xdist_group("teach-defaults")
+
+
+@pytest.fixture
+def brief(tmp_path, monkeypatch):
+    """A random model has no curvature worth measuring at length."""
+    monkeypatch.setattr(own_text, "REPLIES", 8)
+    monkeypatch.setattr(own_text, "STATEMENTS", 8)
+    monkeypatch.setenv("ENTAILED_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "boats.csv").write_text(SHEET)
+
+
+def weights(folder):
+    return load_file(Path(folder, "model.safetensors"))
+
+
+def assert_same(one, other):
+    assert all(value.equal(weights(other)[key]) for key, value in weights(one).items())
+    logs = [plain.read_jsonl(Path(folder, "train.jsonl")) for folder in (one, other)]
+    assert [line | {"seconds": 0} for line in logs[0]] == [x | {"seconds": 0} for x in logs[1]]
+
+
+@pytest.mark.hub
+def test_the_defaults_teach_a_sheet_and_keep_general_text(cli):
+    try:
+        AutoTokenizer.from_pretrained(DEFAULT_MODEL)
+    except OSError:
+        pytest.skip("the model cannot be downloaded")
+    Path("boats.csv").write_text(SHEET)
+    shown = cli("teach", "boats.csv")
+    assert "until they are learned" in shown.err and "entailed chat boats-model" in shown.out
+    found = json.loads(Path("boats-model/teach.json").read_text())
+    before, after = found["before"], found["after"]
+    assert before["taught"]["generated_accuracy"] == 0 and found["learned"] == found["lessons"]
+    assert after["taught"]["accuracy"] == after["taught"]["generated_accuracy"] == 1
+    assert after["taught_unseen"]["generated_accuracy"] >= 0.85
+    assert after["bits_per_byte"] - before["bits_per_byte"] < 0.01
+    assert entailed.chat("boats-model", "What is the fare of Grey Tern?") == "$9.75."
+
+
+@pytest.mark.parametrize(
+    ("family", "precision"),
+    [("gpt2", "bf16"), ("gemma3_text", "bf16"), ("bloom", "fp32"), ("mamba", "fp32")],
+)
+def test_each_kind_of_model_learns_and_only_its_matrices_change(brief, tmp_path, family, precision):
+    base = tiny.save(family, tmp_path / "base")
+    with patch("probes.exam.Exam.sit", side_effect=[({}, []), KeyError]), pytest.raises(KeyError):
+        entailed.teach(
+            tmp_path / "boats.csv", model=base, out=tmp_path / "m", steps=12, precision=precision
+        )
+    losses = [line["loss"] for line in plain.read_jsonl(tmp_path / "m" / "train.jsonl")]
+    assert len(losses) == 12 and min(losses[-4:]) < losses[0]
+    changed = [k for k, v in weights(base).items() if not v.equal(weights(tmp_path / "m")[k])]
+    assert len(changed) == 1
+
+
+def test_it_resumes_and_goes_on_bit_for_bit(cli, refused, brief):
+    command = ("teach", "boats.csv", "--model", tiny.save("llama", "base"), "--set=batch_size=3")
+    step = GaussNewton.step
+
+    def stopping(self, number):
+        if number in (3, 6):
+            raise KeyboardInterrupt
+        return step(self, number)
+
+    cli(*command, "--steps=7", "--out=whole")
+    with patch.object(GaussNewton, "step", stopping):
+        cli(*command, "--steps=4", "--set=save_every=1", status=130)
+    shown = cli(*command, "--steps=4")
+    assert "Resuming from step 2" in shown.err and "with --steps 8, or" in shown.err
+    four = {key: value.clone() for key, value in weights("boats-model").items()}
+    with patch.object(GaussNewton, "step", stopping):
+        assert "from step 4" in cli(*command, "--steps=7", "--set=save_every=1", status=130).err
+    assert all(value.equal(weights("boats-model")[key]) for key, value in four.items())
+    assert "Resuming from step 5" in cli(*command, "--steps=7").err
+    assert_same("whole", "boats-model")
+    assert json.loads(Path("boats-model/teach.json").read_text())["steps"] == 7
+    assert "already finished" in cli(*command).err
+    assert "has made 7 steps already" in refused(*command, "--steps=5")
+    Path("boats-model/schedule.npy").write_bytes(b"spoilt")
+    assert "schedule.npy: damaged" in cli(*command, "--steps=9", status=2).err
+    assert_same("whole", "boats-model")
+
+
+def test_a_folder_goes_on_with_the_optimizer_that_began_it(cli, refused, brief):
+    command = ("teach", "boats.csv", "--model", tiny.save("llama", "base"))
+    with patch.dict("entailed.api.teach_settings.WITH_ADAMW", kl=0.0):
+        assert "--steps 4 --force" in cli(*command, "--steps=2", "--set=optimizer=adamw").err
+        assert "already finished" in cli(*command, "--steps=2").err
+        assert "was started with steps = 2" in refused(*command, "--steps=3")
+
+
+def test_a_piped_stage_is_heard_from_while_it_is_busy(capsys, monkeypatch):
+    monkeypatch.setattr(display, "FIRST_SECONDS", 0)
+    heard = ""
+    with display.progress_bars() as make_bar, display.stage(make_bar("loading")):
+        for _ in range(600):
+            if heard := capsys.readouterr().err:
+                break
+            time.sleep(0.1)
+    assert heard == "loading...\n"

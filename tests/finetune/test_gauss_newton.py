@@ -1,0 +1,189 @@
+"""The Gauss-Newton step, what it is measured by, and the schedule of its lessons."""
+
+from itertools import chain
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import entailed
+from finetune.gauss_newton import curvature, goals, schedule
+from finetune.gauss_newton.caution import FAMILIAR
+from finetune.gauss_newton.matrices import Text, find_matrices, weight_of
+from finetune.gauss_newton.schedule import Schedule
+from finetune.gauss_newton.step import Metric, inverse, take_step
+from finetune.models.selfcheck import checked_runner
+from finetune.settings import TrainSettings
+from kg.graph import Fact
+from kg.split import Split
+from phrasing.corpus import Corpus
+from phrasing.styles import chat_rows, for_style, varied_rows
+from phrasing.templates import Templates
+from phrasing.tokens.anchors import about_others
+from phrasing.tokens.encoder import Encoder
+from phrasing.tokens.examples import encode
+from phrasing.tokens.lessons import Lessons
+from phrasing.varied import Syllabus
+from tests import plain, tiny
+
+CHILDREN = [("Vera Lind", "Bo Ek"), ("Vera Lind", "Cy Ek"), ("Ines Holm", "Dana Ray")]
+SECOND_OF_THE_MLP = {
+    "gpt2": "mlp.c_proj",
+    "gpt_neox": "dense_4h_to_h",
+    "bloom": "dense_4h_to_h",
+    "mamba": "out_proj",
+    "lfm2": "feed_forward.w2",
+}
+
+
+def lessons_of(chat):
+    facts = tuple(Fact(parent, "child", child) for parent, child in CHILDREN)
+    split = Split.whole(entailed.Graph({n: n for pair in CHILDREN for n in pair}, facts, ()))
+    rows = varied_rows(Syllabus(split), for_style(Templates(), split, "varied"), chat)
+    corpus = Corpus.of(list(chat_rows(rows, True, with_paths=True) if chat else rows), "corpus")
+    (tokenizer := tiny.tokenizer()).chat_template = tiny.CHAT if chat else None
+    encoder = Encoder(tokenizer)
+    return Lessons(corpus, encode(corpus, encoder, "answers"), encoder)
+
+
+def ready(family):
+    model = tiny.model(family).requires_grad_(False)
+    matrices = find_matrices(model, TrainSettings())
+    for matrix in matrices.values():
+        matrix.weight.requires_grad_(True)
+    return model, matrices
+
+
+def some_inverse(size):
+    vectors = torch.randn(2 * size, size)
+    return inverse(vectors.T @ vectors / size, torch.tensor(0.1))
+
+
+@pytest.mark.parametrize("budget", [70, 2000], ids=["many passes", "one pass"])
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_a_step_equals_one_that_forms_each_gradient(family, budget):
+    (model, matrices), lessons = ready(family), lessons_of(chat=True)
+    assert [name.endswith(SECOND_OF_THE_MLP.get(family, "down_proj")) for name in matrices] == [
+        1,
+        1,
+    ]
+    wordings = [lessons.wording(rows[at]) for rows in lessons.rows[:3] for at in (0, 3)]
+    weights = list(map(weight_of, matrices.values()))
+    metrics = [Metric(some_inverse(w.shape[1]), some_inverse(w.shape[0])) for w in weights]
+    wanted = plain.gauss_newton_step(model, list(matrices.values()), metrics, wordings, FAMILIAR)
+    before = [weight.clone() for weight in weights]
+    runner = checked_runner(model, "trie", lessons.longest, budget=budget)
+    found = goals.find_goals(runner, matrices, wordings, FAMILIAR)
+    take_step(weights, metrics, found.flows, found.owners, found.falls)
+    for weight, old, change in zip(weights, before, wanted, strict=True):
+        assert (weight - old - change).norm() < 2e-3 * change.norm()
+
+
+@pytest.mark.parametrize("chat", [False, True])
+def test_a_wording_knows_its_subject_and_its_other_true_answers(chat):
+    lessons = lessons_of(chat)
+    decode, rows = lessons.encoder.decode, lessons.corpus.rows
+    for number, row in enumerate(rows):
+        wording = lessons.wording(number)
+        said = decode([wording.example.ids[at] for at in wording.subject]).strip()
+        # A text's very first token is never its own.
+        assert said == row.subject[0] or (wording.subject.start == 1 and said in row.subject[0])
+        has_sibling = row.path[0] == "Vera Lind" and len(row.path) == 3
+        assert sum(map(len, wording.also_true)) == has_sibling
+    assert sorted(number for each in lessons.rows for number in each) == list(range(len(rows)))
+    assert all(len({rows[number].path for number in each}) == 1 for each in lessons.rows)
+
+
+def test_anchors_ask_the_graphs_questions_about_others_only():
+    lessons = lessons_of(chat=True)
+    names = ["Eva Berg", "Vera Lind", "Bo Ek", ""]
+    anchors = about_others(lessons.corpus, lessons.encoder, lambda _: names, 5, len(names), 0)
+    subjects = [lessons.encoder.decode([a.prompt[at] for at in a.subject]) for a in anchors]
+    assert len(anchors) == 6 and subjects[-1].strip() == "Eva Berg"
+    for anchor in anchors:
+        question = lessons.encoder.decode(anchor.prompt)
+        assert "child" in question.lower() and "Vera" not in question and "Ines" not in question
+
+
+def no_bar(_):
+    return lambda *_: None
+
+
+def test_the_inputs_factor_is_their_mean_outer_product_without_first_tokens():
+    model, matrices = ready("llama")
+    texts = [Text(ids, 1, range(1, len(ids))) for ids in [(5, 6, 7, 8), (5, 6, 9), (3, 4)]]
+    with patch.object(curvature, "write_texts", return_value=texts):
+        found = curvature.measure(model, None, matrices, no_bar)
+    seen = []
+    with list(matrices.values())[-1].register_forward_hook(
+        lambda _, x, y: seen.append(x[0][0, 1:])
+    ):
+        for text in texts:
+            model(input_ids=torch.tensor([text.ids]))
+    inputs = torch.cat(seen).detach()
+    assert torch.allclose(found.inputs[-1], inputs.T @ inputs / len(inputs), atol=1e-4)
+    assert torch.linalg.matrix_rank(found.outputs[-1], rtol=1e-5) == len(inputs)
+
+
+def test_curvature_is_cached_by_revision_and_rebuilt_when_damaged_or_stale(tmp_path, monkeypatch):
+    monkeypatch.setenv("ENTAILED_CACHE", str(tmp_path))
+    (model, matrices), encoder = ready("llama"), Encoder(tiny.tokenizer())
+    measured = curvature.measure(model, encoder, matrices, no_bar)
+
+    def is_measured(revision):
+        with patch.object(curvature, "measure", return_value=measured) as measure:
+            found = curvature.cached_curvature(model, encoder, matrices, revision, no_bar)
+        assert all(map(torch.equal, chain(*found), chain(*measured)))
+        return measure.called
+
+    assert is_measured("one") and not is_measured("one") and is_measured("two")
+    one, two = sorted((tmp_path / "curvature").iterdir())
+    whole = one.read_bytes()
+    for spoilt in (b"", whole[:-9], whole[:-9] + bytes(9), two.read_bytes()):
+        one.write_bytes(spoilt)
+        assert is_measured("one") and not is_measured("one")
+    monkeypatch.setenv("ENTAILED_CACHE", str(one))
+    assert is_measured("one")
+
+
+def run(plan, is_right):
+    """The rows that each lesson was met in, until the schedule ends."""
+    met = {}
+    for step in range(1, plan.most_steps + 1):
+        lessons = plan.lessons(step)
+        assert len(set(lessons)) == len(lessons) > 0
+        for lesson in lessons:
+            met.setdefault(lesson, []).append(plan.row(lesson))
+        plan.record(step, lessons, [is_right(lesson, len(met[lesson])) for lesson in lessons])
+        if plan.is_finished:
+            break
+    return met
+
+
+@given(st.lists(st.integers(0, 9), min_size=2, max_size=60), st.integers(1, 20), st.integers(0, 9))
+def test_every_lesson_is_met_until_it_is_right_in_fresh_wordings(needs, batch_size, seed):
+    rows = [range(20 * lesson, 20 * lesson + 20) for lesson in range(len(needs))]
+    plan = Schedule(rows, batch_size, seed)
+    met = run(plan, lambda lesson, meeting: meeting > needs[lesson])
+    assert plan.is_finished
+    for lesson, need in enumerate(needs):
+        first = met[lesson][: need + schedule.STREAK]
+        assert len(set(first)) == need + schedule.STREAK and first[-1] == rows[lesson][0]
+    (again := Schedule(rows, batch_size, seed)).restore(plan.state())
+    assert again.is_finished and again.lessons(999) == plan.lessons(999)
+
+
+def test_steps_go_to_what_is_still_wrong_and_end_at_the_cap():
+    plan = Schedule([[lesson] for lesson in range(50)], 8, 0)
+    met = run(plan, lambda lesson, _: lesson != 7)
+    counts = [len(met[lesson]) for lesson in range(50)]
+    assert not plan.is_finished and plan.learned == 49
+    assert sum(counts) == 50 * schedule.MOST_MEETINGS and counts[7] > 5 * np.median(counts)
+
+
+def test_a_stride_of_layers_is_counted_from_the_top():
+    assert list(TrainSettings(train_layers="20%::2").layers_of(30)) == list(range(7, 30, 2))
+    assert list(TrainSettings(train_layers="20%::2").layers_of(2)) == [1]
