@@ -15,7 +15,7 @@ from common import describe, isolated
 import entailed
 from kg.graph import Fact
 
-ARMS = ("untaught", "plain", "teach", "no-neighbours")
+ARMS = ("untaught", "plain", "teach", "adamw")
 
 
 def sample(path: Path, count: int, seed: int) -> list[dict]:
@@ -111,7 +111,7 @@ def main() -> None:
         if arm == "plain":
             isolated(plain, edits, options.model, folder, seed)
         elif arm != "untaught":
-            settings = {} if arm == "teach" else {"kl_neighbours": 0}
+            settings = {} if arm == "teach" else {"optimizer": "adamw"}
             isolated(teach, edits, options.model, folder, seed, settings)
         figures, _ = isolated(score, records, options.model if arm == "untaught" else str(folder))
         print(
