@@ -25,8 +25,8 @@ FAMOUS, ORDINARY, OWN = 48, 64, 48
 """How many anchors of each kind there are, and how many of the run's own sentences are read."""
 LESSONS_A_SIZE, LARGEST_SIZE = 100, 4
 """A graph gets those numbers again for each so many lessons, up to this many times."""
-ANSWER_WEIGHT, ORDINARY_WEIGHT = 2.0, 1.0
-"""What the place that predicts an anchor's answer weighs in A, and each token of an ordinary
+ANSWER_WEIGHT, ORDINARY_WEIGHT = 10.0, 2.0
+"""What the places that predict the anchors' answers weigh in A, and a token of each ordinary
 question. The base model's own text weighs 1 in all, and so do the run's own sentences."""
 OUTPUT_DAMPING = 0.1
 """The share of S's mean diagonal that is added to its diagonal."""
@@ -57,6 +57,7 @@ def make_metrics(
     rows = map(rng.choice, rng.choices(lessons.rows, k=round(_size(lessons) * OWN)))
     own = [text_of(lessons.wording(row)) for row in rows]
     share = 1 / max(1, sum(len(text.ids) - text.start for text in own))
+    each_anchor = 1 / (_size(lessons) * (FAMOUS + caution.similar + ORDINARY))
     texts = [Text(each.prompt, each.subject.start, ()) for each in anchors] + own
 
     def weight(number: int, position: int) -> float:
@@ -64,10 +65,10 @@ def make_metrics(
             return share
         prompt, subject = anchors[number]
         if position == len(prompt) - 1:
-            return ANSWER_WEIGHT / len(anchors)
+            return ANSWER_WEIGHT * each_anchor
         if position in subject:
-            return caution.subject_weight / len(anchors)
-        return (caution.word_weight if subject else ORDINARY_WEIGHT) / len(anchors)
+            return caution.subject_weight * each_anchor
+        return (caution.word_weight if subject else ORDINARY_WEIGHT) * each_anchor
 
     moments, work = Moments(), plan(runner, texts)
     total = len(work) + len(matrices)

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from kg.common import files
 from phrasing import chat
 from phrasing.bank import QUESTION_LAYOUTS
 from phrasing.corpus import Corpus, Row
-from phrasing.templates import BACK
+from phrasing.template_files import WORDINGS
 from phrasing.tokens.encoder import Encoder, Ids
 from phrasing.tokens.lessons import subject_tokens
 from phrasing.tokens.neighbours import Write, as_list, halves, mentions, name_in, words
@@ -35,10 +36,11 @@ def own_start(encoder: Encoder, prompt: Ids) -> int:
 
 
 def ordinary(encoder: Encoder, count: int, seed: int) -> list[Anchor]:
-    """Requests that have nothing to do with any graph."""
+    """Questions that have nothing to do with any graph: a fixed list, and `count` more."""
     rng, in_chat = random.Random(f"ordinary {seed}"), chat.has_template(encoder.tokenizer)
     anchors = []
-    for question in islice(ordinary_questions(rng), count):
+    listed = files.read_toml(WORDINGS / "anchors.toml")["questions"].splitlines()
+    for question in (*listed, *islice(ordinary_questions(rng), count)):
         prompt = question_prompt(encoder, question, in_chat, rng.randrange(len(QUESTION_LAYOUTS)))
         start = own_start(encoder, prompt)
         anchors.append(Anchor(prompt, range(start, start)))
@@ -55,7 +57,6 @@ def about_others(
     """
     rng = random.Random(f"anchors {seed}")
     rows = [row for row in corpus.rows if row.subject and row.subject[0] in halves(row)[0]]
-    rows = [row for row in rows if not row.subject[1].startswith(BACK)]
     if not rows:
         return []
     wordings, fillers = replay_wordings()
