@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,8 @@ AGAIN = ".retraining"
 TAUGHT = ("corpus.jsonl", "teach.json", "answers.jsonl", "report.html")
 _STARTED, _FINISHED = "started.json", "finetune.json"
 _LOGS = ("train.jsonl", "probes.jsonl")
-_WORK = (_STARTED, *_LOGS, "checkpoint.safetensors", "best.safetensors")
+_CHECKPOINT = "checkpoint.safetensors"
+_WORK = (_STARTED, *_LOGS, _CHECKPOINT, "best.safetensors")
 SCHEDULE = "schedule.npy"
 _KEPT = ("sentences.npy", SCHEDULE)
 _TRACKED = ("tensorboard", "wandb")
@@ -57,7 +58,7 @@ class TrainingFolder:
 
     @property
     def checkpoint(self) -> Path:
-        return self.work / "checkpoint.safetensors"
+        return self.work / _CHECKPOINT
 
     def _check_same(self, work: Path, identity: Mapping[str, Any]) -> None:
         begun = files.read_json(work / _STARTED).get("identity")
@@ -65,12 +66,20 @@ class TrainingFolder:
             raise InputError(f"{work / _STARTED}: is damaged; pass --force to start again")
         settings.check_unchanged(begun, identity, TrainSettings, self.path)
 
-    def _resumes_forced_work(self, identity: Mapping[str, Any]) -> bool:
+    def _is_same(self, work: Path, identity: Mapping[str, Any]) -> bool:
         try:
-            self._check_same(self.path / AGAIN, identity)
+            self._check_same(work, identity)
         except InputError:
             return False
         return True
+
+    def _resumes_forced_work(self, identity: Mapping[str, Any]) -> bool:
+        return self._is_same(self.path / AGAIN, identity)
+
+    def _was_interrupted(self, work: Path, identity: Mapping[str, Any]) -> bool:
+        """Whether `work` holds a whole checkpoint of this very training, and no finished model."""
+        can_resume = _is_whole(work / _CHECKPOINT) and not (work / _FINISHED).exists()
+        return can_resume and self._is_same(work, identity)
 
     def inspect(self, identity: Mapping[str, Any], force: bool) -> dict[str, Any] | None:
         """Refuse a folder that holds other work. Returns the record of this work, if finished."""
@@ -99,9 +108,13 @@ class TrainingFolder:
 
     def claim(self, identity: Mapping[str, Any], force: bool) -> Path:
         """Returns `work`, for the other processes."""
-        self.inspect(identity, force)
-        if force:
+        finished = self.inspect(identity, force)
+        if finished and finished["steps"] != self.goes_on_from:
+            raise InputError(f"{self.path}: another command has just finished it")
+        if force and not self._was_interrupted(self.path / AGAIN, identity):
             files.remove(self.path / AGAIN)
+            # The same --force command, killed before it finished, is resumed.
+            force = not self._was_interrupted(self.path, identity)
         begun = (self.path / _STARTED).exists()
         if begun and (force or self.goes_on_from or self._resumes_forced_work(identity)):
             self.work = self.path / AGAIN
@@ -123,6 +136,12 @@ class TrainingFolder:
                 files.remove(self.path / name)
             if not any(self.work.iterdir()):
                 self.work.rmdir()
+
+    def tidy(self) -> None:
+        """Remove from a finished folder what a kill just after saving left there."""
+        if self.checkpoint.exists() or any(self.path.glob(".*.partial")):
+            with suppress(InputError, OSError), outputs.locked(self.path):
+                self.checkpoint.unlink(missing_ok=True)
 
     def rewind(self, step: int) -> None:
         """Drop the log lines after a checkpoint, since those steps will be made again."""

@@ -141,10 +141,12 @@ def train(
         # No step depends on how many there will be.
         identity["steps"] = None
     if finished := processes.on_main(lambda: folder.inspect(identity, force)):
-        if not can_go_on or settings.steps in (None, finished["steps"]):
+        is_over = settings.steps is None and finished.get("ran_its_course")
+        if not can_go_on or is_over or settings.steps == finished["steps"]:
+            processes.on_main(folder.tidy)
             log.info(f"{out} is already finished.")
             return finished
-        if settings.length < finished["steps"]:
+        if settings.steps and settings.steps < finished["steps"]:
             raise InputError(
                 f"{out}: has made {finished['steps']} steps already; give a larger --steps to go "
                 "on, or pass --force to start again"
@@ -191,9 +193,13 @@ def train(
     def save(plain: Any, stage: Path) -> None:
         saving = make_bar("saving the model")
         saving(0, 1, "")
+        if "chat" in corpus.forms:
+            prepare.stop_at_end_of_turn(plain, data.tokenizer)
         prepare.save(plain, settings, source, revision, stage)
         data.tokenizer.save_pretrained(stage)
         prepare.copy_processor(source, stage)
+        if not data.old_ids:
+            prepare.copy_sentencepiece(source, stage)
         history.save(stage)
         if isinstance(trainer, GaussNewton):
             trainer.save_schedule(stage)

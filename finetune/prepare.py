@@ -8,11 +8,13 @@ from typing import Any
 import torch
 from transformers.pytorch_utils import Conv1D
 
+from finetune.models.decoding import end_tokens
 from finetune.models.loading import is_tied
 from finetune.models.model_ref import PROCESSOR_FILES, ModelRef
 from finetune.precision import widen
 from finetune.settings import TrainSettings
 from kg.common.errors import InputError
+from phrasing.tokens.encoder import Encoder
 
 
 def adapt(model: Any, settings: TrainSettings, seed: int) -> Any:
@@ -146,6 +148,22 @@ def save(model: Any, settings: TrainSettings, base: ModelRef, revision: str, fol
             return
     widen(model)
     model.save_pretrained(folder)
+
+
+def stop_at_end_of_turn(model: Any, tokenizer: Any) -> None:
+    """A base model's generation config may know only the end of a text, and not of a turn."""
+    if config := getattr(model, "generation_config", None):
+        own = config.eos_token_id
+        listed = own if isinstance(own, list) else [] if own is None else [own]
+        if more := sorted(end_tokens(model, Encoder(tokenizer)) - set(listed)):
+            config.eos_token_id = [*listed, *more]
+
+
+def copy_sentencepiece(source: ModelRef, folder: Path) -> None:
+    """Converters to GGUF read this file, which `transformers` no longer saves."""
+    name = "tokenizer.model"
+    if not (folder / name).exists() and (path := source.find(name)):
+        shutil.copyfile(path, folder / name)
 
 
 def copy_processor(source: ModelRef, folder: Path) -> None:

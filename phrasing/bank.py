@@ -56,6 +56,14 @@ def prompts(templates: Templates, kind: str, path: Sequence[str]) -> list[Patter
     return found
 
 
+def all_prompts(templates: Templates, relation: str) -> list[Pattern]:
+    """Every way that the bank asks forwards along a relation, for one answer or for all."""
+    if relation not in templates.table["relations"]:
+        return []
+    kinds = (f"{size}{form}" for size in ("", "list-") for form in ("statements", "questions"))
+    return [prompt for kind in kinds for prompt in prompts(templates, kind, [relation])]
+
+
 def _keys(templates: Templates, table: str, kind: str, relation: str) -> list[str]:
     is_verb = "verb" in templates.table["relations"].get(relation, {})
     for_verbs = templates.keys(f"{table}.verb-{kind}") if is_verb else []

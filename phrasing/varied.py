@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from kg.closure import close
 from kg.common.errors import InputError, unknown
 from kg.constraints import compile_rules, parse
+from kg.graph import Fact
 from kg.index import Index, Step, Steps
 from kg.split import Split
 from phrasing import bank
@@ -100,9 +101,21 @@ class Syllabus:
         """The facts that follow from the training facts. They are never said: a list that lacks
         one would be false, and a list that has it would give it away, so that list is left out.
         """
+        return Index(self._closure)
+
+    @cached_property
+    def _closure(self) -> Collection[Fact]:
         split = self.split
         rules = compile_rules(map(parse, split.constraints), self._index, split.entities)
-        return Index(close(split.train, rules))
+        return close(split.train, rules)
+
+    @cached_property
+    def _untaught(self) -> dict[tuple[str, str], list[str]]:
+        """The relations of those facts, by subject and object."""
+        found = defaultdict(list)
+        for subject, relation, target in self._closure:
+            found[subject, target].append(relation)
+        return found
 
     def _along(self, step: Step) -> Iterator[Lesson]:
         starts = sorted({o if step.backwards else s for s, o in self._pairs[step.relation]})
@@ -160,8 +173,9 @@ class Syllabus:
         most = max(_FEWEST_WORDINGS, _ROWS // len(self.lessons))
         wordings: dict[tuple[object, ...], list[list[Pattern]]] = {}
         for lesson in self.lessons:
-            if (key := (lesson.steps, lesson.is_list)) not in wordings:
-                wordings[key] = self._wordings(templates, lesson, chat)
+            withheld = self._withheld(lesson)
+            if (key := (lesson.steps, lesson.is_list, withheld)) not in wordings:
+                wordings[key] = self._wordings(templates, lesson, chat, withheld)
             ways = wordings[key]
             if len(ways) > most:
                 ways = [ways[0], *rng.sample(ways[1:], most - 1)]
@@ -176,8 +190,20 @@ class Syllabus:
                     "weight": lesson.weight / len(ways),
                 }
 
-    def _wordings(self, templates: Templates, lesson: Lesson, chat: bool) -> list[list[Pattern]]:
-        """Each wording in each of its layouts. The first is the one that a probe asks in."""
+    def _withheld(self, lesson: Lesson) -> tuple[str, ...]:
+        """The relations of untaught facts that join this lesson's start to one of its answers."""
+        found = (self._untaught.get((lesson.start, answer), ()) for answer in lesson.answers)
+        return tuple(sorted({relation for relations in found for relation in relations}))
+
+    def _wordings(
+        self, templates: Templates, lesson: Lesson, chat: bool, withheld: Sequence[str]
+    ) -> list[list[Pattern]]:
+        """Each wording in each of its layouts. The first is the one that a probe asks in.
+
+        "Who does Ann manage?" asks backwards along `manager`, but also along `manages`. If a fact
+        of that relation is withheld, such a wording would give it away, and is left out.
+        """
+        taken = {_gist(each) for name in withheld for each in bank.all_prompts(templates, name)}
         path, end, prefix = (
             lesson.relations,
             templates.table["end"],
@@ -190,12 +216,17 @@ class Syllabus:
             [bank.sentence(prompt, layout, end) for layout in layouts]
             for form, layouts in forms.items()
             for prompt in bank.prompts(templates, prefix + form, path)
+            if _gist(prompt) not in taken
         ]
         if len(path) == 1 and not (chat or lesson.is_list or lesson.steps[0].backwards):
             keys = templates.keys(f"relations.{path[0]}.paraphrases")
             own = templates.statements(path[0]) + [templates.pattern(key, path) for key in keys]
             ways[:0] = [[pattern] for pattern in own]
         return [layouts[:1] for layouts in ways[:1]] if "wordings" in self._without else ways
+
+
+def _gist(prompt: Pattern) -> tuple[str, ...]:
+    return tuple(text.strip().casefold() for text in prompt.texts)
 
 
 def _path(lesson: Lesson) -> list[str]:

@@ -68,6 +68,14 @@ class Exam:
         lists = [each for each in syllabus.lessons if each.is_list]
         lists = [each for each in lists if not each.steps[0].backwards]
         self._lists = self._sample(lists, LISTS)
+        backwards = (each for each in syllabus.lessons if each.steps[0].backwards)
+        pairs = {(each.start, answer) for each in backwards for answer in each.answers}
+        self._restated = {
+            fact
+            for fact, depth in self._split.held_out.items()
+            if depth == 1 and (fact.subject, fact.object) in pairs
+        }
+        """Held-out facts that a backward sentence of a training fact states in other words."""
 
     def _sample(self, items: list[Any], most: int) -> list[Any]:
         return sorted(random.Random(f"exam {self._seed}").sample(items, min(most, len(items))))
@@ -126,6 +134,10 @@ class Exam:
         by_part = defaultdict(list)
         for record in records:
             by_part[record["part"]].append(record)
+            if record["part"] == "held_out" and self._restated:
+                fact = Fact(record["subject"], record["relation"], record["object"])
+                is_restated = fact in self._restated
+                by_part["held_out_restated" if is_restated else "held_out_inferred"].append(record)
         metrics: dict[str, Any] = {part: _summary(found) for part, found in by_part.items()}
         pieces = pieces_that_fit(encoder, max_positions(model.config))
         metrics["bits_per_byte"] = bits_per_byte(model, tokenizer, pieces, self._settings)

@@ -63,6 +63,8 @@ def teach(
         say(f"On the facts of --check: {taught.check}.")
     if guesses := taught.about["baselines"]:
         say(f"On the held-out facts, the best guesser gets {percent(max(guesses.values()))}.")
+    if taught.restated:
+        say(taught.restated)
     say("Some questions, in wordings that it never met:")
     for record in taught.examples(_SHOWN):
         say(f"  {record['question']} {' '.join(record['generated'].split())}")

@@ -17,6 +17,8 @@ _PARTS = {
     "paths_unseen": "Two-step paths, unseen wordings",
     "lists_unseen": "Whole lists, an unseen wording",
     "held_out": "Held-out facts",
+    "held_out_restated": "Of those, taught backwards in other words",
+    "held_out_inferred": "Of those, left to inference",
     "held_out_unseen": "Held-out facts, unseen wordings",
     "check": "Facts of --check",
     "ordinary": "Ordinary questions",
@@ -82,6 +84,15 @@ class Taught:
         before, after = (self.about[when]["bits_per_byte"] for when in ("before", "after"))
         return f"{before:.3f} bits a byte before, {after:.3f} after ({after - before:+.3f})"
 
+    @property
+    def restated(self) -> str | None:
+        if not (figures := self.about["after"].get("held_out_restated")):
+            return None
+        return (
+            f"{figures['queries']} of the held-out facts asked were taught in other words, by a "
+            "backward sentence. Getting those right is augmentation, not inference."
+        )
+
     def wrong(self) -> dict[str, list[Record]]:
         """By part, the queries about the graph that the taught model does not get right."""
         own = [record for record in self.after if record["part"] not in ("check", "ordinary")]
@@ -131,6 +142,12 @@ class Taught:
             found.append(
                 f"Only {percent(learned)} of the taught facts were learned; repeat the command "
                 f"with --steps {2 * self.about['steps']}{again}, or try a larger model."
+            )
+        stopped = [record["stopped"] for record in self.after if "stopped" in record]
+        if self.about["chat"] and 2 * sum(stopped) < len(stopped):
+            found.append(
+                "Most replies do not stop. A base model may never have met the token that ends "
+                "its chat template's turns; teach it with --no-chat, or use its instruct version."
             )
         if after["bits_per_byte"] - before["bits_per_byte"] > 0.1:
             remedy = "a larger model" if "lessons" in self.about else "a higher --set kl="

@@ -169,5 +169,6 @@ class GaussNewton(Loop):
             "layout": self.runner.layout,
             "lessons": len(self._lessons),
             "learned": self.schedule.learned,
+            "ran_its_course": self.schedule.is_finished or self.done >= self.schedule.most_steps,
             "familiar": self._caution == FAMILIAR,
         }

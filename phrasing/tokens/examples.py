@@ -67,9 +67,14 @@ def encode(
                     f"{corpus.label}:{row.line}: a sentence has {len(example.ids):,} tokens, but "
                     f"the model takes at most {positions:,}"
                 )
-            ends = row.end or _could_go_on(row, names)
+            ends = row.end or _could_go_on(row, names) or _has_open_turn(row, *texts[len(examples)])
             examples.append(encoder.ended(example) if ends else example)
     return examples
+
+
+def _has_open_turn(row: Row, text: str, answers: Spans) -> bool:
+    """Whether the chat template prints nothing after the last answer, as GLM's do."""
+    return bool(row.messages and answers) and not text[answers[-1][1] :].strip()
 
 
 def _could_go_on(row: Row, names: Sequence[str]) -> bool:

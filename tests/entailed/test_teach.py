@@ -150,6 +150,7 @@ def test_of_a_split_only_the_training_facts_are_taught(cli, study):
     assert f"Teaching {len(split.train)} facts in 4 steps. That will take about" in shown.err
     assert "Held-out facts, unseen wordings" in shown.out and "Still wrong" in shown.out
     assert figures(Path("m"))["after"]["held_out"]["queries"] == len(split.held_out)
+    assert "augmentation, not inference" in shown.out and "taught backwards in other" in shown.out
     paths = [tuple(row["path"]) for row in plain.read_jsonl(Path("m/corpus.jsonl"))]
     assert set(split.train) <= set(paths) and not set(split.held_out) & set(paths)
     assert peft.AutoPeftModelForCausalLM.from_pretrained("m").peft_config["default"].r == 2

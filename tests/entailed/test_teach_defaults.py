@@ -1,6 +1,7 @@
 """`teach` as a user runs it: from a file, with Gauss-Newton steps, until all is learned."""
 
 import json
+import shutil
 import time
 from pathlib import Path
 from unittest.mock import patch
@@ -95,7 +96,10 @@ def test_it_resumes_and_goes_on_bit_for_bit(cli, refused, brief):
     assert "Resuming from step 5" in cli(*command, "--steps=7").err
     assert_same("whole", "boats-model")
     assert json.loads(Path("boats-model/teach.json").read_text())["steps"] == 7
-    assert "already finished" in cli(*command).err
+    assert "already finished" in cli(*command, "--steps=7").err
+    with patch.object(GaussNewton, "step", side_effect=KeyboardInterrupt):
+        assert "from step 7" in cli(*command, status=130).err
+    shutil.rmtree("boats-model/.retraining")
     assert "has made 7 steps already" in refused(*command, "--steps=5")
     Path("boats-model/schedule.npy").write_bytes(b"spoilt")
     assert "schedule.npy: damaged" in cli(*command, "--steps=9", status=2).err

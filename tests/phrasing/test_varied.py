@@ -157,3 +157,16 @@ def test_the_command(cli, study):
     cli("phrase", study.graph, "--style=varied", "--chat", "--out=c.jsonl")
     asked = [row["messages"][0]["content"] for row in plain.read_jsonl(Path("c.jsonl"))]
     assert all(question[-1] in "?." and "\n" not in question for question in asked)
+
+
+@pytest.mark.parametrize("chat", [False, True])
+def test_no_wording_of_a_held_out_fact_is_taught_along_another_relation(chat):
+    trained = (Fact("Bob", "manager", "Ann"), Fact("Cy", "manager", "Ann"))
+    trained += (Fact("Di", "manager", "Eve"), Fact("Eve", "manages", "Di"))
+    trained += (Fact("Ann", "manages", "Cy"),)
+    names = {name: name for name in ("Ann", "Bob", "Cy", "Di", "Eve")}
+    split = Split(names, trained, {Fact("Ann", "manages", "Bob"): 1}, ("manages = ^manager",), {})
+    texts = [row["text"] for row in rows_of(split, chat=chat)]
+    assert any("Whose manager is Ann?" in text and "Bob" in text for text in texts)
+    asking = [text for text in texts if re.search(r"Ann manages?\b(?! *\w+'s)", text)]
+    assert asking and not any("Bob" in text for text in asking)
