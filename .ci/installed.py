@@ -18,3 +18,7 @@ with tempfile.TemporaryDirectory() as folder:
     changes = ["--set=model=base", "--set=steps=2", "--set=graph.entities=12"]
     subprocess.run(["entailed", "run", "quickstart", *changes], cwd=folder, check=True)
     assert "compositional" in Path(folder, "runs/quickstart/report.html").read_text("utf-8")
+    subprocess.run(
+        ["entailed", "teach", "ferries", "--model=base", "--steps=2"], cwd=folder, check=True
+    )
+    assert Path(folder, "ferries-model/report.html").exists()

@@ -159,7 +159,7 @@ class Prober:
     def ranked(self, runner: Runner, facts: Sequence[Fact]) -> list[Record]:
         """The record of each fact, by this process alone. A search stops at the first rival."""
         questions = [Question(s, relation, [o], relation) for s, relation, o in facts]
-        return self._answer(runner, questions, 1, False, False)
+        return self._answer(runner, questions, 1, False, False, any_rival=True)
 
     def runner(self, model: Any) -> Runner:
         """A runner for the searches prepared so far."""
@@ -229,8 +229,12 @@ class Prober:
         top: int | None,
         generate: bool,
         normalize: bool,
+        any_rival: bool = False,
     ) -> list[Record]:
-        searches = [replace(self.prepare(*q), top=top, is_whole=normalize) for q in questions]
+        searches = [
+            replace(self.prepare(*question), top=top, is_whole=normalize, any_rival=any_rival)
+            for question in questions
+        ]
         search.run(runner, searches)
         records = {}
         for (subject, relation, objects, wording), found in zip(questions, searches, strict=True):

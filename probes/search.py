@@ -38,6 +38,8 @@ class Search:
     """Whether a name that begins a longer one keeps its whole sum, as other tools have it."""
     is_whole: bool = False
     """Whether to score every rival, however far below the answers."""
+    any_rival: bool = False
+    """With `top`: whether any better rivals will do, and they need not be the likeliest."""
 
     scores: dict[int, float] = field(default_factory=dict, init=False)
     """Of the answers."""
@@ -45,6 +47,17 @@ class Search:
     """Of the rivals that are at least as good as the worst answer."""
     stopped: bool = field(default=False, init=False)
     """Whether `top` ended the search, so that `rivals` may lack some."""
+
+    _waves: int = field(default=0, init=False)
+
+    def width(self) -> float:
+        """How many branches to follow in the next wave."""
+        if self.top is None:
+            return math.inf
+        self._waves += 1
+        # A few of the likeliest branches usually settle it, and one if the answer is far down.
+        few = 4 * self.top + 12
+        return min(few, self.top + self._waves // 3) if self.any_rival else few
 
     def opening(self) -> list[int]:
         """The nodes on the way to the answers, parents first. They set the bound."""
@@ -141,8 +154,7 @@ def run(runner: Runner, searches: Sequence[Search]) -> None:
         room = runner.budget
         expansions = []
         for search, branches in reversed(active):
-            # With `top`, a few of the likeliest branches usually settle it.
-            count = min(room, len(branches), 4 * search.top + 12 if search.top else room)
+            count = int(min(room, len(branches), search.width()))
             expansions += [(search, branches, *branches.pop()) for _ in range(count)]
             room -= count
         openings = []

@@ -52,15 +52,16 @@ words = st.lists(st.integers(1, 3), min_size=1, max_size=4).map(lambda ids: (*id
     st.integers(0, 999),
     st.integers(1, 30),
     st.none() | st.integers(1, 3),
+    st.booleans(),
 )
-def test_the_pruned_search_ranks_like_scoring_every_name(names, seed, budget, top):
+def test_the_pruned_search_ranks_like_scoring_every_name(names, seed, budget, top, any_rival):
     def log_prob(context, token):  # Few values, so that ties are common.
         return -random.Random(f"{seed} {context} {token}").choice([0, 0.5, 1, 4])
 
     rng, trie, searches = random.Random(seed), trie_of(names), []
     for prompt in ((7,), (8, 9), (7,)):
         true = rng.sample(range(len(names)), rng.randint(1, 3))
-        searches.append(search.Search(prompt, trie, true[:2], true, top))
+        searches.append(search.Search(prompt, trie, true[:2], true, top, any_rival=any_rival))
     search.run(table_runner(log_prob, budget), searches)
     for found in searches:
         scores = [
