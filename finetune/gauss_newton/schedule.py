@@ -42,7 +42,7 @@ class Schedule:
 
     @property
     def is_finished(self) -> bool:
-        return self.learned == len(self._rows) and self._reviews.mean() >= ENOUGH
+        return self.learned == len(self._rows) and float(self._reviews.mean()) >= ENOUGH
 
     def lessons(self, step: int) -> list[int]:
         """Those that are not learned, and some that are. The longest waiting go first."""

@@ -168,7 +168,7 @@ def test_every_lesson_is_met_until_it_is_right_in_fresh_wordings(needs, batch_si
     rows = [range(20 * lesson, 20 * lesson + 20) for lesson in range(len(needs))]
     plan = Schedule(rows, batch_size, seed)
     met = run(plan, lambda lesson, meeting: meeting > needs[lesson])
-    assert plan.is_finished
+    assert plan.is_finished is True
     for lesson, need in enumerate(needs):
         first = met[lesson][: need + schedule.STREAK]
         assert len(set(first)) == need + schedule.STREAK and first[-1] == rows[lesson][0]
