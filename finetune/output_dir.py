@@ -60,6 +60,13 @@ class TrainingFolder:
     def checkpoint(self) -> Path:
         return self.work / _CHECKPOINT
 
+    def begun_with(self) -> dict[str, Any]:
+        """The identity of the latest work that was begun here, if there is any."""
+        for path in (self.path / AGAIN / _STARTED, self.path / _STARTED):
+            if path.exists() and isinstance(begun := files.read_json(path).get("identity"), dict):
+                return begun
+        return {}
+
     def _check_same(self, work: Path, identity: Mapping[str, Any]) -> None:
         begun = files.read_json(work / _STARTED).get("identity")
         if not isinstance(begun, dict):

@@ -64,11 +64,9 @@ class TokenizedCorpus:
             forward_rows(corpus)
         if settings.train_layers is not None:
             settings.layers_of(config.get_text_config().num_hidden_layers)
-        if settings.start_token and not self.dense:
-            if "chat" in corpus.forms:
-                log.warning("start_token is left off: a chat template opens `messages`.")
-            else:
-                self.tokenizer = with_start_token(self.tokenizer, config)
+        # A chat template opens a conversation by itself.
+        if settings.start_token and not self.dense and "chat" not in corpus.forms:
+            self.tokenizer = with_start_token(self.tokenizer, config)
         self.old_ids: list[int] = []
         """After trimming, the id that each token had."""
         if settings.trim_vocabulary and not self.dense:
@@ -130,6 +128,11 @@ def train(
     if str(out.resolve()) in (source.location, base and base.location):
         raise InputError(f"{out}: --out cannot be the folder of the model that is trained")
     processes, folder = Processes(), TrainingFolder(out, inputs, list(more_files or ()))
+    if "start_token" not in settings.model_fields_set:
+        # A model that was trained here keeps the tokenizer that it learned its facts with.
+        begun = processes.on_main(lambda: {} if force else folder.begun_with())
+        earlier = begun or source.training_record().get("settings", {"start_token": True})
+        settings = settings.model_copy(update={"start_token": earlier.get("start_token", False)})
     identity = {
         "corpus": corpus.hash,
         "revision": (revision := source.resolve()),

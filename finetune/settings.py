@@ -84,7 +84,7 @@ class TrainSettings(LoopSettings):
     untie: bool = False
     tie: bool = False
     trim_vocabulary: bool = False
-    start_token: bool = False
+    start_token: bool = True
     dropout: bool = False
     layout: Literal["trie", "rows"] = "trie"
     token_budget: int | None = Field(default=None, ge=1)

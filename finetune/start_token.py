@@ -4,25 +4,35 @@ Many models use a text's first token as a sink for attention, and little of what
 A sentence that opens with a name of one token is then slow to learn.
 """
 
+import copy
 import tempfile
 from typing import Any
 
 from transformers import AutoTokenizer
 
-from kg.common.errors import InputError
+from kg.common.errors import log
 from phrasing.tokens.encoder import Encoder
 
 
 def with_start_token(tokenizer: Any, config: Any) -> Any:
-    """The tokenizer as it will load once saved, so that later questions get the token too."""
+    """The tokenizer as it will load once saved, so that later questions get the token too.
+
+    One that cannot be made to add a token stays as it is.
+    """
     (bare,) = Encoder(tokenizer).encode(["a"])
     if list(bare) != tokenizer("a", add_special_tokens=False)["input_ids"]:
         return tokenizer
-    tokenizer.bos_token = tokenizer.bos_token or tokenizer.eos_token
-    tokenizer.add_bos_token = True
+    changed = copy.deepcopy(tokenizer)
+    changed.bos_token = changed.bos_token or changed.eos_token
+    changed.add_bos_token = True
     with tempfile.TemporaryDirectory() as folder:
-        tokenizer.save_pretrained(folder)
-        loaded = AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
-    if Encoder(loaded).encode(["a"]) != [(tokenizer.bos_token_id, *bare)]:
-        raise InputError("start_token: this model's tokenizer cannot be made to add one")
-    return loaded
+        changed.save_pretrained(folder)
+        try:
+            loaded = AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
+        except ValueError:  # It is the model's own code.
+            loaded = tokenizer
+    if Encoder(loaded).encode(["a"]) == [(changed.bos_token_id, *bare)]:
+        loaded.name_or_path = tokenizer.name_or_path
+        return loaded
+    log.warning("This tokenizer cannot add a start token, so names of one token may be missed.")
+    return tokenizer

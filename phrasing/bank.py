@@ -18,6 +18,11 @@ QUESTION_LAYOUTS = ("Question: {}\nAnswer:", "{}", "Q: {}\nA:", " {}")
 """How a model with no chat template meets a wording. It is asked in the first of each."""
 
 
+def question_layouts(templates: Templates) -> Sequence[str]:
+    """Another language gets none that has an English word."""
+    return ("{}", " {}") if templates.table.get("english") is False else QUESTION_LAYOUTS
+
+
 def with_bank(templates: Templates, split: Split) -> Templates:
     """The templates with the grammar and the whole bank, and all that those must know."""
     if templates.is_symbolic:
@@ -91,7 +96,7 @@ def plain_question(templates: Templates, relation: str) -> Pattern:
 
 def ways_to_ask(templates: Templates, kind: str, path: Sequence[str], chat: bool) -> list[Pattern]:
     """The sentences of one kind, as a probe puts them."""
-    layouts = QUESTION_LAYOUTS if kind.endswith("questions") else STATEMENT_LAYOUTS
+    layouts = question_layouts(templates) if kind.endswith("questions") else STATEMENT_LAYOUTS
     layout, end = "{}" if chat else layouts[0], templates.table["end"]
     return [sentence(prompt, layout, end) for prompt in prompts(templates, kind, path)]
 
@@ -104,7 +109,7 @@ def wordings(
     `paths` has the steps that each of the probe's relations stands for.
     """
     if "ask" in templates.table:
-        kinds = ["ask.questions"] if chat else ["ask.statements", "ask.questions"]
+        kinds = ["ask.chat-questions" if chat else "ask.statements", "ask.questions"]
     elif chat and "bank" in templates.table:
         kinds = ["questions"]
     else:
@@ -145,9 +150,10 @@ def path_sentence(templates: Templates, steps: Steps, chat: bool) -> Pattern:
 
 
 def bare(prompt: str) -> str:
-    """A probe's prompt without its layout."""
-    before, after = QUESTION_LAYOUTS[0].split("{}")
-    return prompt.removeprefix(before).removesuffix(after).strip()
+    """A prompt without its layout."""
+    for before, after in (layout.split("{}") for layout in QUESTION_LAYOUTS):
+        prompt = prompt.strip().removeprefix(before).removesuffix(after)
+    return prompt.strip()
 
 
 def as_list(names: Sequence[str], templates: Templates) -> str:

@@ -52,8 +52,8 @@ class Corpus:
     def _checked(
         cls, label: str, digest: str, lines: Iterable[tuple[int, Mapping[str, Any]]]
     ) -> "Corpus":
-        english = Templates()
-        tables, used, rows = {english.hash: english.table}, dict[str, int](), []
+        possessive = Templates()
+        tables, used, rows = {possessive.hash: possessive.table}, dict[str, int](), []
         for line, given in lines:
             if (row := _read_row(given, label, line)).weight:
                 rows.append(row)
@@ -61,6 +61,9 @@ class Corpus:
                 used.setdefault(wording, line)
                 if given.get("templates"):
                     tables[wording] = _read_table(given["templates"], f"{label}:{line}")
+            elif given.keys() >= {"messages", "instruction"}:
+                # `phrase --chat` names every wording but this one.
+                used.setdefault(possessive.hash, line)
         if not rows:
             raise InputError(f"{label}: holds no sentence with a weight above 0")
         for wording, line in used.items():
@@ -117,8 +120,8 @@ def _read_table(stored: Any, where: str) -> dict[str, Any]:
     return {key: table[key] for key in table if key != "format"}
 
 
-def wording_of(tables: Sequence[dict[str, Any]], where: str) -> Templates:
-    """The templates that a model or corpus came with; the built-in ones if it has none."""
+def wording_of(tables: Sequence[dict[str, Any]], where: str, usual: str = "natural") -> Templates:
+    """The templates that a model or corpus came with; the `usual` ones if it has none."""
     if len(tables) > 1:
         raise InputError(f"{where}: has {len(tables)} wordings; choose one with --templates")
-    return Templates(tables[0], Path(where)) if tables else Templates()
+    return Templates(tables[0], Path(where)) if tables else Templates.load(None, usual)

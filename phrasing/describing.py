@@ -16,6 +16,7 @@ from phrasing.grammar import ANYTHING, KNOWN, PREPOSITIONS
 from phrasing.relation_names import (
     Form,
     Usage,
+    as_count,
     from_name,
     from_sentence,
     in_full,
@@ -85,14 +86,13 @@ def warn_of_wording(templates: Templates, split: Split) -> None:
             noun.rpartition(" ")[2].lower() in PREPOSITIONS or re.search("[a-z][A-Z]|/", noun)
         ):
             odd.append(relation)
-    natural = "" if templates.has_grammar else "pass --templates natural, "
     if ids:
         log.warning(
-            f"{_some(ids)} only an id in these sentences; {natural}name it with `import "
+            f"{_some(ids)} only an id in these sentences; name it with `import "
             "--relation-labels`, or edit the file that `phrase --preview` prints."
         )
     if odd:
-        log.warning(f"{_some(odd)} not a noun, as these sentences need; pass --templates natural.")
+        log.warning(f"{_some(odd)} not a noun, as these templates need; leave them out.")
 
 
 def _some(relations: list[str]) -> str:
@@ -144,7 +144,11 @@ class _Describer:
     def _usage(self, relation: str) -> Usage:
         objects = self._ends[relation][1]
         some = [self._names[entity] for entity in sorted(objects)[:200]]
-        return Usage(self._counts[relation] > len(objects), kind_of_value(some))
+        value = kind_of_value(some)
+        counts = value == "value" and all(name.replace(",", "").isdecimal() for name in some)
+        # In a graph of bare ids, a number is a thing.
+        counts = counts and not any(is_value(self._names[e]) for e in self._ends[relation][0])
+        return Usage(self._counts[relation] > len(objects), value, counts)
 
     def _candidates(self, relation: str) -> Iterator[Form]:
         """The forms that a relation might take, best first."""
@@ -156,6 +160,8 @@ class _Describer:
         for pattern in self._templates.own(relation):
             if form := from_sentence(pattern):
                 yield _with_kinds(kinds | form, usage)
+        if count := as_count(name, usage):
+            yield _with_kinds(count, usage)
         # A date of birth is not a place, whatever "born in" usually means.
         if known and not (usage.value and known.get("kind") not in ("date", None)):
             yield _with_kinds(known, usage)
@@ -218,6 +224,7 @@ class _Describer:
         kinds, found = self._kinds, []
         bare = self._people | kinds["work"] | kinds["film"]
         usual = kinds["river"] | kinds["range"] | kinds["instrument"] | kinds["order"]
+        usual |= {entity for entity in kinds["currency"] if not self._names[entity].isupper()}
         for entity, name in self._names.items():
             is_usual = entity in usual and not is_id(name) and not _WITHOUT_THE.search(name)
             if is_usual or (entity not in bare and takes_the(name)):

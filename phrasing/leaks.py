@@ -39,6 +39,7 @@ class Scan:
     def __init__(self, corpus: Corpus, facts: Collection[Fact], split: Split) -> None:
         self._corpus, self._facts, self._split, self._names = corpus, facts, split, split.entities
         find = _NameFinder({self._names[e] for fact in facts for e in (fact.subject, fact.object)})
+        self._prompts: dict[tuple[str, str], set[str]] = {}
         self._rows: dict[str, set[int]] = defaultdict(set)
         for number, row in enumerate(corpus.rows):
             for _, name in find(row.text):
@@ -56,7 +57,7 @@ class Scan:
     def _natural(self) -> list[Templates]:
         """Text from elsewhere may be ours, less the fields that say so."""
         return [
-            fitted(Templates.load("natural"), self._split),
+            fitted(Templates.load(None), self._split),
             bank.with_bank(Templates(), self._split),
         ]
 
@@ -76,10 +77,31 @@ class Scan:
                 if is_ours not in said:
                     said[is_ours] = [self._sentence(pattern, fact) for pattern in ways[key]]
                 is_path = is_ours and len(row.path) > 3
-                if row.path == fact or any(self._says(row.text, s, is_path) for s in said[is_ours]):
+                is_said = any(self._says(row.text, s, is_path) for s in said[is_ours])
+                if is_said or row.path == fact or self._answers(row, fact, wordings):
                     found[fact] = row
                     break
         return found
+
+    def _answers(self, row: Row, fact: Fact, wordings: Sequence[Templates]) -> bool:
+        """Whether the row asks for the fact in the bank's words, and its answer names the object.
+
+        The answer may be a list, and the row a conversation.
+        """
+        if row.messages:
+            asked, answer = row.messages[0][1], row.messages[-1][1]
+        elif row.answers:
+            asked, answer = row.text[: row.answers[0][0]], row.text[row.answers[0][0] :]
+        else:
+            return False
+        if (key := (fact.subject, fact.relation)) not in self._prompts:
+            ways = [way for each in wordings for way in bank.all_prompts(each, fact.relation)]
+            subject = [self._names[fact.subject]]
+            self._prompts[key] = {way.fill(subject).text.strip().casefold() for way in ways}
+        name = self._names[fact.object]
+        places = (found.start() for found in re.finditer(re.escape(name), answer))
+        is_asked = bank.bare(asked).casefold() in self._prompts[key]
+        return is_asked and any(_stands_alone(answer, at, name, self._finder) for at in places)
 
     def _sentence(self, pattern: Pattern, fact: Fact) -> Sentence:
         """With the span of each name, and no closing mark: a longer sentence may go on."""
@@ -136,7 +158,8 @@ def _ways_to_state(templates: Templates, relation: str) -> Iterator[Pattern]:
 def find_leak(corpus: Corpus, split: Split, templates: Templates) -> str | None:
     """Where the corpus first states a held-out fact, in words for a message."""
     templates = fitted(templates, split)
-    stated = Scan(corpus, split.held_out, split).stated([templates])
+    own = [Templates(table) for table in corpus.wordings if "bank" in table]
+    stated = Scan(corpus, split.held_out, split).stated([templates, *own])
     for fact, row in stated.items():
         prompt, before, _ = templates.question(split.entities[fact.subject], fact.relation)
         answer = templates.answer(split.entities[fact.object], fact.relation)

@@ -29,9 +29,10 @@ def preview(given: Templates, split: Split, seed: int) -> str:
     for fact in split.train:
         facts[fact.relation].append(fact)
         exits[fact.subject].append(fact)
-    usual = Templates.load("natural" if templates.has_grammar else None).table
+    extends = "natural" if templates.has_grammar else "possessive"
+    usual = Templates.load(None, extends).table
     own = {k: v for k, v in templates.table.items() if v != usual.get(k) and k != "relations"}
-    lines = [_HEADER, *(['extends = "natural"'] if templates.has_grammar else [])]
+    lines = [_HEADER, _line("extends", extends)]
     lines += [_line(key, value) for key, value in own.items()]
     for relation in sorted(facts):
         lines += ["", f"[relations.{_key(relation)}]"]

@@ -36,6 +36,8 @@ class Usage(NamedTuple):
     """Whether several subjects have one object."""
     value: str = ""
     """What its objects are if they are not names: a date, a year or a value."""
+    counts: bool = False
+    """Whether they are whole numbers, and not years."""
 
 
 def _last_part(name: str) -> str:
@@ -79,6 +81,19 @@ def in_full(name: str) -> Form:
     return {"noun": " ".join(word for part in parts[-2:] for word in words_of(part))}
 
 
+def as_count(name: str, usage: Usage) -> Form | None:
+    """A plural over whole numbers counts: a column of "Children" holds the number of children."""
+    words = words_of(name)
+    lemma = lemmas(words[-1]).get("NOUN", words[-1])
+    is_plural = lemma != words[-1] and lemma not in KNOWN["bare-verbs"] | KNOWN["amounts"]
+    is_plain = PREPOSITIONS.isdisjoint(words) and words[0] not in ("number", "no", "total", "has")
+    return (
+        {"noun": f"number of {' '.join(words)}"}
+        if usage.counts and is_plural and is_plain
+        else None
+    )
+
+
 def from_name(name: str, usage: Usage) -> Form:
     first, *rest = words = words_of(name)
     if first in _BE and rest:
@@ -94,7 +109,13 @@ def from_name(name: str, usage: Usage) -> Form:
     is_last = cut == len(words)
     if cut and (is_last or _is_verbal(word, words[cut - 1]) or first in PREPOSITIONS):
         return _with_kind(_with_preposition(words[:cut], verb_at, usage), words[cut:])
-    if not rest and "VBN" in forms and usage.value:
+    # "Rent" and "cost" are participles too, but over amounts they are nouns.
+    if (
+        not rest
+        and "VBN" in forms
+        and usage.value
+        and not (usage.value == "value" and "VB" in forms)
+    ):
         return _dated(word, usage)
     is_past = "VBD" in forms and (not rest or word in KNOWN["active"])
     is_present = "VBZ" in forms and not _is_plural_noun(word)

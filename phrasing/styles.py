@@ -137,11 +137,11 @@ def varied_rows(syllabus: Syllabus, templates: Templates, chat: bool) -> Iterato
 def chat_rows(
     rows: Iterable[Mapping[str, Any]], weighted: bool, with_paths: bool = False
 ) -> Iterator[dict[str, Any]]:
-    """The rows as conversations. They name their wording unless it is the built-in English."""
-    english = Templates().hash
+    """The rows as conversations. They name their wording unless it is the possessive one."""
+    possessive = Templates().hash
     for row in rows:
         kept = ["weight"] if weighted else []
-        kept += ["style", "wording", "templates"] if row["wording"] != english else []
+        kept += ["style", "wording", "templates"] if row["wording"] != possessive else []
         kept += ["subject"] if "subject" in row else []
         kept += ["path"] if with_paths else []
         yield as_chat(row) | {key: row[key] for key in kept}

@@ -14,8 +14,7 @@ from kg.readers.dispatch import read_columns
 
 WORDINGS = Path(__file__).with_name("wordings")
 BUILT_IN = {
-    "natural": WORDINGS / "natural.toml",
-    "symbolic": WORDINGS / "symbolic.toml",
+    **{name: WORDINGS / f"{name}.toml" for name in ("natural", "possessive", "plain", "symbolic")},
     **dict.fromkeys(("unseen", "unseen-all"), WORDINGS / "unseen-all.toml"),
 }
 _MARK = re.compile(r"\[([XY])]")
@@ -48,8 +47,12 @@ def natural(table: dict[str, Any]) -> dict[str, Any]:
     return base | table | ({"remedies": base["remedies"] | own} if isinstance(own, dict) else {})
 
 
-def read_table(path: Path) -> dict[str, Any]:
-    """A file that says what only the grammar can use extends `natural` without saying so."""
+def read_table(path: Path, usual: str) -> dict[str, Any]:
+    """The file's table, over the wording that it `extends`.
+
+    Unless it says which, that is the `usual` one. But a file with its own `fact` needs no grammar,
+    and one that describes verbs does.
+    """
     if path.suffix.lower() in (".json", ".jsonl", ".tsv", ".csv"):
         listed = defaultdict(list)
         for where, relation, sentence in _listed(path):
@@ -66,8 +69,9 @@ def read_table(path: Path) -> dict[str, Any]:
     else:
         table = files.read_toml(path, prose=True)
     extends, entries = table.pop("extends", None), table.get("relations", {})
-    if extends not in (None, "natural"):
-        raise InputError(f'{path}: `extends` can only be "natural"')
+    if extends not in (None, "natural", "possessive"):
+        raise InputError(f'{path}: `extends` can only be "natural" or "possessive"')
+    extends = extends or ("possessive" if "fact" in table else usual)
     for name, entry in entries.items() if isinstance(entries, dict) else ():
         if is_cloze(entry) or isinstance(entry, list):
             entry = entries[name] = {"template": entry}
@@ -80,7 +84,7 @@ def read_table(path: Path) -> dict[str, Any]:
             del entry["template"]
         if entry.keys() & {"verb", "templates", "several"}:
             extends = "natural"
-    return natural(table) if extends or table.get("grammar") is True else table
+    return natural(table) if extends == "natural" or table.get("grammar") is True else table
 
 
 def _listed(path: Path) -> Iterator[tuple[str, Any, Any]]:

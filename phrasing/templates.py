@@ -28,7 +28,7 @@ BACK = "^"
 SYMBOLIC = WORDINGS / "symbolic.toml"
 IN_ENGLISH = "remedies.reversed-english"
 QUESTION = "grammar.question"
-_ENGLISH = WORDINGS / "english.toml"
+_POSSESSIVE = BUILT_IN["possessive"]
 _REMEDIES = WORDINGS / "remedies.toml"
 _VARIABLES = ("subject", "object", "relation", "steps", "end", *grammar.WORDS, *grammar.DERIVED)
 _PLAIN_TEXT = ("end", "gap", "mask", "backwards", *grammar.WORDS)
@@ -40,7 +40,9 @@ _TAUGHT = [
 ]
 BANK_KINDS = [form + kind for form in ("", "verb-") for kind in (*_TAUGHT, "phrases")]
 _ASKED = [
-    form + kind for form in ("", "verb-") for kind in ("statements", "questions", "list-questions")
+    form + kind
+    for form in ("", "verb-")
+    for kind in ("statements", "questions", "list-questions", "chat-questions")
 ]
 _JINJA = ImmutableSandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
 _JINJA.filters["upfirst"] = grammar.upfirst
@@ -66,11 +68,11 @@ def _compiled(source: str) -> tuple[Template, set[str]]:
 
 
 class Templates:
-    """A wording: the built-in English one, less whatever `table` overrides."""
+    """A wording: `table`, with the possessive sentences for the keys that it lacks."""
 
-    def __init__(self, table: Mapping[str, Any] | None = None, path: Path = _ENGLISH) -> None:
+    def __init__(self, table: Mapping[str, Any] | None = None, path: Path = _POSSESSIVE) -> None:
         self._path = path
-        defaults = {**files.read_toml(_ENGLISH), "relations": {}}
+        defaults = {**files.read_toml(_POSSESSIVE), "relations": {}}
         self.table: dict[str, Any] = {**defaults, **(table or {})}
         for key in self.table:
             if key not in (
@@ -126,7 +128,7 @@ class Templates:
                 if not isinstance(value, bool):
                     where = self._where(f"{prefix}.{key}")
                     raise InputError(f"{where}: {prefix}.{key} must be true or false")
-            elif key not in ("templates", "paraphrases", *BANK_KINDS):
+            elif key not in ("templates", "paraphrases", *BANK_KINDS, *_ASKED):
                 self._sources[f"{prefix}.{key}"] = value
             elif isinstance(value, list):
                 self._sources |= {f"{prefix}.{key}[{at}]": each for at, each in enumerate(value)}
@@ -144,13 +146,18 @@ class Templates:
         return template
 
     @classmethod
-    def load(cls, path: files.PathLike | None) -> "Templates":
-        """A file, or one of the wordings `BUILT_IN`, or the template of a fact itself."""
+    def load(cls, path: files.PathLike | None, usual: str = "natural") -> "Templates":
+        """A file, or one of the wordings `BUILT_IN`, or the template of a fact itself.
+
+        `usual` is the wording where none is given, and the one that a file extends.
+        """
         if is_template(path):
             return cls({"fact": path}, Path("the template"))
-        if str(path) in BUILT_IN and not Path(str(path)).is_file():
+        if path is None:
+            path = BUILT_IN[usual]
+        elif str(path) in BUILT_IN and not Path(path).is_file():
             path = BUILT_IN[str(path)]
-        return cls() if path is None else cls(read_table(Path(path)), Path(path))
+        return cls(read_table(Path(path), usual), Path(path))
 
     def with_nouns(self, nouns: Mapping[str, str]) -> "Templates":
         """With these nouns for the relations that have none of their own."""

@@ -211,7 +211,8 @@ class Syllabus:
         )
         forms: dict[str, Sequence[str]] = {"questions": ["{}"]}
         if not chat:
-            forms = {"statements": bank.STATEMENT_LAYOUTS, "questions": bank.QUESTION_LAYOUTS}
+            questions = bank.question_layouts(templates)
+            forms = {"statements": bank.STATEMENT_LAYOUTS, "questions": questions}
         ways = [
             [bank.sentence(prompt, layout, end) for layout in layouts]
             for form, layouts in forms.items()

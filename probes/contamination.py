@@ -1,6 +1,6 @@
 """Whether a model was trained on the facts that it is asked about."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +23,22 @@ class TrainedOn(NamedTuple):
     """Why there may be more."""
 
 
+def _in_the_bank(own: Templates, split: Split) -> Iterator[Templates]:
+    """Each row that the style `varied` can write for one fact, as a wording of its own."""
+    layouts = {"statements": ["{}"], "questions": bank.QUESTION_LAYOUTS[:3]}
+    ways = {
+        relation: [
+            bank.sentence(prompt, layout, own.table["end"])
+            for kind in layouts
+            for prompt in bank.prompts(own, kind, [relation])
+            for layout in layouts[kind]
+        ]
+        for relation in (split.relations if "bank" in own.table else ())
+    }
+    for at in range(max(map(len, ways.values()), default=0)):
+        yield own.asking({relation: each[at] for relation, each in ways.items() if each[at:]})
+
+
 def trained_on(
     history: History, split: Split, facts: Sequence[Fact], asked: Templates
 ) -> TrainedOn:
@@ -30,11 +46,10 @@ def trained_on(
     if not history.corpora:
         return TrainedOn(None, history.gap or "the model has no record of its training")
     tables = {files.digest(t): t for corpus in history.corpora for t in corpus["templates"]}
-    wordings = [asked, Templates()]
-    for own in map(Templates, tables.values()):
-        wordings += [fitted(own, split), *bank.for_probe(own, split, chat=True)]
+    trained = [fitted(Templates(table), split) for table in tables.values()]
+    wordings = [asked, Templates(), *trained]
     left, doubt = set(facts), history.gap
-    for wording in wordings:
+    for wording in (*wordings, *(way for own in trained for way in _in_the_bank(own, split))):
         ordered = list(left)
         whole_rows = history.has(wording.statement(fact, split.entities) for fact in ordered)
         left -= set(compress(ordered, whole_rows))

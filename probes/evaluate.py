@@ -52,7 +52,7 @@ class LoadedModel:
         self._training, self._tokenizer = live.training, live.tokenizer
         if settings.chat and not has_template(self._tokenizer):
             raise InputError(f"--chat: the tokenizer of {live.name} has no chat template")
-        self._templates = Templates() if own_wordings else self._choose(templates)
+        self._templates = Templates.load(None) if own_wordings else self._choose(templates)
         self._general = read_pieces(settings.general_text) if settings.general_text else []
         self.processes = Processes()
         self.model = live.load()
@@ -64,18 +64,17 @@ class LoadedModel:
             log.warning("The model was taught in plain text, not in the chat form.")
         elif forms == ["chat"] and not self._settings.chat:
             log.warning("The model was taught in the chat form, not in plain text.")
+        if templates is None and self._live.history.corpora and not self._knows_its_wording():
+            log.warning(
+                "The model was trained on none of these facts in the words that it is asked "
+                "in. If its corpus has another wording, give that as --templates."
+            )
+        if templates is None and not trained_with:
+            templates = Templates.load("plain")
         if templates is None or "ask" in templates.table:
             own = fitted(wording_of(trained_with, self._live.name), self._split)
             own = own if self._training else with_one_stop(own, self._split)
-            if templates is not None:
-                return own.asked_as(templates)
-            taught = self._count_trained(self._split.train[:1000], self._wordings(own)[0])
-            if self._live.history.corpora and not taught:
-                log.warning(
-                    "The model was trained on none of these facts in the words that it is asked "
-                    "in. If its corpus has another wording, give that as --templates."
-                )
-            return own
+            return own.asked_as(templates) if templates else own
         sides = replace(self._split, held_out={}, other=()), self._split
         for way in (templates, with_one_stop(templates, self._split)):
             if any(fitted(way, side).table in trained_with for side in sides):
@@ -84,6 +83,13 @@ class LoadedModel:
         if trained_with:
             log.warning("These templates are not the ones that the model was trained on.")
         return templates
+
+    def _knows_its_wording(self) -> bool:
+        """Whether a training fact was a row of its corpus, in the wording that came with it."""
+        if not (tables := self._training.get("templates")):
+            return False
+        own = self._wordings(wording_of(tables, self._live.name))[0]
+        return self._count_trained(self._split.train[:1000], own) > 0
 
     def _wordings(self, templates: Templates) -> list[Templates]:
         return bank.for_probe(templates, self._split, self._settings.chat)

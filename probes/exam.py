@@ -35,6 +35,7 @@ PLAIN, UNSEEN, PATHS, LISTS, CHECKED = 1000, 256, 96, 32, 1500
 TRIED = 24
 """How many queries show whether an untaught model can answer any."""
 _REPLY_TOKENS, _CHUNK = 32, 64
+_ORDINARY = Path(__file__).with_name("ordinary.toml")
 
 Progress = Callable[[int, int, str], None]
 
@@ -61,7 +62,10 @@ class Exam:
         self._split, self._chat, self._check = syllabus.split, chat, check
         # The same sample with every seed, so that runs can be compared.
         self._checked = choose_facts(check, "all", CHECKED, 0) if check else []
-        ask = Templates.load("unseen-all").table["ask"] | templates.table.get("ask", {})
+        ask = templates.table.get("ask", {})
+        if templates.table.get("english") is not False:
+            ask = Templates.load("unseen-all").table["ask"] | ask
+        self._has_unseen = bool(ask.get("questions") or (ask.get("statements") and not chat))
         self._taught, self._unseen = templates.changed(ask=None), templates.changed(ask=ask)
         self._seed, self._settings = seed, ProbeSettings(chat=chat, top=1)
         self.parts = list(self._parts(syllabus))
@@ -94,13 +98,19 @@ class Exam:
         for name, which in kinds.items():
             facts = choose_facts(split, which, PLAIN, self._seed)
             yield self._part(name, split, facts, PLAIN, unseen=False)
-            yield self._part(f"{name}_unseen", split, facts, UNSEEN, unseen=True)
+            if self._has_unseen:
+                yield self._part(f"{name}_unseen", split, facts, UNSEEN, unseen=True)
         lessons = self._sample([each for each in syllabus.lessons if each.via], PATHS)
-        if lessons:
+        if lessons and self._has_unseen:
             # No relation's name holds a tab.
             facts = [Fact(each.start, "\t".join(each.relations), *each.answers) for each in lessons]
             starts = {(each.start, "\t".join(each.relations)): each.steps for each in lessons}
             yield self._part("paths_unseen", along(split, starts), facts, PATHS, unseen=True)
+
+    @property
+    def hash(self) -> str:
+        """Of the wordings that it asks in. Figures that were measured in others are stale."""
+        return files.digest([self._unseen.table, files.read_toml(_ORDINARY), self._chat])
 
     @property
     def size(self) -> int:
@@ -228,7 +238,7 @@ class Exam:
         """As `probe` asks for them: in the graph's first wording, or else in natural English."""
         asking = Asking(wordings=[0], own_wordings=bool(split.source.get("templates")))
         ((prober, facts),) = asking.probers(
-            split, self._checked, Templates.load("natural"), tokenizer, ProbeSettings()
+            split, self._checked, Templates.load(None), tokenizer, ProbeSettings()
         ).values()
         return [
             {
@@ -253,7 +263,7 @@ def _ranked(runner: Runner, queries: Sequence[Query]) -> list[Record]:
 
 
 def _ordinary(replier: Replier) -> list[Record]:
-    words = files.read_toml(Path(__file__).with_name("ordinary.toml"))
+    words = files.read_toml(_ORDINARY)
     replies = replier.replies(list(words), _REPLY_TOKENS)
     return [
         {

@@ -13,6 +13,8 @@ from probes.ranking import Rank
 Records = Sequence[Mapping[str, Any]]
 RESAMPLES = 2000
 _Z = 1.959964
+_STUDENT = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
+"""The 97.5% point of Student's t, from 1 degree of freedom. The last serves for more."""
 
 
 def summarise(records: Records, top: int | None = None) -> dict[str, Any]:
@@ -81,7 +83,23 @@ def interval(seeds: Sequence[Records]) -> list[float]:
     mean = fmean(fmean(record["correct"] for record in records) for records in seeds)
     centre = (mean + _Z**2 / (2 * count)) / (1 + _Z**2 / count)
     half = _Z * math.sqrt(mean * (1 - mean) / count + (_Z / (2 * count)) ** 2) / (1 + _Z**2 / count)
-    return [max(0.0, min(low, centre - half, mean)), min(1.0, max(high, centre + half, mean))]
+    ends = min(low, centre - half, mean), max(high, centre + half, mean)
+    low, high = _over_wordings(mean, *ends, seeds)
+    return [max(0.0, low), min(1.0, high)]
+
+
+def _over_wordings(
+    mean: float, low: float, high: float, seeds: Sequence[Records]
+) -> tuple[float, float]:
+    """Widen an interval by Student's for the wordings' means: others might have been chosen."""
+    by_wording = defaultdict(list)
+    for record in (record for records in seeds for record in records):
+        by_wording[record.get("wording")].append(record["correct"])
+    if (count := len(by_wording)) < 2:
+        return low, high
+    error = stdev(map(fmean, by_wording.values())) / math.sqrt(count)
+    half = _STUDENT[min(count - 1, len(_STUDENT)) - 1] * error
+    return mean - math.hypot(mean - low, half), mean + math.hypot(high - mean, half)
 
 
 def _count_facts(records: Records) -> int:
@@ -98,10 +116,7 @@ def paired(pairs: Sequence[tuple[Records, Records]]) -> tuple[float, list[float]
     to that of Agresti and Min, which adds half a query to each of the four outcomes.
     """
     seeds = [
-        [
-            {"subject": a["subject"], "correct": a["correct"] - b["correct"]}
-            for a, b in zip(first, second, strict=True)
-        ]
+        [{**a, "correct": a["correct"] - b["correct"]} for a, b in zip(first, second, strict=True)]
         for first, second in pairs
     ]
     mean = fmean(fmean(r["correct"] for r in records) for records in seeds)
@@ -109,7 +124,8 @@ def paired(pairs: Sequence[tuple[Records, Records]]) -> tuple[float, list[float]
     count, (low, high) = sum(_count_facts(first) for first, _ in pairs), _bootstrap(seeds)
     centre = mean * count / (count + 2)
     half = _Z * math.sqrt(((square * count + 1) / (count + 2) - centre**2) / (count + 2))
-    return mean, [max(-1.0, min(low, centre - half)), min(1.0, max(high, centre + half))]
+    low, high = _over_wordings(mean, min(low, centre - half), max(high, centre + half), seeds)
+    return mean, [max(-1.0, low), min(1.0, high)]
 
 
 def _bootstrap(seeds: Sequence[Records]) -> list[float]:

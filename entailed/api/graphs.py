@@ -111,7 +111,8 @@ def phrase(
     check = partial(outputs.check_file, out, force, _CORPUS, [*paths_of(split, reading), templates])
     check()
     facts = _to_phrase(imported(split, reading, seed)[0], wanted.no_shortcuts)
-    wording = Templates.load(templates)
+    # A phrasing function is given nouns, so its model is asked with those.
+    wording = Templates.load(templates, "natural" if isinstance(style, str) else "possessive")
     wording = for_style(in_one_language(with_one_stop(wording, facts), facts), facts, style)
     if key := lacking_key(wording, style, 1):
         raise InputError(f"{templates}: is not in English, and this corpus needs its key `{key}`")
@@ -142,7 +143,7 @@ def preview(
     checked(FileSettings, options, "preview")
     graph, _ = imported(graph, options, seed)
     with quiet():
-        facts, given = _to_phrase(graph, False), Templates.load(templates or "natural")
+        facts, given = _to_phrase(graph, False), Templates.load(templates)
     warn_of_wording(fitted(given, facts), facts)
     return previews.preview(given, facts, seed)
 
@@ -174,11 +175,13 @@ def export(
         raise InputError("--validation, --length, --source and --license are for hf")
     facts, wording = read_facts(split, reading, seed)[0], Templates.load(templates)
     facts = Split.whole(facts) if isinstance(facts, Graph) else facts
+    if templates is None and format == "lm-eval":
+        wording = Templates.load("plain")
     wording, tokenizer = with_one_stop(wording, facts), None
     if templates is None and model is not None:
         (source := ModelRef(fspath(model))).resolve()
-        if record := source.training_record():
-            wording = wording_of(record.get("templates", []), source.name)
+        if (record := source.training_record()).get("templates"):
+            wording = wording_of(record["templates"], source.name)
         tokenizer = source.tokenizer() if format == "lm-eval" and asks_in_chat(record) else None
     if format == "hf":
         wording = in_one_language(wording, facts)

@@ -176,6 +176,7 @@ def probe(
             inputs = split.hash, split.source, wording and wording.table, found.training
             how = astuple(asking), checked.model_dump()
             journal = Journal(Path(out), [found.name, found.revision, inputs, how])
+        wording = _as_trained(templates, split, found.training) or wording
         loaded = LoadedModel(found, split, checked, wording, own)
         result = loaded.probe(facts, checked.limit, seed, progress, asking=asking, journal=journal)
     result.metrics["split"] = folder
@@ -216,6 +217,7 @@ def ask(
 
     with opened(model, tokenizer, revision, trust_remote_code) as found:
         chat = asks_in_chat(found.training, chat)
+        wording = _as_trained(templates, split, found.training) or wording
         loaded = LoadedModel(found, split, ProbeSettings(typed=typed, chat=chat), wording)
         scores = loaded.scores(subject, steps)
     reached = along(split, {(subject, relation): steps})
@@ -228,6 +230,17 @@ def ask(
         for entity, score in scores.items()
     ]
     return sorted(answers, key=lambda answer: -answer.log_prob)
+
+
+def _as_trained(
+    templates: files.PathLike | None, split: Split, training: dict[str, Any]
+) -> Templates | None:
+    """A file over the possessive sentences, if that is how the model met it, as in a recipe."""
+    if templates is None:
+        return None
+    possessive = Templates.load(templates, "possessive")
+    ways = possessive, with_one_stop(possessive, split)
+    return possessive if any(way.table in training.get("templates", ()) for way in ways) else None
 
 
 def _facts_and_tokenizer(

@@ -192,11 +192,34 @@ def report(
     paths = [Path(folder) for folder in listed(folders)]
     target = Path(out or (paths[0] if len(paths) == 1 else Path()) / "report.html")
     outputs.check_file(target, True, page.MARK)
-    if len(paths) == 1 and (paths[0] / taught.MARKER).exists():
+    are_taught = [(path / taught.MARKER).exists() for path in paths]
+    if not any(are_taught):
+        _write_report({path: load_results(path) for path in paths}, target)
+    elif not all(are_taught):
+        raise InputError(
+            f"{paths[are_taught.index(True)]}: is a taught model, which is compared only with "
+            "other taught models; to compare it with a probe, probe it too"
+        )
+    elif len(paths) == 1:
         taught.write_page(paths[0], target)
     else:
-        _write_report({path: load_results(path) for path in paths}, target)
+        _compare_taught(paths, target)
     return target
+
+
+def _compare_taught(paths: Sequence[Path], target: Path) -> None:
+    from entailed.reporting import taught_comparison
+    from entailed.reporting.taught import Taught
+
+    models = [replace(Taught.load(path), name=str(path)) for path in paths]
+    found = list(taught_comparison.differences(models))
+    taught_comparison.write_page(models, found, target)
+    for each in found:
+        first, second = each.names
+        points = f"{100 * each.points:+.1f} points ({span(each.interval)})"
+        log.info(f"{each.title}, {second} less {first}: {points} on {each.queries} queries")
+    if not found:
+        log.warning("These models were asked no question alike, so nothing is paired.")
 
 
 def load_results(folder: Path) -> Any:
@@ -224,4 +247,7 @@ def _write_report(studies: Mapping[Path, Any], target: Path) -> None:
         points = f"{100 * each.difference:+.1f} points ({span(each.interval)})"
         log.info(f"{each.second} less {each.first}: {points} on {len(each.pairs)} queries")
     if comparisons == []:
-        log.warning("These folders share no query on one split, so nothing is paired.")
+        log.warning(
+            "These folders share no query that was asked alike on one split, so nothing is "
+            "paired. Probe each model with the same --templates, --chat and --score."
+        )

@@ -4,8 +4,8 @@ import math
 from pathlib import Path
 from typing import Any
 
+from finetune.output_dir import TrainingFolder
 from finetune.settings import TrainSettings, for_adamw
-from kg.common import files
 from kg.common.settings import validate
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -42,10 +42,8 @@ def uses_adamw(given: dict[str, Any], out: Path, force: bool) -> bool:
         return given["optimizer"] == "adamw"
     if for_adamw(given):
         return True
-    if force or not (out / "started.json").exists():
-        return False
-    begun = files.read_json(out / "started.json").get("identity")
-    return isinstance(begun, dict) and begun.get("optimizer", "adamw") == "adamw"
+    begun = {} if force else TrainingFolder(out).begun_with()
+    return bool(begun) and begun.get("optimizer", "adamw") == "adamw"
 
 
 def train_settings(given: dict[str, Any], adamw: bool, weight: float) -> TrainSettings:

@@ -24,6 +24,7 @@ from kg.split import Split
 from phrasing.chat import has_template
 from phrasing.corpus import Corpus
 from phrasing.describing import warn_of_wording
+from phrasing.language import in_one_language
 from phrasing.leaks import check_no_leak
 from phrasing.styles import chat_rows, for_style, varied_rows
 from phrasing.templates import Templates
@@ -69,7 +70,7 @@ def teach(
     facts, settings = read_facts(graph, settings, seed)
     split, adamw = _with_what_follows(facts), uses_adamw(settings, out, force)
     syllabus = Syllabus(split, [] if adamw else ["forked-paths"], seed=seed)
-    wording = for_style(Templates.load(templates), split, "varied")
+    wording = for_style(in_one_language(Templates.load(templates), split), split, "varied")
     warn_of_wording(wording, split)
     other = None if check is None else read_facts(check, {})[0]
     other = Split.whole(other) if isinstance(other, Graph) else other
@@ -88,6 +89,11 @@ def teach(
         with stage(make_bar("phrasing the facts")):
             made = varied_rows(syllabus, wording, chat)
             rows = list(chat_rows(made, weighted=True, with_paths=not adamw) if chat else made)
+            if not rows:
+                raise InputError(
+                    f"{templates}: is not in English and has no questions; give "
+                    "`bank.questions`, or pass --no-chat"
+                )
             corpus = Corpus.of(rows, str(out / "corpus.jsonl"))
             check_no_leak(corpus, split, wording)
             exam, sat = Exam(syllabus, wording, chat, seed, other), {}
@@ -112,13 +118,14 @@ def teach(
         )
         result, processes = ModelRef(str(out), None, trust_remote_code), Processes()
         about: dict[str, Any] = {"split_hash": split.hash, "weights": result.resolve()}
-        about |= {"check_hash": other.hash} if other else {}
+        about |= {"questions_hash": exam.hash} | ({"check_hash": other.hash} if other else {})
         if not processes.on_main(lambda: taught.is_measured(out, about)):
             for moment, each in (("before", source), ("after", result)):
-                sat[moment] = sat.get(moment) or _sit(exam, each, moment, make_bar)
+                sat[moment] = sat.get(moment) or _sit(exam, each, result, moment, make_bar)
             kept = ("model", "revision", "steps", "seed", "lessons", "learned")
             about |= {key: record[key] for key in kept if key in record}
             about |= {"facts": len(split.train), "chat": chat, "baselines": exam.baselines()}
+            about["base_was_taught"] = _already_taught(source, split, wording)
             processes.on_main(lambda: taught.save(out, about, sat, split.entities))
     processes.on_main(lambda: taught.write_page(out, out / "report.html"))
     return out
@@ -158,12 +165,23 @@ def _plan(
     return f"Teaching {facts:,} facts {length}{form}. That will take about {duration(seconds)}."
 
 
-def _sit(exam: "Exam", source: ModelRef, moment: str, make_bar: Callable[[str], Update]) -> Any:
+def _already_taught(base: ModelRef, split: Split, wording: Templates) -> int:
+    """How many of the held-out facts the base model was trained on here."""
+    from finetune.models.history import History
+    from probes.contamination import trained_on
+
+    return trained_on(History.of(base), split, list(split.held_out), wording).facts or 0
+
+
+def _sit(
+    exam: "Exam", source: ModelRef, result: ModelRef, moment: str, make_bar: Callable[[str], Update]
+) -> Any:
+    """With the result's tokenizer, which may have gained a start token."""
     from finetune.models.loading import load_model
 
     progress = make_bar(f"asking {moment}")
     progress(0, exam.size, "")
-    return exam.sit(load_model(source), source.tokenizer(), progress, moment == "after")
+    return exam.sit(load_model(source), result.tokenizer(), progress, moment == "after")
 
 
 def _with_what_follows(facts: Graph | Split) -> Split:

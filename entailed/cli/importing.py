@@ -59,7 +59,7 @@ def _links_and_values(links: int, count: int) -> str:
 
 def _examples(graph: Graph) -> dict[str, str]:
     """A sentence for each relation."""
-    wording = fitted(Templates.load("natural"), Split.whole(graph))
+    wording = fitted(Templates.load(None), Split.whole(graph))
     first = {fact.relation: fact for fact in reversed(graph.facts)}
     return {r: wording.statement(fact, graph.entities).strip() for r, fact in first.items()}
 

@@ -126,7 +126,7 @@ def probe(
     force: options.Force = False,
     **more: Any,
 ) -> None:
-    """Rank every name for each fact, in the wording that the model was trained on."""
+    """Rank every name for each fact: as the model was trained, or else in plain wordings."""
     given = options.with_overrides("probe", locals())
     options.prepare_libraries()
     metrics = entailed.probe(**given).metrics

@@ -34,7 +34,8 @@ Revision = Annotated[str | None, Option(help="The hub branch, tag or commit of -
 Trust = Annotated[bool, Option("--trust-remote-code", help="Run code that comes with the model.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps: the fastest unless given.")]
 TemplateFile = Annotated[
-    Path | None, Option(metavar="FILE", help="A file, `natural`, `symbolic` or `unseen-all`.")
+    Path | None,
+    Option(metavar="FILE", help="A file, or natural, possessive, plain, unseen or symbolic."),
 ]
 Tokenizer = Annotated[
     str | None, Option(metavar="NAME", help="Prefer names that are one token of this model.")

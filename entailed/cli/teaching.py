@@ -65,8 +65,9 @@ def teach(
         say(f"On the held-out facts, the best guesser gets {percent(max(guesses.values()))}.")
     if taught.restated:
         say(taught.restated)
-    say("Some questions, in wordings that it never met:")
-    for record in taught.examples(_SHOWN):
+    if examples := taught.examples(_SHOWN):
+        say("Some questions, in wordings that it never met:")
+    for record in examples:
         say(f"  {record['question']} {' '.join(record['generated'].split())}")
     wrong = [record for records in taught.wrong().values() for record in records]
     if wrong:

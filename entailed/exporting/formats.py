@@ -59,26 +59,29 @@ def _in_chat(query: dict[str, Any], tokenizer: Any) -> dict[str, Any]:
     return query | {"prompt": prompt, "before": before}
 
 
+def _as_said(split: Split, wording: Templates, relation: str) -> dict[str, str]:
+    """The entities that are not said just as they are named, as "the Baltic Sea" is not."""
+    said = {entity: wording.answer(name, relation) for entity, name in split.entities.items()}
+    return {entity: answer for entity, answer in said.items() if answer != split.entities[entity]}
+
+
 def _write_task(folder: Path, split: Split, wording: Templates, name: str, tokenizer: Any) -> None:
     asked = choose_facts(split, "held-out", None, 0)
-    if tokenizer is not None:
-        wording = bank.for_probe(wording, split, chat=True)[0]
+    ways = bank.for_probe(wording, split, chat=tokenizer is not None)
     names = sorted(name + wording.table["end"] for name in split.entities.values())
     for short, longer in pairwise(names):
         if wording.table["end"] and longer.startswith(short):
             log.warning(f"The harness can never rank {longer!r} above {short!r}; `probe` can.")
-    rows = queries(split, asked, wording)
+    rows = (
+        row | {"wording": number}
+        for number, way in enumerate(ways)
+        for row in queries(split, asked, way)
+    )
     if tokenizer is not None:
         rows = (_in_chat(row, tokenizer) for row in rows)
     files.write_jsonl(folder / "queries.jsonl", rows)
-    said = {
-        relation: {
-            entity: answer
-            for entity, name in split.entities.items()
-            if (answer := wording.answer(name, relation)) != name
-        }
-        for relation in sorted({fact.relation for fact in asked})
-    }
+    relations = sorted({fact.relation for fact in asked})
+    said = [{relation: _as_said(split, way, relation) for relation in relations} for way in ways]
     true = true_answers(split.facts)
     answers = [[*question, true[question]] for question in sorted({fact[:2] for fact in asked})]
     about = {"names": dict(split.entities), "as_said": said, "true": answers}

@@ -17,7 +17,7 @@ def load(**_: Any) -> Any:
     docs = []
     with (folder / "queries.jsonl").open(encoding="utf-8") as lines:
         for query in map(json.loads, lines):
-            names = about["names"] | about["as_said"][query["relation"]]
+            names = about["names"] | about["as_said"][query["wording"]][query["relation"]]
             answers = true[query["subject"], query["relation"]]
             pool = [e for e in names if e == query["object"] or e not in answers]
             choices = [query["before"] + names[entity] + query["after"] for entity in pool]

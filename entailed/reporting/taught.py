@@ -11,7 +11,7 @@ from kg.common import files
 from probes.metrics import paired
 
 MARKER = "teach.json"
-_PARTS = {
+PARTS = {
     "taught": "Taught facts",
     "taught_unseen": "Taught facts, unseen wordings",
     "paths_unseen": "Two-step paths, unseen wordings",
@@ -75,7 +75,7 @@ class Taught:
                 *(percent(moment[part].get("accuracy")) for moment in (before, after)),
                 *(_generated(moment[part]) for moment in (before, after)),
             ]
-            for part, title in _PARTS.items()
+            for part, title in PARTS.items()
             if part in after
         ]
 
@@ -97,7 +97,7 @@ class Taught:
         """By part, the queries about the graph that the taught model does not get right."""
         own = [record for record in self.after if record["part"] not in ("check", "ordinary")]
         failed = [r for r in own if r.get("correct", 1) < 1 or not r["generated_correct"]]
-        found = {title: [r for r in failed if r["part"] == part] for part, title in _PARTS.items()}
+        found = {title: [r for r in failed if r["part"] == part] for part, title in PARTS.items()}
         return {title: each for title, each in found.items() if each}
 
     @property
@@ -125,7 +125,7 @@ class Taught:
     def examples(self, count: int) -> list[Record]:
         """Replies in unseen wordings, evenly spaced, whether they are right or wrong."""
         asked = [record for record in self.after if record["part"] == "taught_unseen"]
-        return asked[:: -(-len(asked) // count)]
+        return asked[:: max(1, -(-len(asked) // count))]
 
     def compared(self) -> list[tuple[Record, Record]]:
         """Some replies about the graph, before and after."""
@@ -136,6 +136,11 @@ class Taught:
     def warnings(self) -> list[str]:
         before, after = self.about["before"], self.about["after"]
         found = []
+        if known := self.about.get("base_was_taught"):
+            found.append(
+                f"The base model had already been taught {known} of the held-out facts, so their "
+                "accuracy is not inference."
+            )
         if (learned := after["taught"]["accuracy"]) < 0.9:
             # Only a model that was taught by Gauss-Newton steps can go on from where it ended.
             again = "" if "lessons" in self.about else " --force"

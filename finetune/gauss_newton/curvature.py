@@ -45,7 +45,8 @@ def cached_curvature(
 ) -> Curvature:
     """From the cache if it is there and whole, and otherwise measured and put there."""
     template = getattr(encoder.tokenizer, "chat_template", None)
-    key = files.digest([_METHOD, revision, list(matrices), template, replay_wordings()[0]])
+    texts = template, encoder.encode([""]), replay_wordings()[0]
+    key = files.digest([_METHOD, revision, list(matrices), *texts])
     cache = Path(os.environ.get("ENTAILED_CACHE") or user_cache_path("entailed"))
     path = cache / "curvature" / f"{revision[:16]}-{key}.safetensors"
     if (found := _read(path, key, len(matrices))) is not None:

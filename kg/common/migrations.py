@@ -14,8 +14,11 @@ _LOOK_UP = " If you look up {{ subject }}, the {{ noun }} listed is {{ object }}
 
 
 def _arm_to_2(settings: Record) -> None:
-    """Splits were always random, and `unseen` named a single sentence."""
+    """Splits were always random, English was possessive, and `unseen` named a single sentence."""
     settings["split"]["random"] = True
+    settings["phrase"]["english"] = "possessive"
+    if "batch_size" in settings["train"]:  # The identity of an untrained arm has only its steps.
+        settings["train"].setdefault("start_token", False)
     for table, key in (("phrase", "templates"), ("probe", "reworded")):
         if settings[table].get(key) == "unseen":
             settings[table][key] = _LOOK_UP
@@ -25,7 +28,11 @@ def _run_to_2(run: Record) -> None:
     run.setdefault("swept", [])
     run["defaults"] = {}
     if run.setdefault("study", "facts") == "facts":
-        run["defaults"] = {"split.random": True}
+        run["defaults"] = {
+            "split.random": True,
+            "phrase.english": "possessive",
+            "train.start_token": False,
+        }
         for settings in run["arms"].values():
             _arm_to_2(settings)
 
@@ -34,11 +41,21 @@ def _job_to_2(job: Record) -> None:
     if job.setdefault("study", "facts") == "facts":
         _arm_to_2(job["settings"])
         _arm_to_2(job["identity"])
+        del job["identity"]["phrase"]["english"]
+
+
+def _started_to_2(started: Record) -> None:
+    if "corpus" in started["identity"]:
+        started["identity"].setdefault("start_token", False)
 
 
 def _finetune_to_2(record: Record) -> None:
-    """The first records were of plain text, and told of the last finetune alone."""
+    """The first records were of plain text, and told of the last finetune alone.
+
+    A model whose corpus named no wording was asked in the possessive one, whose table is empty.
+    """
     if "corpus" in record:
+        record["templates"] = record["templates"] or [{}]
         own = {**record["corpus"], "templates": record["templates"], "phrased": False}
         record.setdefault("forms", ["text"])
         record.setdefault("history", {"corpora": [own], "gap": None, "follows_base": True})
@@ -47,6 +64,7 @@ def _finetune_to_2(record: Record) -> None:
 STEPS: dict[str, list[Callable[[Record], None]]] = {
     "run.json": [_run_to_2],
     "job.json": [_job_to_2],
+    "started.json": [_started_to_2],
     "finetune.json": [_finetune_to_2],
 }
 

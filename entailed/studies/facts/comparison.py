@@ -1,4 +1,4 @@
-"""Arms of different folders, compared on the queries that both were asked."""
+"""Arms of different folders, compared on the queries that both were asked alike."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from entailed.studies.facts.results import ArmResult, Study
 from entailed.studies.facts.trial import Trial
+from kg.common import files
 from probes.metrics import paired
 
 Query = dict[str, Any]
@@ -75,18 +76,28 @@ def _name(folder: str, study: Study, arm: ArmResult) -> str:
     return (f"{folder}: {arm.name}" if study.about else folder) + arm.caveat
 
 
+def _by_query(trial: Trial) -> dict[tuple[object, ...], Query]:
+    """Queries are alike in the same words, by the same score and among the same candidates."""
+    found: dict[tuple[object, ...], Query] = {}
+    metrics = trial.result.metrics
+    settings, wording = metrics["settings"], files.digest(metrics.get("templates"))
+    for query in trial.result.queries:
+        words: object = query["prompt"], query["continuation"]
+        if settings.get("chat"):
+            # A prompt then also holds the model's own chat template.
+            words = wording, (query.get("wording", 0), settings.get("premises"))
+        fact = query["subject"], query["relation"], query["object"]
+        found[fact, words, query["candidates"], settings.get("score")] = query
+    return found
+
+
 def _common(first: ArmResult, second: ArmResult) -> list[list[tuple[Query, Query]]]:
-    """For each trial that has a twin on the same split, the queries with the same candidates."""
-
-    def by_query(trial: Trial) -> dict[tuple[object, ...], Query]:
-        fields = ("subject", "relation", "object", "candidates")
-        return {(*map(q.get, fields), q.get("wording", 0)): q for q in trial.result.queries}
-
+    """For each trial that has a twin on the same split, the queries that were asked alike."""
     seeds, free = [], list(second.trials)
     for trial in first.trials:
         split = trial.result.metrics["split_hash"]
         if twins := [each for each in free if each.result.metrics["split_hash"] == split]:
             free.remove(twin := min(twins, key=lambda each: each.seed != trial.seed))
-            mine, theirs = by_query(trial), by_query(twin)
+            mine, theirs = _by_query(trial), _by_query(twin)
             seeds.append([(query, theirs[key]) for key, query in mine.items() if key in theirs])
     return [seed for seed in seeds if seed]

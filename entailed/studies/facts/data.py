@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from entailed.renaming import renamed
 from entailed.studies.facts.settings import ArmSettings, GraphSettings
 from kg.common import files
 from kg.common.errors import InputError, log
@@ -39,8 +40,12 @@ def make_data(
         graph = room.graph if room else _graph(wanted, seed)
     if wanted.entities and (wanted.path or room):
         graph = sample(graph, wanted.entities, seed)
-    if wanted.rename or ((wanted.world or wanted.room) and tokenizer is not None):
-        graph = names.rename(graph, seed, tokenizer if wanted.one_token_names else None)
+    short = tokenizer if wanted.one_token_names else None
+    if wanted.rename and (wanted.path or wanted.wikidata) and not room:
+        of_rows = graph.source.get("subject_columns", ())
+        graph = renamed(graph, {s for s, r, _ in graph.facts if r in of_rows}, seed, short)
+    elif wanted.rename or ((wanted.world or wanted.room) and tokenizer is not None):
+        graph = names.rename(graph, seed, short)
     split = make_split(graph, settings.split, seed)
     return replace(room, graph=graph) if room else graph, split
 

@@ -138,6 +138,7 @@ class FactJob(Job[ArmSettings]):
         elif self.settings.phrase.function:
             path, _, name = self.settings.phrase.function.rpartition(":")
             tables["phrase"]["function"] = f"{files.digest_file(Path(path))}:{name}"
+        tables["phrase"].pop("english", None)
         tables["phrase"]["templates"] = self._given_templates.hash
         if reworded := self._reworded(self._given_templates):
             tables["probe"]["reworded"] = reworded.hash
@@ -160,12 +161,15 @@ class FactJob(Job[ArmSettings]):
     @cached_property
     def _given_templates(self) -> Templates:
         name, corpus, model = self.settings.phrase.templates, self.ready_corpus, self.pretrained
+        # A phrasing function is given nouns, so its model is asked with those.
+        usual = "possessive" if self.settings.phrase.function else self.settings.phrase.english
         if corpus and not name:
-            return wording_of(corpus.wordings, corpus.label)
+            return wording_of(corpus.wordings, corpus.label, usual)
         if name or not model:
-            return self.once(("templates", name), lambda: Templates.load(name or SYMBOLIC))
+            load = partial(Templates.load, name or SYMBOLIC, usual)
+            return self.once(("templates", name, usual), load)
         tables = self.once(("record", model), model.training_record).get("templates", [])
-        return self.once(("templates", model), lambda: wording_of(tables, model.name))
+        return self.once(("templates", model, usual), lambda: wording_of(tables, model.name, usual))
 
     @cached_property
     def reworded(self) -> Templates | None:
@@ -175,7 +179,7 @@ class FactJob(Job[ArmSettings]):
         """The wording of a second probe. It keeps the nouns that the model was trained on."""
         if not (name := self.settings.probe.reworded):
             return None
-        if "ask" in (wording := Templates.load(name)).table:
+        if "ask" in (wording := Templates.load(name, self.settings.phrase.english)).table:
             return own.asked_as(wording)
         nouns = {relation: own.noun(relation) for relation in own.table["relations"]}
         return wording.with_nouns(nouns).changed(the=own.table.get("the"))

@@ -49,6 +49,7 @@ class PhraseSettings(PathSettings):
     function: str | None = None
     corpus: str | None = None
     templates: str | None = None
+    english: Literal["natural", "possessive"] = "natural"
     on_the_fly: bool | None = None
     without: Texts = Field(default_factory=list)
     oracle: bool = False
