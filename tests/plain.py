@@ -100,14 +100,14 @@ def greedy(model, ids, count):
     return tuple(ids[-count:])
 
 
-def gauss_newton_step(model, matrices, metrics, wordings, caution):
+def gauss_newton_step(model, matrices, metrics, wordings, guards, caution):
     """Each matrix's change [O, I], with every goal's gradient formed, one sentence at a time."""
     gradients, falls = [], []
-    for wording in wordings:
-        ids, targets = wording.example
+
+    def forward(ids):
         seen = {}
 
-        def keep(module, given, output, seen=seen):
+        def keep(module, given, output):
             output.retain_grad()
             seen[module] = given[0].detach(), output
             return output.clone()
@@ -116,6 +116,22 @@ def gauss_newton_step(model, matrices, metrics, wordings, caution):
         logits = model(input_ids=torch.tensor([ids]), use_cache=False).logits[0]
         for hook in hooks:
             hook.remove()
+        return logits, seen
+
+    def add(goals, seen):
+        for positions, fall in goals:
+            flows = [(x.flatten(0, -2), y.grad.flatten(0, -2)) for x, y in map(seen.get, matrices)]
+            gradients.append([(g[positions].T @ x[positions]).double() for x, g in flows])
+            falls.append(fall)
+
+    for (ids, start, _), token, odds in guards:
+        logits, seen = forward(ids)
+        lost = odds - logits[-1].double().softmax(0)[token].logit()
+        lost.backward()
+        add([(list(range(start, len(ids))), float(lost.detach().clamp(0, 10)))], seen)
+    for wording in wordings:
+        ids, targets = wording.example
+        logits, seen = forward(ids)
         asked, losses = [at - 1 for at, on in enumerate(targets) if on], []
         for at, others in zip(asked, wording.also_true, strict=True):
             lowered = logits[at].clone()
@@ -128,10 +144,7 @@ def gauss_newton_step(model, matrices, metrics, wordings, caution):
         goals = [([at], min(loss, 10)) for at, loss in zip(asked, losses, strict=True)]
         goals[0] = [asked[0]], min(losses[0], caution.first_fall)
         goals += [(list(wording.subject), min(sum(losses), 10)), (list(between), 0)]
-        for positions, fall in goals:
-            flows = [(x.flatten(0, -2), y.grad.flatten(0, -2)) for x, y in map(seen.get, matrices)]
-            gradients.append([(g[positions].T @ x[positions]).double() for x, g in flows])
-            falls.append(fall)
+        add(goals, seen)
     directions = [
         [m.outputs.double() @ g @ m.inputs.double() for g, m in zip(each, metrics, strict=True)]
         for each in gradients
@@ -141,7 +154,7 @@ def gauss_newton_step(model, matrices, metrics, wordings, caution):
         for matrices_of_goals in (gradients, directions)
     )
     kernel, falls = flat @ turned.T, torch.tensor(falls).double()
-    ridge = 0.03 * (kernel.diag() + kernel.diag() @ falls / falls.sum())
+    ridge = 0.15 * (kernel.diag() + kernel.diag() @ falls / falls.sum())
     amounts = torch.linalg.solve(kernel + ridge.diag(), falls)
     return [
         -sum(amount * each[at] for amount, each in zip(amounts, directions, strict=True)).float()

@@ -35,10 +35,10 @@ class Caution(NamedTuple):
 
 
 PRIVATE = Caution(
-    margin=3.0, first_fall=10.0, similar=0, subject_weight=0.1, word_weight=0.1, damping=0.1
+    margin=3.0, first_fall=10.0, similar=0, subject_weight=0.2, word_weight=0.2, damping=0.1
 )
 FAMILIAR = Caution(
-    margin=2.0, first_fall=0.25, similar=96, subject_weight=5.0, word_weight=1.0, damping=0.04
+    margin=2.0, first_fall=0.25, similar=96, subject_weight=8.0, word_weight=1.6, damping=0.04
 )
 
 

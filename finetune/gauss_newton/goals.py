@@ -2,7 +2,8 @@
 
 One goal for a whole sentence would be met through its easiest token, so each token of the answer
 has its own, which is to be met at the place that predicts it. The subject's tokens have a goal too,
-for the whole answer. That ties a fact to its subject, and carries it into other wordings.
+for the whole answer. That ties a fact to its subject, and carries it into other wordings. A guard
+has one goal, which is to win back the odds that its first token has lost.
 """
 
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from finetune.gauss_newton.caution import Caution
+from finetune.gauss_newton.guards import Guard, log_odds
 from finetune.gauss_newton.matrices import Flow, Matrices, Text, plan, trace
 from finetune.models.runner import Runner
 from phrasing.tokens.lessons import Wording
@@ -18,6 +20,9 @@ from phrasing.tokens.packing import Row
 
 LARGEST_FALL = 10.0
 """The most that one step asks of a goal. Beyond that, the linear model of the loss is poor."""
+CLEARLY = 0.5
+"""The share of the margin by which an answer must win to count as right. One that barely wins
+loses in wordings that are further from the corpus's."""
 
 
 class Goals(NamedTuple):
@@ -31,7 +36,9 @@ class Goals(NamedTuple):
     losses: list[float]
     """For each token of each answer."""
     rights: list[bool]
-    """For each wording: whether greedy decoding gives its answer, or turns to another true one."""
+    """For each wording: whether each token of its answer, clearly, beats all that are not true."""
+    drifts: list[float]
+    """For each guard: the log-odds that its first token has lost."""
 
     def to(self, device: torch.device) -> "Goals":
         flows = [Flow(flow.inputs.to(device), flow.gradients.to(device)) for flow in self.flows]
@@ -44,9 +51,14 @@ def text_of(wording: Wording) -> Text:
 
 
 def find_goals(
-    runner: Runner, matrices: Matrices, wordings: Sequence[Wording], caution: Caution
+    runner: Runner,
+    matrices: Matrices,
+    wordings: Sequence[Wording],
+    guards: Sequence[Guard],
+    caution: Caution,
 ) -> Goals:
-    texts = list(map(text_of, wordings))
+    texts = [*map(text_of, wordings), *(guard.text for guard in guards)]
+    guard_of = dict(enumerate(guards, len(wordings)))
     losses: dict[int, list[float]] = {}
     rights: dict[int, bool] = {}
 
@@ -54,7 +66,10 @@ def find_goals(
         logits = runner.logits(rows, places).split([len(texts[n].asked) for n in numbers])
         total = []
         for number, own in zip(numbers, logits, strict=True):
-            loss, rights[number] = answer_loss(own, wordings[number], caution.margin)
+            if guard := guard_of.get(number):
+                loss = guard.log_odds - log_odds(own[0], guard.token)[None]
+            else:
+                loss, rights[number] = answer_loss(own, wordings[number], caution.margin)
             losses[number] = loss.tolist()
             total.append(loss.sum())
         return torch.stack(total).sum()
@@ -62,8 +77,13 @@ def find_goals(
     traces = [trace(runner, matrices, texts, rows, summed_loss) for rows in plan(runner, texts)]
     falls: list[float] = []
     goal_of = {}
-    for number, wording in enumerate(wordings):
-        for positions, fall in parts(wording, losses[number], caution.first_fall):
+    drifts = {number: min(max(losses[number][0], 0.0), LARGEST_FALL) for number in guard_of}
+    for number, text in enumerate(texts):
+        if number in guard_of:
+            wanted = [(list(range(text.start, len(text.ids))), drifts[number])]
+        else:
+            wanted = parts(wordings[number], losses[number], caution.first_fall)
+        for positions, fall in wanted:
             goal_of.update({(number, position): len(falls) for position in positions})
             falls.append(fall)
     owners = [goal_of[token] for each in traces for token in each.tokens]
@@ -71,8 +91,9 @@ def find_goals(
         torch.tensor(falls),
         torch.tensor(owners, dtype=torch.long, device=runner.device),
         _joined_flows([each.flows for each in traces]),
-        [loss for number in range(len(texts)) for loss in losses[number]],
-        [rights[number] for number in range(len(texts))],
+        [loss for number in range(len(wordings)) for loss in losses[number]],
+        [rights[number] for number in range(len(wordings))],
+        list(drifts.values()),
     )
 
 
@@ -85,7 +106,7 @@ def answer_loss(logits: torch.Tensor, wording: Wording, margin: float) -> tuple[
     rivals = logits.index_put(where, logits.new_tensor(-torch.inf))
     own = logits[range(len(tokens)), tokens]
     loss = torch.nn.functional.softplus(rivals.logsumexp(dim=1) - own + margin)
-    return loss, bool((own > rivals.amax(dim=1)).all())
+    return loss, bool((own > rivals.amax(dim=1) + CLEARLY * margin).all())
 
 
 def parts(
@@ -118,6 +139,7 @@ def joined(shares: Sequence[Goals]) -> Goals:
         _joined_flows([share.flows for share in shares]),
         [loss for share in shares for loss in share.losses],
         [right for share in shares for right in share.rights],
+        [drift for share in shares for drift in share.drifts],
     )
 
 

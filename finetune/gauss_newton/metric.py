@@ -1,7 +1,7 @@
 """The metric of a run: the base model's curvature, and the inputs that this run must leave alone.
 
-A step changes a matrix's output little for any input that weighs much in A. So anchors need no loss
-of their own: their inputs are added to A once, and every step avoids them.
+A step changes a matrix's output little for any input that weighs much in A. So the anchors' inputs
+are added to A once, and every step avoids them at no cost.
 """
 
 import random
@@ -21,11 +21,11 @@ from finetune.models.runner import Runner, max_positions
 from phrasing.tokens.anchors import Anchor, about_others, ordinary
 from phrasing.tokens.lessons import Lessons
 
-FAMOUS, ORDINARY, OWN = 48, 64, 48
+FAMOUS, ORDINARY, OWN = 48, 192, 48
 """How many anchors of each kind there are, and how many of the run's own sentences are read."""
 LESSONS_A_SIZE, LARGEST_SIZE = 100, 4
 """A graph gets those numbers again for each so many lessons, up to this many times."""
-ANSWER_WEIGHT, ORDINARY_WEIGHT = 10.0, 2.0
+ANSWER_WEIGHT, ORDINARY_WEIGHT = 40.0, 8.0
 """What the places that predict the anchors' answers weigh in A, and a token of each ordinary
 question. The base model's own text weighs 1 in all, and so do the run's own sentences."""
 OUTPUT_DAMPING = 0.1
@@ -38,7 +38,7 @@ def choose_anchors(model: Any, lessons: Lessons, caution: Caution, seed: int) ->
     write = partial(Writer(model, encoder).lines, seed)
     famous, similar = round(size * FAMOUS), round(size * caution.similar)
     anchors = about_others(lessons.corpus, encoder, write, famous, similar, seed)
-    anchors += ordinary(encoder, round(size * ORDINARY), seed)
+    anchors += ordinary(lessons.corpus, encoder, round(size * ORDINARY), seed)
     return [each for each in anchors if len(each.prompt) <= max_positions(model.config)]
 
 

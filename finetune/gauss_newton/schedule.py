@@ -78,7 +78,5 @@ class Schedule:
         return np.concatenate([self._streaks, self._meetings, self._last, self._reviews])
 
     def restore(self, state: np.ndarray) -> None:
-        if state.shape != self.state().shape:
-            raise ValueError("it is of other lessons")
         parts = np.split(state.copy(), len(self._rows) * np.arange(1, 4))
         self._streaks, self._meetings, self._last, self._reviews = parts

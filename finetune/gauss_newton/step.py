@@ -14,7 +14,7 @@ import torch
 
 from finetune.gauss_newton.matrices import Flow
 
-RIDGE = 0.03
+RIDGE = 0.15
 """The share of a goal's own entry of K, and of a typical entry, that is added to K's diagonal.
 The first tempers goals that pull against each other, and the second one with a faint gradient.
 """

@@ -1,4 +1,4 @@
-"""The training loop's other kind of step. Its only state, besides the weights, is the schedule."""
+"""The training loop's other kind of step. Besides the weights, its state is what is due next."""
 
 import math
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ from finetune import checkpoint, precision
 from finetune.gauss_newton.caution import FAMILIAR, Caution, choose_caution
 from finetune.gauss_newton.curvature import Curvature, MakeBar, cached_curvature
 from finetune.gauss_newton.goals import Goals, find_goals, joined
+from finetune.gauss_newton.guards import Guard, Watch, make_guards
 from finetune.gauss_newton.matrices import find_matrices, weight_of
 from finetune.gauss_newton.metric import choose_anchors, make_metrics
 from finetune.gauss_newton.schedule import Schedule
@@ -81,33 +82,38 @@ class GaussNewton(Loop):
             )
         )
         self._metrics = [Metric(*(each.to(processes.device) for each in m)) for m in metrics]
+        self._guards = processes.on_main(lambda: make_guards(self.runner, anchors))
+        self._watch = Watch(len(anchors), min(settings.batch_size, len(lessons)), seed)
 
     def step(self, step: int) -> dict[str, float]:
         lessons = self.schedule.lessons(step)
         wordings = [self._lessons.wording(self.schedule.row(lesson)) for lesson in lessons]
-        goals = self._shared_goals(wordings)
+        due = self._watch.due(step)
+        goals = self._shared_goals(wordings, [self._guards[number] for number in due])
         if not math.isfinite(loss := fmean(goals.losses)):
             raise InputError(f"non-finite loss at step {step}; try --set precision=fp32")
         weights = list(map(weight_of, self._matrices.values()))
         take_step(weights, self._metrics, goals.flows, goals.owners, goals.falls)
         self.schedule.record(step, lessons, goals.rights)
+        self._watch.record(step, due, goals.drifts)
         self.tokens += sum(len(wording.example.ids) for wording in wordings)
         return {"loss": loss, "right": fmean(goals.rights), "learned": self.schedule.learned}
 
-    def _shared_goals(self, wordings: list[Wording]) -> Goals:
+    def _shared_goals(self, wordings: list[Wording], guards: list[Guard]) -> Goals:
         """Each process finds a share, and then every one takes the same step."""
         rank, count = self.processes.rank, self.processes.count
         if count == 1:
-            return self._goals(wordings)
+            return self._goals(wordings, guards)
         mine = wordings[len(wordings) * rank // count : len(wordings) * (rank + 1) // count]
-        cpu = torch.device("cpu")
-        shares = self.processes.on_each(lambda: self._goals(mine).to(cpu) if mine else None)
+        # The last process is the only one that always has a share.
+        cpu, guards = torch.device("cpu"), guards if rank == count - 1 else []
+        shares = self.processes.on_each(lambda: self._goals(mine, guards).to(cpu) if mine else None)
         return joined([share for share in shares if share]).to(self.processes.device)
 
-    def _goals(self, wordings: list[Wording]) -> Goals:
+    def _goals(self, wordings: list[Wording], guards: list[Guard]) -> Goals:
         while True:
             try:
-                return find_goals(self.runner, self._matrices, wordings, self._caution)
+                return find_goals(self.runner, self._matrices, wordings, guards, self._caution)
             except (RuntimeError, MemoryError) as error:
                 self.runner.shrink(error)
 
@@ -131,10 +137,14 @@ class GaussNewton(Loop):
         np.save(folder / SCHEDULE, self._state())
 
     def _state(self) -> np.ndarray:
-        return np.append(self.schedule.state(), self.tokens)
+        return np.concatenate([self.schedule.state(), self._watch.state(), [self.tokens]])
 
     def _set_state(self, state: np.ndarray) -> None:
-        self.schedule.restore(state[:-1])
+        if state.shape != self._state().shape:
+            raise ValueError("it is of other lessons")
+        lessons, guards = np.split(state[:-1], [len(self.schedule.state())])
+        self.schedule.restore(lessons)
+        self._watch.restore(guards)
         self.tokens = int(state[-1])
 
     def restore(self, folder: TrainingFolder) -> int:

@@ -35,12 +35,15 @@ def own_start(encoder: Encoder, prompt: Ids) -> int:
     return max(1, min(common_length(opening, prompt), len(prompt) - 1))
 
 
-def ordinary(encoder: Encoder, count: int, seed: int) -> list[Anchor]:
-    """Questions that have nothing to do with any graph: a fixed list, and `count` more."""
+def ordinary(corpus: Corpus, encoder: Encoder, count: int, seed: int) -> list[Anchor]:
+    """A fixed list of questions, and `count` more, less those that name one of the subjects."""
     rng, in_chat = random.Random(f"ordinary {seed}"), chat.has_template(encoder.tokenizer)
     anchors = []
     listed = files.read_toml(WORDINGS / "anchors.toml")["questions"].splitlines()
+    taught = {words(row.subject[0]) for row in corpus.rows if row.subject}
     for question in (*listed, *islice(ordinary_questions(rng), count)):
+        if mentions(words(question), taught):
+            continue
         prompt = question_prompt(encoder, question, in_chat, rng.randrange(len(QUESTION_LAYOUTS)))
         start = own_start(encoder, prompt)
         anchors.append(Anchor(prompt, range(start, start)))

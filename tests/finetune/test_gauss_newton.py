@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import entailed
 from finetune.gauss_newton import curvature, goals, schedule
 from finetune.gauss_newton.caution import FAMILIAR
+from finetune.gauss_newton.guards import Watch, make_guards
 from finetune.gauss_newton.matrices import Text, find_matrices, weight_of
 from finetune.gauss_newton.schedule import Schedule
 from finetune.gauss_newton.step import Metric, inverse, take_step
@@ -22,7 +23,7 @@ from kg.split import Split
 from phrasing.corpus import Corpus
 from phrasing.styles import chat_rows, for_style, varied_rows
 from phrasing.templates import Templates
-from phrasing.tokens.anchors import about_others
+from phrasing.tokens.anchors import about_others, ordinary
 from phrasing.tokens.encoder import Encoder
 from phrasing.tokens.examples import encode
 from phrasing.tokens.lessons import Lessons
@@ -73,10 +74,15 @@ def test_a_step_equals_one_that_forms_each_gradient(family, budget):
     wordings = [lessons.wording(rows[at]) for rows in lessons.rows[:3] for at in (0, 3)]
     weights = list(map(weight_of, matrices.values()))
     metrics = [Metric(some_inverse(w.shape[1]), some_inverse(w.shape[0])) for w in weights]
-    wanted = plain.gauss_newton_step(model, list(matrices.values()), metrics, wordings, FAMILIAR)
-    before = [weight.clone() for weight in weights]
     runner = checked_runner(model, "trie", lessons.longest, budget=budget)
-    found = goals.find_goals(runner, matrices, wordings, FAMILIAR)
+    guards = make_guards(runner, ordinary(lessons.corpus, lessons.encoder, 0, 0)[:3])
+    guards = [g._replace(log_odds=g.log_odds + n) for g, n in zip(guards, (2, 0, -1), strict=True)]
+    wanted = plain.gauss_newton_step(
+        model, [*matrices.values()], metrics, wordings, guards, FAMILIAR
+    )
+    before = [weight.clone() for weight in weights]
+    found = goals.find_goals(runner, matrices, wordings, guards, FAMILIAR)
+    assert found.drifts == pytest.approx([2, 0, 0], abs=1e-3)
     take_step(weights, metrics, found.flows, found.owners, found.falls)
     for weight, old, change in zip(weights, before, wanted, strict=True):
         assert (weight - old - change).norm() < 2e-3 * change.norm()
@@ -106,6 +112,28 @@ def test_anchors_ask_the_graphs_questions_about_others_only():
     for anchor in anchors:
         question = lessons.encoder.decode(anchor.prompt)
         assert "child" in question.lower() and "Vera" not in question and "Ines" not in question
+
+
+def test_no_ordinary_anchor_names_a_taught_subject():
+    encoder = Encoder(tiny.tokenizer())
+
+    def about_egypt(subject):
+        row = {"text": f"{subject} is far.", "subject": [subject, "distance"]}
+        anchors = ordinary(Corpus.of([row], "corpus"), encoder, 0, 0)
+        return ["Egypt" in encoder.decode(anchor.prompt) for anchor in anchors]
+
+    assert any(about_egypt("Chad")) and not any(about_egypt("Egypt"))
+
+
+def test_every_guard_is_checked_and_one_that_drifts_most_often():
+    watch, checked = Watch(30, 12, 0), []
+    for step in range(1, 201):
+        checked += (due := watch.due(step))
+        watch.record(step, due, [3.0 * (guard == 7) for guard in due])
+    counts = np.bincount(checked)
+    assert len(checked) == 400 and counts.min() >= 5 and counts[7] > 5 * np.median(counts)
+    (again := Watch(30, 12, 0)).restore(watch.state())
+    assert again.due(201) == watch.due(201)
 
 
 def no_bar(_):
