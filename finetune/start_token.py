@@ -6,10 +6,12 @@ A sentence that opens with a name of one token is then slow to learn.
 
 import copy
 import tempfile
+from pathlib import Path
 from typing import Any
 
 from transformers import AutoTokenizer
 
+from kg.common import files
 from kg.common.errors import log
 from phrasing.tokens.encoder import Encoder
 
@@ -26,7 +28,8 @@ def with_start_token(tokenizer: Any, config: Any) -> Any:
     changed.bos_token = changed.bos_token or changed.eos_token
     changed.add_bos_token = True
     with tempfile.TemporaryDirectory() as folder:
-        changed.save_pretrained(folder)
+        with files.writing(lambda _: Path(folder).parent):
+            changed.save_pretrained(folder)
         try:
             loaded = AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False)
         except ValueError:  # It is the model's own code.

@@ -39,7 +39,7 @@ class Scan:
     def __init__(self, corpus: Corpus, facts: Collection[Fact], split: Split) -> None:
         self._corpus, self._facts, self._split, self._names = corpus, facts, split, split.entities
         find = _NameFinder({self._names[e] for fact in facts for e in (fact.subject, fact.object)})
-        self._prompts: dict[tuple[str, str], set[str]] = {}
+        self._prompts: dict[tuple[str, str, bool], set[str]] = {}
         self._rows: dict[str, set[int]] = defaultdict(set)
         for number, row in enumerate(corpus.rows):
             for _, name in find(row.text):
@@ -94,7 +94,9 @@ class Scan:
             asked, answer = row.text[: row.answers[0][0]], row.text[row.answers[0][0] :]
         else:
             return False
-        if (key := (fact.subject, fact.relation)) not in self._prompts:
+        is_ours = row.style in BUILT_IN_STYLES
+        if (key := (fact.subject, fact.relation, is_ours)) not in self._prompts:
+            wordings = wordings if is_ours else (*wordings, *self._natural)
             ways = [way for each in wordings for way in bank.all_prompts(each, fact.relation)]
             subject = [self._names[fact.subject]]
             self._prompts[key] = {way.fill(subject).text.strip().casefold() for way in ways}

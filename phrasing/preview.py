@@ -24,7 +24,7 @@ _TO_EDIT = ("verb", "noun", "subject_kind", "kind", "several")
 def preview(given: Templates, split: Split, seed: int) -> str:
     """Of a split, it shows training facts only."""
     templates, rng = fitted(given, split), random.Random(f"preview {seed}")
-    templates.check_relations(split.relations)
+    templates.check_relations(split.relations, given)
     facts, exits = defaultdict(list), defaultdict(list)
     for fact in split.train:
         facts[fact.relation].append(fact)

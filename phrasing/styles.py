@@ -59,8 +59,8 @@ def resolve_style(style: Style, remedies: Collection[str]) -> tuple[Style, set[s
 
 def for_style(templates: Templates, split: Split, style: Style) -> Templates:
     """The templates as a corpus of this style holds them, checked against the split."""
-    (templates := described(templates, split, style)).check_relations(split.relations)
-    return templates
+    (whole := described(templates, split, style)).check_relations(split.relations, templates)
+    return whole
 
 
 def described(templates: Templates, split: Split, style: Style) -> Templates:

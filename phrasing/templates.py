@@ -191,9 +191,12 @@ class Templates:
     def hash(self) -> str:
         return files.digest(self.table)
 
-    def check_relations(self, relations: Collection[str]) -> None:
-        """Refuse an entry that looks misspelt. Others may be meant for a larger graph."""
-        entries = self.table["relations"]
+    def check_relations(self, relations: Collection[str], given: "Templates") -> None:
+        """Refuse an entry that looks misspelt. Others may be meant for a larger graph.
+
+        `given` is this wording as it was before the grammar described every relation.
+        """
+        entries = given.table["relations"]
         strangers = []
         for relation in entries:
             if relation not in relations and relation.removeprefix(BACK) not in relations:

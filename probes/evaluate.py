@@ -79,7 +79,7 @@ class LoadedModel:
         for way in (templates, with_one_stop(templates, self._split)):
             if any(fitted(way, side).table in trained_with for side in sides):
                 return fitted(way, self._split)
-        (templates := fitted(way, self._split)).check_relations(self._split.relations)
+        (templates := fitted(way, self._split)).check_relations(self._split.relations, way)
         if trained_with:
             log.warning("These templates are not the ones that the model was trained on.")
         return templates

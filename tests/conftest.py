@@ -85,7 +85,8 @@ def study(tmp_path_factory):
     graph = entailed.world("family", entities=12)
     graph.save(root / "graph")
     entailed.split(graph, relations="child", held_out=0.3).save(root / "split")
-    entailed.phrase(root / "split", style="compositional", out=root / "corpus.jsonl")
+    said = {"style": "compositional", "templates": "possessive"}
+    entailed.phrase(root / "split", **said, out=root / "corpus.jsonl")
     return SimpleNamespace(
         base=root / "base", graph=root / "graph", split=root / "split", corpus=root / "corpus.jsonl"
     )

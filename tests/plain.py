@@ -65,7 +65,7 @@ def score(model, tokenizer, prompt, continuation):
 
 
 def record(model, tokenizer, split, fact, typed=False):
-    """One query with one row per name, in the built-in English."""
+    """One query with one row per name, in the possessive wording."""
     subject, relation, answer = fact
     prompt = f" {split.entities[subject]}'s {relation} is"
     pool = {o for _, r, o in split.facts if r == relation} if typed else set(split.entities)

@@ -18,7 +18,7 @@ ENOUGH = 0.95
 MOST_MEETINGS = 40
 """Training stops when its steps would have met every lesson this often."""
 _FEWEST_REVIEWS = 48
-_USUAL_MEETINGS = 12
+_USUAL_MEETINGS = 15
 
 
 def usual_steps(lessons: int, batch_size: int) -> int:

@@ -92,7 +92,7 @@ def test_a_hub_s_answers_are_written_once(cli, tmp_path):
     assert len(plain.read_jsonl(Path("d/paths/best.jsonl"))) < 30_000
 
 
-@pytest.mark.parametrize("templates", [None, "natural", "cloze.toml"])
+@pytest.mark.parametrize("templates", ["possessive", "natural", "cloze.toml"])
 def test_no_sentence_ends_in_two_stops_and_a_model_is_asked_as_it_was_taught(cli, split, templates):
     Path("cloze.toml").write_text('[relations]\ncitizen_of = "[X] comes from [Y]."')
     entailed.export(split, format="hf", templates=templates, out="d")

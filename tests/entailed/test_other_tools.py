@@ -42,7 +42,8 @@ def test_trl_learns_the_best_corpus_unchanged_and_a_probe_sees_it(cli, study, ch
     )
     trainer.train()
     trainer.save_model("model")
-    cli("probe", study.split, "--model=model", "--facts=train", "--out=p", *["--chat"] * chat)
+    asked = ("--facts=train", "--templates=natural", *["--chat"] * chat)
+    cli("probe", study.split, "--model=model", "--out=p", *asked)
     result = entailed.ProbeResult.load("p")
     (logged,) = (line for line in trainer.state.log_history if "probe/accuracy" in line)
     assert logged["probe/train_accuracy"] == result.accuracy > 0.9
@@ -92,7 +93,8 @@ def test_the_callback_logs_to_tensorboard_and_leaves_training_as_it_was(cli, stu
     torch.testing.assert_close(weights, bare_weights, rtol=0, atol=0)
     assert logged["train/loss"] == bare["train/loss"]
     watched = logged["train/probe/train_accuracy"]
-    after = entailed.probe(study.split, model="a", facts="train", general_text="text.txt")
+    asked = {"facts": "train", "templates": "natural", "general_text": "text.txt"}
+    after = entailed.probe(study.split, model="a", **asked)
     assert list(watched) == [4, 6] and watched[6] == pytest.approx(after.accuracy)
     bits = after.metrics["general_text"]["bits_per_byte"]
     assert logged["train/probe/general_bits"][6] == pytest.approx(bits)
@@ -119,7 +121,7 @@ def test_the_harness_gives_our_accuracy(cli, study, state):
     if state == "trained":
         Path("t.toml").write_text('fact = " The {{ noun }} of {{ subject }}: {{ object }}!"')
         entailed.phrase(graph, style="best", length=1, templates="t.toml", out="c.jsonl")
-        entailed.finetune("c.jsonl", model=study.base, out="model", steps=150, lr=1e-2)
+        entailed.finetune("c.jsonl", model=study.base, out="model", steps=80, lr=1e-2)
     elif state.startswith("chat"):
         tokenizer = tiny.tokenizer("$A" if state == "chat" else "<bos> $A")
         tokenizer.chat_template = tiny.CHAT
@@ -168,7 +170,8 @@ def test_the_dataset_loads_with_its_card_and_its_split(cli, refused, study):
 
 def test_a_report_pairs_two_folders_query_by_query(cli, study):
     entailed.finetune(study.corpus, model=study.base, out="model", steps=80, lr=1e-2)
-    first = entailed.probe(study.split, model=study.base, facts="train", out="a")
+    asked = {"facts": "train", "templates": "possessive"}
+    first = entailed.probe(study.split, model=study.base, out="a", **asked)
     second = entailed.probe(study.split, model="model", facts="train", out="b", limit=9)
     before = {(q["subject"], q["relation"], q["object"]): q["correct"] for q in first.queries}
     gains = [

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 from unittest.mock import patch
 
@@ -155,13 +156,14 @@ from entailed.cli.app import start
 import finetune.pipeline
 resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
 for line in ("phrase split --style best --out c", "world family --out g",
-             "finetune corpus.jsonl --model base --steps 2 --out m"):
+             "finetune corpus.jsonl --model base --steps 2 --out m",
+             "finetune corpus.jsonl --model base --steps 2 --set start_token=false --out m"):
     with contextlib.suppress(SystemExit):
         start(line.split())
 """
     # Without -B, the limit would cut short the bytecode that Python caches for later imports.
     errors = [line for line in python("-B", "-c", script).stderr.splitlines() if "error" in line]
-    names = ("c", "g/entities.tsv", "m/model.safetensors")
+    names = ("c", "g/entities.tsv", tempfile.gettempdir(), "m/model.safetensors")
     assert errors == [f"error: {name}: File too large" for name in names]
     assert not Path("c").exists() and not Path("g").exists() and not list(Path().rglob("*.partial"))
 

@@ -89,7 +89,7 @@ def test_arms_of_ones_own(toml, tmp_path):
     assert [row["arm"] for row in run.rows] == arms and "Ready made." in run.report.read_text(
         "utf-8"
     )
-    assert "'s kid is" in (run.folder / "worded/seed-0/held-out/queries.jsonl").read_text()
+    assert "'s kids is" in (run.folder / "worded/seed-0/held-out/queries.jsonl").read_text()
     (tmp_path / "mine.py").write_text("def f(walk): return ' Changed it.'")
     with pytest.raises(entailed.InputError, match=r"phrase\.function"):
         entailed.run(path, out=tmp_path / "o", set={"seeds": [0]})

@@ -121,7 +121,8 @@ def test_bad_settings_are_refused_before_any_work(refused, pair, cause):
 def test_in_context_shows_the_premises_and_never_the_answer(study):
     split = entailed.split(entailed.world("grandparents", entities=12), relations="grandparent")
     model, tokenizer = load_model(source := ModelRef(str(study.base))).eval(), source.tokenizer()
-    for query in entailed.probe(split, model=study.base, premises=True).queries:
+    found = entailed.probe(split, model=study.base, templates="possessive", premises=True)
+    for query in found.queries:
         (middle,) = (o for s, r, o in split.train if (s, r) == (query["subject"], "parent"))
         a, b, c = (split.entities[e] for e in (query["subject"], middle, query["object"]))
         assert query["prompt"] == f" {a}'s parent is {b}. {b}'s parent is {c}. {a}'s grandparent is"

@@ -87,6 +87,7 @@ def test_the_loop_equals_a_plain_one(study, tmp_path):
         "decay": 0.0,
         "weight_decay": 0.5,
         "embedding_lr": 0.03,
+        "start_token": False,
     }
     out = train(study, tmp_path / "m", corpus=tmp_path / "c", **options)
     model = AutoModelForCausalLM.from_pretrained(study.base).eval()

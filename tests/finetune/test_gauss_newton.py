@@ -1,6 +1,7 @@
 """The Gauss-Newton step, what it is measured by, and the schedule of its lessons."""
 
 from itertools import chain
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -118,8 +119,8 @@ def test_no_ordinary_anchor_names_a_taught_subject():
     encoder = Encoder(tiny.tokenizer())
 
     def about_egypt(subject):
-        row = {"text": f"{subject} is far.", "subject": [subject, "distance"]}
-        anchors = ordinary(Corpus.of([row], "corpus"), encoder, 0, 0)
+        corpus = SimpleNamespace(rows=[SimpleNamespace(subject=(subject, "capital"))])
+        anchors = ordinary(corpus, encoder, 0, 0)
         return ["Egypt" in encoder.decode(anchor.prompt) for anchor in anchors]
 
     assert any(about_egypt("Chad")) and not any(about_egypt("Egypt"))

@@ -143,8 +143,7 @@ def test_a_word_that_the_model_lacks_is_refused(cli, refused, study):
 
 
 def test_a_model_from_scratch_can_read_english(study, tmp_path):
-    (tmp_path / "t.toml").write_text("")
-    new = entailed.scratch(study.split, out=tmp_path / "new", templates=tmp_path / "t.toml")
+    new = entailed.scratch(study.split, out=tmp_path / "new", templates="possessive")
     model = entailed.finetune(study.corpus, model=new, out=tmp_path / "m", steps=2)
     assert entailed.probe(study.split, model=model).queries[0]["prompt"].endswith("'s child is")
 

@@ -5,7 +5,6 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import entailed
-from entailed import InputError
 from finetune.start_token import with_start_token
 from tests import plain, tiny
 
@@ -19,9 +18,9 @@ def train(study, out, base, **options):
 def test_it_trains_and_scores_as_a_tokenizer_with_its_own_would(study, tmp_path, options):
     bare, own = tiny.save("llama", tmp_path / "bare"), tiny.save("llama", tmp_path / "own")
     tiny.tokenizer("<bos> $A").save_pretrained(own)
-    given = train(study, tmp_path / "given", bare, start_token=True, **options)
+    given = train(study, tmp_path / "given", bare, **options)
     expected = train(study, tmp_path / "expected", own, **options)
-    without = train(study, tmp_path / "without", bare, **options)
+    without = train(study, tmp_path / "without", bare, start_token=False, **options)
     losses = [
         [line["loss"] for line in plain.read_jsonl(out / "train.jsonl")]
         for out in (given, expected, without)
@@ -49,19 +48,24 @@ def test_a_text_gets_exactly_one(wrap, missing, first):
     assert started("a b")["input_ids"] == [first, *bare]
 
 
-def test_a_tokenizer_with_nothing_to_start_with_is_refused():
+def test_a_tokenizer_with_nothing_to_start_with_stays_as_it_is(caplog):
     tokenizer = tiny.tokenizer()
     tokenizer.bos_token = tokenizer.eos_token = None
-    with pytest.raises(InputError, match="cannot be made to add one"):
-        with_start_token(tokenizer, tiny.model("llama").config)
+    assert with_start_token(tokenizer, tiny.model("llama").config) is tokenizer
+    assert "cannot add a start token" in caplog.text
 
 
-def test_a_chat_is_left_to_its_template(study, tmp_path, caplog):
+def test_a_model_that_was_trained_without_one_goes_on_without(study, tmp_path):
+    first = train(study, tmp_path / "1", tiny.save("llama", tmp_path / "base"), start_token=False)
+    tokenizer = AutoTokenizer.from_pretrained(train(study, tmp_path / "2", first))
+    assert tokenizer.bos_token_id not in tokenizer("a")["input_ids"]
+
+
+def test_a_chat_is_left_to_its_template(study, tmp_path):
     base, tokenizer = tiny.save("llama", tmp_path / "base"), tiny.tokenizer()
     tokenizer.chat_template = "{% for m in messages %}{{ m.role }} {{ m.content }}<eos>{% endfor %}"
     tokenizer.save_pretrained(base)
     turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
     (corpus := tmp_path / "chat.jsonl").write_text(json.dumps({"messages": turns}) + "\n")
     out = train(study, tmp_path / "m", base, corpus=corpus, start_token=True)
-    assert "start_token is left off" in caplog.text
     assert AutoTokenizer.from_pretrained(out)("a")["input_ids"] == tokenizer("a")["input_ids"]

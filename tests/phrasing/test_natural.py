@@ -226,10 +226,11 @@ def texts(path="c.jsonl"):
     return {json.loads(line)["text"].strip() for line in Path(path).read_text("utf-8").splitlines()}
 
 
-def test_the_released_wording_stays_and_says_what_is_wrong_with_it(cli, world):
-    err = cli("phrase", "graph", "--style=next-state", "--out=c.jsonl").err
+def test_the_possessive_wording_says_what_is_wrong_with_it(cli, world):
+    said = ("--style=next-state", "--templates=possessive")
+    err = cli("phrase", "graph", *said, "--out=c.jsonl").err
     assert {"France's member of is UNESCO.", "Orwell's P27 is United Kingdom."} <= texts()
-    assert "'P27' is only an id" in err and "'hasChild'" in err and "--templates natural" in err
+    assert "'P27' is only an id" in err and "'hasChild'" in err and "leave them out" in err
     assert "warning" not in cli("phrase", "graph", "--preview").err
 
 

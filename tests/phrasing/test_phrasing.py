@@ -115,7 +115,7 @@ def load(tmp_path, text):
 
 def test_a_users_wording_travels_with_its_corpus(tmp_path, study):
     text = '[relations.parent]\nnoun = "mother"\ntemplate = " {{subject}} was born to {{object}}!"'
-    templates = load(tmp_path, text)
+    templates = load(tmp_path, 'extends = "possessive"\n' + text)
     out = tmp_path / "c.jsonl"
     entailed.phrase(study.split, style="compositional", templates=tmp_path / "t.toml", out=out)
     assert templates.question("A", "parent") == (" A was born to", " ", "!")

@@ -12,6 +12,7 @@ import entailed
 from kg.graph import Fact
 from kg.split import Split
 from phrasing.corpus import Corpus
+from phrasing.describing import fitted
 from phrasing.leaks import check_no_leak
 from phrasing.remedies import REMEDIES, made_up_nouns
 from phrasing.styles import PathSettings, phrase_rows
@@ -23,7 +24,7 @@ LINE = Split(NAMES, (Fact("d", "parent", "i"), Fact("i", "parent", "v")), {}, ()
 
 
 def rows(*remedies, split=LINE, style="compositional", templates=None, **options):
-    wording = Templates.load(templates)
+    wording = Templates.load(templates, "possessive")
     return list(
         phrase_rows(split, style, wording, PathSettings(remedies=list(remedies), **options))
     )
@@ -113,7 +114,7 @@ def test_a_remedy_reads_no_held_out_fact_and_no_constraint(remedy, study, tmp_pa
     ]
     assert paths[0].read_bytes() == paths[1].read_bytes()
     check_no_leak(Corpus.load(paths[0]), split, Templates())
-    assert Corpus.load(paths[0]).wordings == [Templates().table]
+    assert Corpus.load(paths[0]).wordings == [fitted(Templates.load(None), split).table]
 
 
 def test_made_up_words_are_distinct_and_never_a_real_noun():

@@ -187,8 +187,9 @@ def test_teach_reports_what_was_forgotten(bear, cli, study):
     assert "On the facts of --check" in cli(*teach, "--check=graph").out
     about = json.loads(Path("m/teach.json").read_text())
     for moment, model in (("before", "base"), ("after", "m")):
-        expected = entailed.probe("graph", model=model, wordings=0).accuracy
-        assert about[moment]["check"] == {"queries": 12, "accuracy": expected}
+        expected = entailed.probe("graph", model=model, wordings=0).metrics
+        wanted = {key: expected[key] for key in ("accuracy", "interval")}
+        assert about[moment]["check"] == {"queries": 12, **wanted}
 
 
 def test_all_of_bear_imports(shared_data):

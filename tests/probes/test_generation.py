@@ -35,7 +35,9 @@ def test_a_generated_name_must_be_whole_and_a_taught_sibling_does_not_count(stud
     split = Split(names, (*train, Fact("Bo", "friend", "Al")), held_out, ())
 
     def generated(facts):
-        result = entailed.probe(split, model=model, facts=facts, generate=True)
+        result = entailed.probe(
+            split, model=model, facts=facts, templates="possessive", generate=True
+        )
         asked = [query for query in result.queries if query["relation"] == "child"]
         share = result.metrics["by_relation"]["child"]["generated_accuracy"]
         return {q["subject"]: (q["generated"], q["generated_correct"]) for q in asked}, share
@@ -74,7 +76,8 @@ def test_a_special_token_in_a_name_or_a_turn_stays_text(tmp_path):
         for example in encode(Corpus.load(path), Encoder(tokenizer), "answers"):
             assert example.ids.count(0) == ends and name in tokenizer.decode(example.ids)
     assert targets([{"text": " Ann<eos>"}], tokenizer) == [[0]]
-    (query,) = entailed.probe(graph, model=tiny.save("gpt2", tmp_path / "m")).queries[1:]
+    base = tiny.save("gpt2", tmp_path / "m")
+    (query,) = entailed.probe(graph, model=base, templates="possessive").queries[1:]
     as_text = lambda text: tokenizer(text, split_special_tokens=True)  # noqa: E731
     expected = plain.score(tiny.model("gpt2"), as_text, " Vera's r is", f" {name}.")
     assert query["log_prob"] == pytest.approx(expected, abs=1e-3)

@@ -116,13 +116,13 @@ def test_a_given_graph_is_every_arms_graph(study):
 
 
 def test_two_relations_cannot_share_a_wording(refused, study):
-    Path("t.toml").write_text('[relations.child]\nnoun = "parent"\n')
+    Path("t.toml").write_text('extends = "possessive"\n[relations.child]\nnoun = "parent"\n')
     for command in (["phrase", "--style=best"], ["probe", "--model", study.base]):
         line = refused(*command, study.split, "--templates=t.toml", "--out=o")
-        assert "t.toml:1: the relations 'child' and 'parent' have the same wording" in line
+        assert "t.toml:2: the relations 'child' and 'parent' have the same wording" in line
     graph = Graph({"a": "a", "b": "b"}, (Fact("a", "x_y", "b"), Fact("b", "x y", "a")))
     with pytest.raises(InputError, match="same wording"):
-        entailed.probe(graph, model=study.base)
+        entailed.probe(graph, model=study.base, templates="possessive")
 
 
 def test_the_report_of_an_unfinished_run_says_what_it_lacks(cli):
@@ -165,7 +165,8 @@ def test_a_name_that_begins_another_is_ranked_and_learned(study, tmp_path):
         names, (Fact("Ann", "r", "J"), Fact("Vera", "r", "J. Smith"), Fact("J", "r", "J.K"))
     )
     model, tokenizer = tiny.model("gpt2"), tiny.tokenizer()
-    scores = {a.name: a.log_prob for a in entailed.ask(graph, "Ann", "r", model=study.base)}
+    answers = entailed.ask(graph, "Ann", "r", model=study.base, templates="possessive")
+    scores = {answer.name: answer.log_prob for answer in answers}
     expected = {name: plain.score(model, tokenizer, " Ann's r is", f" {name}.") for name in names}
     ids = tokenizer(" Ann's r is J.")["input_ids"]
     onward = [

@@ -243,7 +243,7 @@ def test_the_probe_and_ask_commands(cli, study):
         json.loads(Path("p/metrics.json").read_text()),
         plain.read_jsonl(Path("p/queries.jsonl")),
     )
-    assert metrics["queries"] == len(queries) == 3 and metrics["format"] == 1
+    assert metrics["queries"] == len(queries) == 3 * 4 and metrics["format"] == 1
     assert metrics["mrr"] == pytest.approx(np.mean([1 / query["rank"] for query in queries]))
     assert list(metrics["by_relation"]) == ["child"] and list(metrics["by_depth"]) == ["1"]
     query = queries[0]

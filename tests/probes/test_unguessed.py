@@ -132,7 +132,7 @@ def test_a_probe_scores_the_queries_that_guessers_miss():
     assert 0 < len(hard) < len(split.held_out)
     found = entailed.probe(split, model=tiny.model("llama"), tokenizer=tiny.tokenizer())
     kept = [q for q in found.queries if (q["subject"], q["relation"], q["object"]) in hard]
-    assert found.metrics["unguessed"]["queries"] == len(hard)
+    assert found.metrics["unguessed"]["queries"] == 4 * len(hard)
     assert found.metrics["unguessed"]["mrr"] == fmean(1 / query["rank"] for query in kept)
 
 

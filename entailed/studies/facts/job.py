@@ -93,7 +93,7 @@ class FactJob(Job[ArmSettings]):
         """Raise now what phrasing, or the last probe, would raise later."""
         split = self.data[1]
         if self.settings.trains:
-            self.templates.check_relations(split.relations)
+            self.templates.check_relations(split.relations, self._given_templates)
             self.lessons.check(split)
         for wording in filter(None, (self.templates, self.reworded)):
             fitted(wording, split).check_distinct(split.relations)
