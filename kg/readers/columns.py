@@ -227,6 +227,11 @@ def _unnamed(table: Table, rows: Sequence[Row], roles: Roles) -> list[int]:
     places = [at for at, text in enumerate(first) if text]
     if len(places) == len(roles) + 1 and is_index(rows, places[0]):
         places.pop(0)
+    if len(places) > len(roles) and len(rows) == 1:
+        raise InputError(
+            f"{table.where}:{line}: has {len(places)} fields and no row below them; if they hold "
+            "a fact, pass --columns"
+        )
     if len(places) > len(roles):
         raise InputError(
             f"{table.where}:{line}: has {len(places)} fields and no header that names the "

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kg.common.errors import InputError, first_line, log
+from kg.common.errors import InputError, first_line
 from synthetic.programs.family import PARTS, Family, Program, share_of
 
 CIFAR = "uoft-cs/cifar10"
@@ -115,7 +115,7 @@ def read_picture(path: Path, side: int) -> np.ndarray:
 
 
 def load_pictures(source: str, side: int, seed: int) -> tuple[np.ndarray, str]:
-    """The pictures of "cifar10", "generated" or a folder; and which were used in the end."""
+    """The pictures of "cifar10", "generated" or a folder; and which of the three it is."""
     if source == "cifar10":
         import datasets
 
@@ -123,8 +123,10 @@ def load_pictures(source: str, side: int, seed: int) -> tuple[np.ndarray, str]:
             images = datasets.load_dataset(CIFAR, split="train")["img"]
             return np.stack([np.asarray(image.resize((side, side))) for image in images]), source
         except Exception as error:  # The hub's clients have no common base for their errors.
-            log.warning(f"CIFAR-10 cannot be had ({first_line(error)}); using generated pictures.")
-            source = "generated"
+            raise InputError(
+                f"CIFAR-10 cannot be had ({first_line(error)}); pass --set pictures=generated, or "
+                "give a folder of pictures there"
+            ) from None
     if source == "generated":
         return generated(GENERATED, side, seed), source
     if len(paths := picture_files(Path(source))) < 20:

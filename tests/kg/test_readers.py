@@ -235,7 +235,7 @@ SHEET = "--subject-column Employee"
         ("t", CSV + 'a,r,"b\nc,r,d\n', "", "t:5: broken quoting"),
         ("t", CSV + "Lee, Al,r,b\n", "", "t:5: has 4 fields, not 3"),
         ("t", "a,r,b\nLee, Al,r,b\n", "", "t:2: has 4 fields, not 3"),
-        ("t", "a,r,b,c\n", "", "t:1: has 4 fields and no header"),
+        ("t", "a,r,b,c\n", "", "t:1: has 4 fields and no row below"),
         ("t", "subject,relation,thing\na,r,b\n", "", "t:1: the header has no object column"),
         ("t", "Person,Relationship,Kin\na,r,b\n", "", "--columns Person,Relationship,Kin"),
         ("t", "x,y,z\n" + CSV, "", "t:1: is this data?"),

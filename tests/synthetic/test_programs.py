@@ -107,7 +107,7 @@ def test_symbols_get_the_symbolic_tokenizers_ids():
         assert ids == tuple(at + 1 for at in observed)
 
 
-def test_pictures_come_from_cifar_a_folder_or_the_generator(tmp_path, monkeypatch, caplog):
+def test_pictures_come_from_cifar_a_folder_or_the_generator(tmp_path, monkeypatch):
     import datasets
 
     made = images.generated(20, 8, 0)
@@ -115,8 +115,8 @@ def test_pictures_come_from_cifar_a_folder_or_the_generator(tmp_path, monkeypatc
     monkeypatch.setattr(datasets, "load_dataset", lambda name, split: stand_in)
     assert np.array_equal(images.load_pictures("cifar10", 8, 0)[0], made)
     monkeypatch.setattr(datasets, "load_dataset", lambda name, split: open(tmp_path / "offline"))  # noqa: SIM115
-    assert images.load_pictures("cifar10", 2, 0)[1] == "generated"
-    assert "using generated pictures" in caplog.text
+    with pytest.raises(entailed.InputError, match="pictures=generated"):
+        images.load_pictures("cifar10", 2, 0)
     for at, picture in enumerate([*made, made[0]]):
         Image.fromarray(picture).save(tmp_path / f"{at}.png")
     assert images.load_pictures(str(tmp_path), 4, 0)[0].shape == (20, 4, 4, 3)
