@@ -31,8 +31,8 @@ from finetune.objectives.next_token import NextToken
 from finetune.parallel import Parallel
 from finetune.settings import TrainSettings
 from kg.common import files
-from phrasing.styles import PathSettings, phrase_rows
-from phrasing.templates import Templates
+from phrasing.corpora.styles import PathSettings, phrase_rows
+from phrasing.sentences.templates import Templates
 from phrasing.tokens.encoder import Encoder
 from probes.prober import Prober
 from probes.settings import ProbeSettings

@@ -11,9 +11,9 @@ import pandas
 
 import entailed
 from kg.common.errors import quiet
-from phrasing.corpus import Corpus
-from phrasing.leaks import find_leak
-from phrasing.templates import Templates
+from phrasing.corpora.corpus import Corpus
+from phrasing.corpora.leaks import find_leak
+from phrasing.sentences.templates import Templates
 
 SCRIPTS = {
     "Cyrillic": "абвгдежзиклмнопрстуф",

@@ -20,7 +20,7 @@ from finetune.models.loading import load_model
 from finetune.models.model_ref import ModelRef
 from kg.graph import Fact
 from phrasing.names import invent
-from phrasing.templates import Templates
+from phrasing.sentences.templates import Templates
 from probes.prober import Prober
 from probes.queries import Candidates
 from probes.ranking import Rank

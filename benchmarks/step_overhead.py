@@ -23,9 +23,9 @@ from finetune.models.scratch.shape import Shape
 from finetune.objectives.symbolic import RowLoss, WalkedRows
 from finetune.output_dir import TrainingFolder
 from finetune.settings import TrainSettings
-from phrasing.lexicon import sample_texts
-from phrasing.templates import Templates
+from phrasing.sentences.templates import Templates
 from phrasing.tokens.encoder import Encoder
+from phrasing.tokens.lexicon import sample_texts
 from phrasing.tokens.walks import Walks
 
 STEPS, ROUNDS = 50, 7

@@ -23,7 +23,7 @@ from finetune.models.devices import Processes
 from finetune.models.loading import load_model
 from finetune.models.model_ref import ModelRef
 from finetune.settings import TrainSettings
-from phrasing.corpus import Corpus
+from phrasing.corpora.corpus import Corpus
 from phrasing.tokens.encoder import Encoder, Example
 
 BATCH = 128

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from kg.common.errors import InputError
     from kg.graph import Graph
     from kg.split import Split
-    from phrasing.styles import Walk
+    from phrasing.corpora.styles import Walk
     from probes.result import ProbeResult
 
 __version__ = "0.1.0"
@@ -70,7 +70,7 @@ _HOMES = {
     "kg.common.errors": "InputError",
     "kg.graph": "Graph",
     "kg.split": "Split",
-    "phrasing.styles": "Walk",
+    "phrasing.corpora.styles": "Walk",
     "probes.result": "ProbeResult",
 }
 

@@ -9,10 +9,10 @@ from typing import Any
 from kg.graph import Fact, Graph
 from kg.split import Split
 from kg.wikidata.terms import is_item
-from phrasing.describing import fitted
-from phrasing.entity_names import is_value
+from phrasing.english.entity_names import is_value
 from phrasing.names import invent
-from phrasing.templates import Templates
+from phrasing.sentences.descriptions import fitted
+from phrasing.sentences.templates import Templates
 from phrasing.tokens.encoder import Encoder
 
 _CODE = re.compile(r"(\w:)?[A-Za-z]{0,2}-?\d+")

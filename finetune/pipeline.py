@@ -26,7 +26,7 @@ from finetune.start_token import with_start_token
 from finetune.vocabulary import trim_model, trim_tokenizer
 from kg.common import outputs
 from kg.common.errors import InputError, log
-from phrasing.corpus import Corpus
+from phrasing.corpora.corpus import Corpus
 from phrasing.tokens.encoder import Encoder
 from phrasing.tokens.examples import encode, rendered
 from phrasing.tokens.lessons import Lessons

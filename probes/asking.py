@@ -7,10 +7,10 @@ from typing import Any
 from kg.common.errors import InputError, unknown
 from kg.graph import Fact, check_relations
 from kg.split import Split
-from phrasing import bank
-from phrasing.slots import Pattern, Slot
-from phrasing.template_files import cut_cloze, cut_verbatim
-from phrasing.templates import Templates
+from phrasing.english.slots import Pattern, Slot
+from phrasing.sentences import bank
+from phrasing.sentences.template_files import cut_cloze, cut_verbatim
+from phrasing.sentences.templates import Templates
 from probes.prober import Prober
 from probes.queries import choose_facts
 from probes.sentences import BareSentenceProber, SentenceProber

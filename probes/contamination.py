@@ -9,11 +9,11 @@ from finetune.models.history import History
 from kg.common import files
 from kg.graph import Fact
 from kg.split import Split
-from phrasing import bank
-from phrasing.corpus import Corpus
-from phrasing.describing import fitted
-from phrasing.leaks import Scan
-from phrasing.templates import Templates
+from phrasing.corpora.corpus import Corpus
+from phrasing.corpora.leaks import Scan
+from phrasing.sentences import bank
+from phrasing.sentences.descriptions import fitted
+from phrasing.sentences.templates import Templates
 
 
 class TrainedOn(NamedTuple):

@@ -14,13 +14,13 @@ from kg.common.errors import InputError, log
 from kg.graph import Fact
 from kg.index import Step, Steps
 from kg.split import Split
-from phrasing import bank
-from phrasing.chat import has_template
-from phrasing.corpus import wording_of
-from phrasing.describing import fitted, with_one_stop
-from phrasing.remedies import made_up_nouns
-from phrasing.slots import Pattern
-from phrasing.templates import BACK, Templates
+from phrasing.content.remedies import made_up_nouns
+from phrasing.corpora.chat import has_template
+from phrasing.corpora.corpus import wording_of
+from phrasing.english.slots import Pattern
+from phrasing.sentences import bank
+from phrasing.sentences.descriptions import fitted, with_one_stop
+from phrasing.sentences.templates import BACK, Templates
 from phrasing.tokens.encoder import Encoder
 from probes.analyses import numbered
 from probes.asking import Asking

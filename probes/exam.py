@@ -15,11 +15,11 @@ from finetune.models.selfcheck import checked_runner
 from kg.common import files
 from kg.graph import Fact
 from kg.split import Split
-from phrasing import bank
-from phrasing.templates import Templates
+from phrasing.content.varied import Syllabus
+from phrasing.sentences import bank
+from phrasing.sentences.templates import Templates
 from phrasing.tokens.encoder import Encoder
 from phrasing.tokens.prompts import question_prompt
-from phrasing.varied import Syllabus
 from probes.asking import Asking
 from probes.baselines import baselines, guesses
 from probes.generation import Replier

@@ -15,8 +15,8 @@ from kg.graph import Fact
 from kg.laws import laws_of
 from kg.proofs import Prover
 from kg.split import Split
-from phrasing.chat import chat_question
-from phrasing.templates import Templates
+from phrasing.corpora.chat import chat_question
+from phrasing.sentences.templates import Templates
 from phrasing.tokens.encoder import Encoder, Ids
 from phrasing.tokens.trie import NameTrie
 from probes import search

@@ -10,7 +10,7 @@ import numpy as np
 from finetune.models.devices import Processes
 from kg.graph import Fact, mentioned
 from kg.split import Split
-from phrasing.templates import Templates
+from phrasing.sentences.templates import Templates
 from probes.prober import Prober
 from probes.settings import ProbeSettings
 

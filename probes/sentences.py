@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kg.common.errors import InputError
 from kg.graph import Fact
-from phrasing.grammar import upfirst
+from phrasing.english.grammar import upfirst
 from phrasing.tokens.trie import NameTrie
 from probes.prober import Prober
 from probes.search import Search

@@ -11,8 +11,8 @@ from kg.common import files
 from kg.common.errors import InputError
 from kg.common.settings import validate
 from kg.split import Split
-from phrasing.describing import with_one_stop
-from phrasing.templates import Templates
+from phrasing.sentences.descriptions import with_one_stop
+from phrasing.sentences.templates import Templates
 from probes.evaluate import watcher
 from probes.settings import ProbeSettings
 

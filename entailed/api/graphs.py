@@ -20,15 +20,15 @@ from kg.holdout import SplitSettings, make_split
 from kg.proofs import Prover
 from kg.settings import FileSettings
 from kg.split import Split, load_training_side
-from phrasing import preview as previews
-from phrasing.chat import asks_in_chat
-from phrasing.corpus import wording_of
-from phrasing.describing import fitted, warn_of_wording, with_one_stop
-from phrasing.language import in_one_language, lacking_key, sayable_length
+from phrasing.corpora.chat import asks_in_chat
+from phrasing.corpora.corpus import wording_of
+from phrasing.corpora.repeats import repeated
+from phrasing.corpora.styles import PathSettings, Style, chat_rows, for_style, phrase_rows
 from phrasing.names import rename
-from phrasing.repeats import repeated
-from phrasing.styles import PathSettings, Style, chat_rows, for_style, phrase_rows
-from phrasing.templates import Templates
+from phrasing.sentences import preview as previews
+from phrasing.sentences.descriptions import fitted, warn_of_wording, with_one_stop
+from phrasing.sentences.language import in_one_language, lacking_key, sayable_length
+from phrasing.sentences.templates import Templates
 from synthetic.worlds import generate
 
 _CORPUS = rb'^\{"(text":".*"(path|style)":|messages":\[\{"role":"user".*"instruction":)'

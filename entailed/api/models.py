@@ -20,13 +20,13 @@ from kg.constraints import parse_path
 from kg.graph import Graph, find_entity
 from kg.settings import FileSettings
 from kg.split import Split
-from phrasing.bank import for_probe
-from phrasing.chat import asks_in_chat
-from phrasing.corpus import Corpus, wording_of
-from phrasing.describing import fitted, with_one_stop
-from phrasing.leaks import find_leak
-from phrasing.lexicon import sample_texts
-from phrasing.templates import Templates
+from phrasing.corpora.chat import asks_in_chat
+from phrasing.corpora.corpus import Corpus, wording_of
+from phrasing.corpora.leaks import find_leak
+from phrasing.sentences.bank import for_probe
+from phrasing.sentences.descriptions import fitted, with_one_stop
+from phrasing.sentences.templates import Templates
+from phrasing.tokens.lexicon import sample_texts
 from probes.journal import Journal
 from probes.queries import along
 from probes.result import PROBED, ProbeResult

@@ -21,14 +21,14 @@ from kg.constraints import compile_rules, parse
 from kg.graph import Graph, in_order
 from kg.index import Index
 from kg.split import Split
-from phrasing.chat import has_template
-from phrasing.corpus import Corpus
-from phrasing.describing import warn_of_wording
-from phrasing.language import in_one_language
-from phrasing.leaks import check_no_leak
-from phrasing.styles import chat_rows, for_style, varied_rows
-from phrasing.templates import Templates
-from phrasing.varied import MAX_FACTS, Syllabus
+from phrasing.content.varied import MAX_FACTS, Syllabus
+from phrasing.corpora.chat import has_template
+from phrasing.corpora.corpus import Corpus
+from phrasing.corpora.leaks import check_no_leak
+from phrasing.corpora.styles import chat_rows, for_style, varied_rows
+from phrasing.sentences.descriptions import warn_of_wording
+from phrasing.sentences.language import in_one_language
+from phrasing.sentences.templates import Templates
 from probes.settings import ProbeSettings
 
 if TYPE_CHECKING:

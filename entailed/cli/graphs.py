@@ -14,7 +14,7 @@ from entailed.exporting.dataset import DatasetSettings
 from kg.common.errors import InputError
 from kg.holdout import SplitSettings
 from kg.split import SPLIT
-from phrasing.styles import PathSettings
+from phrasing.corpora.styles import PathSettings
 
 app = Typer()
 

@@ -15,8 +15,8 @@ from entailed.display import percent, say, show_table
 from kg.graph import GRAPH, Graph
 from kg.settings import FileSettings
 from kg.split import SPLIT, Split
-from phrasing.describing import fitted
-from phrasing.templates import Templates
+from phrasing.sentences.descriptions import fitted
+from phrasing.sentences.templates import Templates
 from synthetic.worlds import WORLDS
 
 app = Typer()

@@ -11,7 +11,7 @@ from jinja2 import Environment, StrictUndefined
 from kg.common import files
 from kg.graph import Fact
 from kg.split import Split
-from phrasing.templates import Templates
+from phrasing.sentences.templates import Templates
 
 Answers = Mapping[tuple[str, str], list[str]]
 """By subject and relation, the ids of the objects."""

@@ -16,13 +16,13 @@ from kg.common.settings import Settings, option
 from kg.graph import Fact
 from kg.proofs import Prover
 from kg.split import SPLIT, Split
-from phrasing import bank
-from phrasing.language import sayable_length
-from phrasing.paths import MAX_PATHS
-from phrasing.slots import Pattern
-from phrasing.styles import BUILT_IN_STYLES, PathSettings, phrase_rows
-from phrasing.templates import Templates
-from phrasing.varied import MAX_FACTS
+from phrasing.content.paths import MAX_PATHS
+from phrasing.content.varied import MAX_FACTS
+from phrasing.corpora.styles import BUILT_IN_STYLES, PathSettings, phrase_rows
+from phrasing.english.slots import Pattern
+from phrasing.sentences import bank
+from phrasing.sentences.language import sayable_length
+from phrasing.sentences.templates import Templates
 from probes.queries import choose_facts
 
 _PARTS = ("train", "validation", "test")

@@ -10,9 +10,9 @@ from entailed.exporting.common import fill, queries, true_answers
 from kg.common import files, outputs
 from kg.common.errors import log
 from kg.split import Split
-from phrasing import bank
-from phrasing.chat import chat_question
-from phrasing.templates import Templates
+from phrasing.corpora.chat import chat_question
+from phrasing.sentences import bank
+from phrasing.sentences.templates import Templates
 from probes.queries import choose_facts
 
 _MARKER = "export.json"

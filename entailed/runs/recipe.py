@@ -15,7 +15,7 @@ from entailed.runs.kind import Flat, Kind
 from kg.common import files
 from kg.common.errors import InputError, unknown
 from kg.common.settings import Settings, flatten, keys_of, validate
-from phrasing.template_files import is_template
+from phrasing.sentences.template_files import is_template
 
 MAX_JOBS = 1000
 _FOLDER = Path(__file__).with_name("recipes")

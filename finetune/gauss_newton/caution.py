@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from finetune.models.runner import max_positions
 from finetune.models.selfcheck import checked_runner
 from finetune.objectives.strangers import TRIED, is_familiar
-from phrasing.templates import BACK
+from phrasing.sentences.templates import BACK
 from phrasing.tokens.encoder import Example
 from phrasing.tokens.lessons import Lessons
 from phrasing.tokens.neighbours import some_lessons

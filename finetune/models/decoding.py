@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from finetune.models.runner import Runner, finite
-from phrasing import chat
+from phrasing.corpora import chat
 from phrasing.tokens.encoder import Encoder, Ids
 
 Choose = Callable[[torch.Tensor, list[int], int], Sequence[int]]

@@ -13,8 +13,8 @@ import numpy as np
 
 from finetune.models.model_ref import ModelRef
 from kg.common.errors import InputError, first_line
-from phrasing.corpus import Corpus
-from phrasing.styles import BUILT_IN_STYLES
+from phrasing.corpora.corpus import Corpus
+from phrasing.corpora.styles import BUILT_IN_STYLES
 
 FILE = "sentences.npy"
 _OF_OTHER_TRAINERS = ("training_args.bin", "trainer_state.json", "adapter_config.json")

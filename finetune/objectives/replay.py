@@ -19,7 +19,7 @@ from finetune.models.runner import Runner, finite, max_positions
 from finetune.models.selfcheck import checked_runner
 from finetune.objectives import strangers
 from finetune.settings import TrainSettings
-from phrasing.corpus import Corpus
+from phrasing.corpora.corpus import Corpus
 from phrasing.tokens import statements
 from phrasing.tokens.encoder import Encoder, Ids
 from phrasing.tokens.neighbours import NAME_TOKENS, Question, about_strangers, some_lessons

@@ -9,15 +9,15 @@ from itertools import islice
 from typing import NamedTuple
 
 from kg.common import files
-from phrasing import chat
-from phrasing.bank import QUESTION_LAYOUTS
-from phrasing.corpus import Corpus, Row
-from phrasing.template_files import WORDINGS
+from phrasing.corpora import chat
+from phrasing.corpora.corpus import Corpus, Row
+from phrasing.sentences.bank import QUESTION_LAYOUTS
 from phrasing.tokens.encoder import Encoder, Ids
 from phrasing.tokens.lessons import subject_tokens
 from phrasing.tokens.neighbours import Write, as_list, halves, mentions, name_in, words
 from phrasing.tokens.packing import common_length
 from phrasing.tokens.prompts import ordinary_questions, question_prompt, replay_wordings
+from phrasing.wordings import WORDINGS
 
 _SHOWN = 3
 """How many subjects begin a list that the model goes on with."""

@@ -6,9 +6,9 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 from kg.common.errors import InputError
-from phrasing.chat import conversation
-from phrasing.corpus import Corpus, Row
-from phrasing.styles import BUILT_IN_STYLES
+from phrasing.corpora.chat import conversation
+from phrasing.corpora.corpus import Corpus, Row
+from phrasing.corpora.styles import BUILT_IN_STYLES
 from phrasing.tokens.encoder import Encoder, Example, UnknownWord
 
 _CHUNK = 4096

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from phrasing.corpus import Corpus, Row
+from phrasing.corpora.corpus import Corpus, Row
 from phrasing.tokens.encoder import Encoder, Example, Ids
 from phrasing.tokens.examples import rendered
 from phrasing.tokens.packing import common_length

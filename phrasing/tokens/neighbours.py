@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from kg.common.errors import InputError
-from phrasing import chat
-from phrasing.bank import QUESTION_LAYOUTS
-from phrasing.corpus import Corpus, Row
-from phrasing.templates import BACK
+from phrasing.corpora import chat
+from phrasing.corpora.corpus import Corpus, Row
+from phrasing.sentences.bank import QUESTION_LAYOUTS
+from phrasing.sentences.templates import BACK
 from phrasing.tokens.encoder import Encoder, Example, Ids
 
 NAME_TOKENS = 10

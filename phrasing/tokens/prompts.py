@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from kg.common import files
-from phrasing import chat
-from phrasing.bank import QUESTION_LAYOUTS
-from phrasing.template_files import WORDINGS
+from phrasing.corpora import chat
+from phrasing.sentences.bank import QUESTION_LAYOUTS
 from phrasing.tokens.encoder import Encoder, Ids
+from phrasing.wordings import WORDINGS
 
 _COMMON_TOKENS = 8000
 """A vocabulary's first tokens are its most frequent."""

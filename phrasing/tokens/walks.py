@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kg.graph import Fact, in_order
-from phrasing.templates import SYMBOLIC, Templates
+from phrasing.sentences.templates import SYMBOLIC, Templates
 from phrasing.tokens.encoder import Encoder
 
 IGNORED = -100

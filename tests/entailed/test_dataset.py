@@ -10,7 +10,7 @@ import yaml
 
 import entailed
 from entailed.exporting import harness_task
-from phrasing.relation_names import kind_in_heading
+from phrasing.english.relation_names import kind_in_heading
 from tests import plain, tiny
 
 PLACES = ["United Kingdom", "Netherlands", "France", "Peru S.A.", "Czech Republic", "Chad"]

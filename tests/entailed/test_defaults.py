@@ -8,9 +8,9 @@ import pytest
 
 import entailed
 from finetune.models.runner import Runner
-from phrasing.corpus import Corpus
-from phrasing.leaks import find_leak
-from phrasing.templates import Templates
+from phrasing.corpora.corpus import Corpus
+from phrasing.corpora.leaks import find_leak
+from phrasing.sentences.templates import Templates
 from probes.metrics import interval
 from tests import plain, tiny
 

@@ -12,8 +12,8 @@ from finetune.models.loading import load_model
 from finetune.models.model_ref import ModelRef
 from kg.graph import Fact
 from kg.split import Split
-from phrasing.remedies import REMEDIES
-from phrasing.templates import Templates
+from phrasing.content.remedies import REMEDIES
+from phrasing.sentences.templates import Templates
 from probes.lm_loss import read_pieces
 from probes.self_training import choose, guess
 from tests import plain

@@ -21,14 +21,14 @@ from finetune.models.selfcheck import checked_runner
 from finetune.settings import TrainSettings
 from kg.graph import Fact
 from kg.split import Split
-from phrasing.corpus import Corpus
-from phrasing.styles import chat_rows, for_style, varied_rows
-from phrasing.templates import Templates
+from phrasing.content.varied import Syllabus
+from phrasing.corpora.corpus import Corpus
+from phrasing.corpora.styles import chat_rows, for_style, varied_rows
+from phrasing.sentences.templates import Templates
 from phrasing.tokens.anchors import about_others, ordinary
 from phrasing.tokens.encoder import Encoder
 from phrasing.tokens.examples import encode
 from phrasing.tokens.lessons import Lessons
-from phrasing.varied import Syllabus
 from tests import plain, tiny
 
 CHILDREN = [("Vera Lind", "Bo Ek"), ("Vera Lind", "Cy Ek"), ("Ines Holm", "Dana Ray")]

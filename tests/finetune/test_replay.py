@@ -20,7 +20,7 @@ from finetune.objectives.strangers import spill
 from finetune.parallel import Parallel
 from finetune.settings import TrainSettings
 from kg.graph import Fact
-from phrasing.corpus import Corpus
+from phrasing.corpora.corpus import Corpus
 from phrasing.names import invent
 from phrasing.tokens.encoder import Encoder, Example
 from phrasing.tokens.examples import rendered

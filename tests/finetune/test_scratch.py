@@ -20,10 +20,10 @@ from finetune.models.scratch import short_rows, untrained
 from finetune.models.scratch.shape import Shape
 from finetune.objectives.symbolic import ListedRows, RowLoss
 from finetune.settings import TrainSettings
-from phrasing.lexicon import sample_texts
-from phrasing.styles import PathSettings, phrase_rows, shortcuts
-from phrasing.templates import STYLES, Templates
+from phrasing.corpora.styles import PathSettings, phrase_rows, shortcuts
+from phrasing.sentences.templates import STYLES, Templates
 from phrasing.tokens.encoder import Encoder
+from phrasing.tokens.lexicon import sample_texts
 from phrasing.tokens.walks import IGNORED, Walks
 from tests import plain
 from tests.helpers import load_recipe

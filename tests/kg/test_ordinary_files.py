@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 import entailed
 from entailed import InputError
 from kg.constraints import parse, spell
-from phrasing.corpus import Corpus
-from phrasing.templates import Templates
+from phrasing.corpora.corpus import Corpus
+from phrasing.sentences.templates import Templates
 from tests.kg.test_readers import CSV, GEDCOM, STAFF, TURTLE, workbook
 
 KIN = {("Zoë", "knows", "Al"), ("Al", "knows", "Bo")}

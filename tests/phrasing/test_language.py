@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from phrasing.language import is_foreign
-from phrasing.templates import Templates
+from phrasing.sentences.language import is_foreign
+from phrasing.sentences.templates import Templates
 from tests import plain
 
 GERMAN = """[relations]

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from kg.graph import Fact
 from kg.split import Split
-from phrasing.corpus import Corpus
-from phrasing.leaks import _NameFinder, _stands_alone, find_leak
-from phrasing.templates import Templates
+from phrasing.corpora.corpus import Corpus
+from phrasing.corpora.leaks import _NameFinder, _stands_alone, find_leak
+from phrasing.sentences.templates import Templates
 
 texts = st.text("王李明 ", min_size=1, max_size=12)
 

@@ -12,14 +12,15 @@ import entailed
 from entailed import Graph, Split
 from kg.common import files
 from kg.graph import Fact
-from phrasing import bank, inflection
-from phrasing.corpus import Corpus
-from phrasing.describing import fitted
-from phrasing.entity_names import takes_the
-from phrasing.leaks import find_leak
-from phrasing.styles import PathSettings, phrase_rows
-from phrasing.template_files import WORDINGS
-from phrasing.templates import Templates
+from phrasing.corpora.corpus import Corpus
+from phrasing.corpora.leaks import find_leak
+from phrasing.corpora.styles import PathSettings, phrase_rows
+from phrasing.english import inflection
+from phrasing.english.entity_names import takes_the
+from phrasing.sentences import bank
+from phrasing.sentences.descriptions import fitted
+from phrasing.sentences.templates import Templates
+from phrasing.wordings import WORDINGS
 
 WORLD = """\
 Camus|P27|France

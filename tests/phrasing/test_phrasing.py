@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 import entailed
 from entailed import InputError, Split
 from kg.graph import Fact
-from phrasing.corpus import Corpus
-from phrasing.leaks import check_no_leak
-from phrasing.paths import weighted_paths
-from phrasing.styles import PathSettings, phrase_rows
-from phrasing.templates import STYLES, Templates
+from phrasing.content.paths import weighted_paths
+from phrasing.corpora.corpus import Corpus
+from phrasing.corpora.leaks import check_no_leak
+from phrasing.corpora.styles import PathSettings, phrase_rows
+from phrasing.sentences.templates import STYLES, Templates
 from tests.plain import read_jsonl
 
 splits = st.builds(

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 import entailed
 from kg.graph import Fact
 from kg.split import Split
-from phrasing.corpus import Corpus
-from phrasing.describing import fitted
-from phrasing.leaks import check_no_leak
-from phrasing.remedies import REMEDIES, made_up_nouns
-from phrasing.styles import PathSettings, phrase_rows
-from phrasing.templates import Templates
+from phrasing.content.remedies import REMEDIES, made_up_nouns
+from phrasing.corpora.corpus import Corpus
+from phrasing.corpora.leaks import check_no_leak
+from phrasing.corpora.styles import PathSettings, phrase_rows
+from phrasing.sentences.descriptions import fitted
+from phrasing.sentences.templates import Templates
 from tests import plain
 
 NAMES = {"d": "Dana Lee", "i": "Ines", "v": "Vera"}

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from phrasing.repeats import repeated
+from phrasing.corpora.repeats import repeated
 
 
 def rows_of(weights, steps=1):

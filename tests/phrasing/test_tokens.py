@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from entailed import InputError
-from phrasing.templates import Templates
+from phrasing.sentences.templates import Templates
 from phrasing.tokens.encoder import Encoder
 from phrasing.tokens.packing import Grid, lay_out, passes
 from phrasing.tokens.trie import NameTrie

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 import entailed
 from entailed import Graph, InputError, Split
 from kg.graph import Fact
-from phrasing import bank
-from phrasing.entity_names import is_value
-from phrasing.styles import PathSettings, phrase_rows
-from phrasing.templates import Templates
+from phrasing.corpora.styles import PathSettings, phrase_rows
+from phrasing.english.entity_names import is_value
+from phrasing.sentences import bank
+from phrasing.sentences.templates import Templates
 from tests import plain
 
 STAFF = [

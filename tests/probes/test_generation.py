@@ -9,7 +9,7 @@ from entailed import Split
 from finetune.models.decoding import decode
 from finetune.models.selfcheck import checked_runner
 from kg.graph import Fact
-from phrasing.corpus import Corpus
+from phrasing.corpora.corpus import Corpus
 from phrasing.tokens.encoder import Encoder
 from phrasing.tokens.examples import encode
 from tests import plain, tiny

@@ -13,8 +13,8 @@ import transformers
 import entailed
 from entailed import Graph, InputError, Split
 from kg.graph import Fact
-from phrasing.chat import chat_question
-from phrasing.templates import Templates
+from phrasing.corpora.chat import chat_question
+from phrasing.sentences.templates import Templates
 from tests import plain, tiny
 from tests.helpers import load_recipe
 

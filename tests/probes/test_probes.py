@@ -14,7 +14,7 @@ import entailed
 from entailed import InputError, Split
 from finetune.models.devices import Processes
 from kg.graph import Fact
-from phrasing.templates import Templates
+from phrasing.sentences.templates import Templates
 from phrasing.tokens.trie import NameTrie
 from probes import search
 from probes.baselines import baselines, guesses

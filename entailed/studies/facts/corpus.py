@@ -12,11 +12,11 @@ from kg.common import files
 from kg.common.errors import InputError, first_line, quiet, unknown
 from kg.graph import Fact, in_order
 from kg.split import Split
-from phrasing.corpus import Corpus
-from phrasing.leaks import check_no_leak
-from phrasing.remedies import Phraser, walkable
-from phrasing.styles import Style, phrase_rows, resolve_style, shortcuts
-from phrasing.templates import SYMBOLIC, Templates
+from phrasing.content.remedies import Phraser, walkable
+from phrasing.corpora.corpus import Corpus
+from phrasing.corpora.leaks import check_no_leak
+from phrasing.corpora.styles import Style, phrase_rows, resolve_style, shortcuts
+from phrasing.sentences.templates import SYMBOLIC, Templates
 from phrasing.tokens.encoder import Encoder
 from phrasing.tokens.walks import Walks
 

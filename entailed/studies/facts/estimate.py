@@ -14,7 +14,7 @@ from finetune.models.model_ref import ModelRef
 from finetune.models.runner import default_budget
 from finetune.pipeline import MakeWalks, TokenizedCorpus
 from finetune.vocabulary import trim_model
-from phrasing.corpus import Corpus
+from phrasing.corpora.corpus import Corpus
 
 
 def estimate(

@@ -21,13 +21,13 @@ from kg.common import files
 from kg.common.errors import log
 from kg.graph import ROOM, Fact, Graph
 from kg.split import SPLIT, Split
-from phrasing.corpus import Corpus, wording_of
-from phrasing.describing import fitted
-from phrasing.leaks import check_no_leak
-from phrasing.lexicon import sample_texts
-from phrasing.styles import described
-from phrasing.templates import SYMBOLIC, Templates
+from phrasing.corpora.corpus import Corpus, wording_of
+from phrasing.corpora.leaks import check_no_leak
+from phrasing.corpora.styles import described
+from phrasing.sentences.descriptions import fitted
+from phrasing.sentences.templates import SYMBOLIC, Templates
 from phrasing.tokens.encoder import Encoder
+from phrasing.tokens.lexicon import sample_texts
 from phrasing.tokens.trie import NameTrie
 from probes.queries import FACTS
 from probes.result import PROBED

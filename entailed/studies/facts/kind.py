@@ -8,8 +8,8 @@ from entailed.runs.kind import Flat, Kind
 from entailed.studies.facts.job import FactJob
 from entailed.studies.facts.settings import TRAINING_TABLES, ArmSettings
 from kg.common.errors import InputError
-from phrasing.template_files import BUILT_IN
-from phrasing.templates import STYLES
+from phrasing.sentences.template_files import BUILT_IN
+from phrasing.sentences.templates import STYLES
 from probes.settings import SHIPPED
 
 _SOURCES = ("graph.path", "graph.world", "graph.wikidata", "graph.room")

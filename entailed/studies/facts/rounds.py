@@ -9,7 +9,7 @@ from finetune.settings import TrainSettings
 from kg.common import files
 from kg.graph import COLUMNS, Fact, read_rows
 from kg.split import Split
-from phrasing.templates import Templates
+from phrasing.sentences.templates import Templates
 
 
 @dataclass(frozen=True)

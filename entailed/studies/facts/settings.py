@@ -9,9 +9,9 @@ from finetune.models.scratch.shape import Shape
 from finetune.settings import TrainSettings
 from kg.common.settings import Settings, Texts
 from kg.holdout import SplitSettings
-from phrasing.remedies import check_remedies
-from phrasing.styles import PathSettings
-from phrasing.varied import check_parts
+from phrasing.content.remedies import check_remedies
+from phrasing.content.varied import check_parts
+from phrasing.corpora.styles import PathSettings
 from probes.settings import ProbeSettings
 
 TRAINING_TABLES = ("train.", "phrase.", "rounds.")

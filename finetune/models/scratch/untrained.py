@@ -14,7 +14,7 @@ from finetune.models.scratch.registry import register
 from finetune.models.scratch.shape import UNTRAINED, Shape
 from kg.common import files
 from kg.common.errors import InputError
-from phrasing.templates import SYMBOLIC, Templates
+from phrasing.sentences.templates import SYMBOLIC, Templates
 from phrasing.tokens.encoder import Encoder
 
 POSITIONS = 256

@@ -18,9 +18,10 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from kg.common import files
 from kg.common.errors import InputError, first_line, log, unknown
 from kg.graph import Fact
-from phrasing import grammar
-from phrasing.slots import Pattern, Sentence, Slot
-from phrasing.template_files import BUILT_IN, WORDINGS, cut_cloze, is_cloze, is_template, read_table
+from phrasing.english import grammar
+from phrasing.english.slots import Pattern, Sentence, Slot
+from phrasing.sentences.template_files import BUILT_IN, cut_cloze, is_cloze, is_template, read_table
+from phrasing.wordings import WORDINGS
 
 STYLES = ("next-state", "compositional")
 BACK = "^"

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from kg.common import files
 from kg.common.errors import InputError
-from phrasing.chat import Messages, read_messages
-from phrasing.templates import Templates
+from phrasing.corpora.chat import Messages, read_messages
+from phrasing.sentences.templates import Templates
 
 
 class Row(NamedTuple):

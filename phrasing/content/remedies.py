@@ -5,8 +5,8 @@ from itertools import chain, count, product
 
 from kg.common.errors import InputError, unknown
 from kg.graph import Fact
-from phrasing.slots import Pattern, Sentence
-from phrasing.templates import BACK, Templates
+from phrasing.english.slots import Pattern, Sentence
+from phrasing.sentences.templates import BACK, Templates
 
 REMEDIES = (
     "reversed",

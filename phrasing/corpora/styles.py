@@ -9,14 +9,14 @@ from kg.common import files
 from kg.common.errors import InputError, first_line, unknown
 from kg.common.settings import Settings, Texts, option
 from kg.split import Split
-from phrasing.bank import with_bank
-from phrasing.chat import as_chat
-from phrasing.describing import fitted
-from phrasing.paths import MAX_HOPS, MAX_LENGTH, MAX_PATHS, weighted_paths
-from phrasing.remedies import BEST, REMEDIES, Phraser, check_remedies, walkable
-from phrasing.slots import Sentence
-from phrasing.templates import STYLES, Templates
-from phrasing.varied import Syllabus
+from phrasing.content.paths import MAX_HOPS, MAX_LENGTH, MAX_PATHS, weighted_paths
+from phrasing.content.remedies import BEST, REMEDIES, Phraser, check_remedies, walkable
+from phrasing.content.varied import Syllabus
+from phrasing.corpora.chat import as_chat
+from phrasing.english.slots import Sentence
+from phrasing.sentences.bank import with_bank
+from phrasing.sentences.descriptions import fitted
+from phrasing.sentences.templates import STYLES, Templates
 
 BUILT_IN_STYLES = (*STYLES, "best", "varied")
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kg.common import files
-from phrasing.template_files import WORDINGS
+from phrasing.wordings import WORDINGS
 
 WORDS = (
     *("noun", "plural", "article", "who", "subject_who"),

@@ -11,8 +11,8 @@ from typing import Any
 from kg.common import files
 from kg.common.errors import InputError
 from kg.readers.dispatch import read_columns
+from phrasing.wordings import WORDINGS
 
-WORDINGS = Path(__file__).with_name("wordings")
 BUILT_IN = {
     **{name: WORDINGS / f"{name}.toml" for name in ("natural", "possessive", "plain", "symbolic")},
     **dict.fromkeys(("unseen", "unseen-all"), WORDINGS / "unseen-all.toml"),

@@ -10,12 +10,12 @@ from ahocorasick import Automaton
 from kg.common.errors import InputError
 from kg.graph import Fact
 from kg.split import Split
-from phrasing import bank
-from phrasing.corpus import Corpus, Row
-from phrasing.describing import fitted
-from phrasing.slots import Pattern, Sentence, Slot
-from phrasing.styles import BUILT_IN_STYLES
-from phrasing.templates import BACK, Templates
+from phrasing.corpora.corpus import Corpus, Row
+from phrasing.corpora.styles import BUILT_IN_STYLES
+from phrasing.english.slots import Pattern, Sentence, Slot
+from phrasing.sentences import bank
+from phrasing.sentences.descriptions import fitted
+from phrasing.sentences.templates import BACK, Templates
 
 
 class _NameFinder:

@@ -7,11 +7,12 @@ from kg.common import files
 from kg.common.errors import InputError
 from kg.index import Steps
 from kg.split import Split
-from phrasing.describing import fitted
-from phrasing.grammar import upfirst
-from phrasing.slots import Pattern, Slot
-from phrasing.template_files import WORDINGS, natural
-from phrasing.templates import BACK, IN_ENGLISH, QUESTION, Templates
+from phrasing.english.grammar import upfirst
+from phrasing.english.slots import Pattern, Slot
+from phrasing.sentences.descriptions import fitted
+from phrasing.sentences.template_files import natural
+from phrasing.sentences.templates import BACK, IN_ENGLISH, QUESTION, Templates
+from phrasing.wordings import WORDINGS
 
 STATEMENT_LAYOUTS = (" {}", "{}")
 QUESTION_LAYOUTS = ("Question: {}\nAnswer:", "{}", "Q: {}\nA:", " {}")

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from kg.common.errors import InputError, log
 from kg.split import Split
-from phrasing.grammar import PREPOSITIONS
-from phrasing.inflection import lemmas, verb_forms
-from phrasing.template_files import natural
-from phrasing.templates import BANK_KINDS, Templates
+from phrasing.english.grammar import PREPOSITIONS
+from phrasing.english.inflection import lemmas, verb_forms
+from phrasing.sentences.template_files import natural
+from phrasing.sentences.templates import BANK_KINDS, Templates
 
 _SMALL_WORDS = PREPOSITIONS | {"a", "an", "the", "and", "or", "s", "who", "which", "that", "its"}
 

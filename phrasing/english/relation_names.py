@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from phrasing.grammar import KNOWN, PREPOSITIONS
-from phrasing.inflection import (
+from phrasing.english.grammar import KNOWN, PREPOSITIONS
+from phrasing.english.inflection import (
     article,
     infinitive,
     inflected,
@@ -14,7 +14,7 @@ from phrasing.inflection import (
     singular,
     verb_forms,
 )
-from phrasing.slots import Pattern
+from phrasing.english.slots import Pattern
 
 Form = dict[str, str]
 """A `noun` or a `verb`, and the `kind` and `subject_kind` where they are known."""

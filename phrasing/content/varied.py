@@ -12,11 +12,11 @@ from kg.constraints import compile_rules, parse
 from kg.graph import Fact
 from kg.index import Index, Step, Steps
 from kg.split import Split
-from phrasing import bank
-from phrasing.describing import with_several_answers
-from phrasing.entity_names import is_value
-from phrasing.slots import Pattern
-from phrasing.templates import BACK, Templates
+from phrasing.english.entity_names import is_value
+from phrasing.english.slots import Pattern
+from phrasing.sentences import bank
+from phrasing.sentences.descriptions import with_several_answers
+from phrasing.sentences.templates import BACK, Templates
 
 PARTS = ("wordings", "backwards", "lists", "paths", "forked-paths")
 """What can be left out, to see what it contributes."""

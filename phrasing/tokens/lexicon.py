@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from phrasing.templates import STYLES, Templates
+from phrasing.sentences.templates import STYLES, Templates
 
 
 def sample_texts(

@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from phrasing.grammar import KNOWN, PREPOSITIONS
+from phrasing.english.grammar import KNOWN, PREPOSITIONS
 
 _VOWEL_SOUND = re.compile(
     r"(?!eu|ewe|one\b|once|uni(?!m|n|d)|u[bkrst][aeiou])[aeiou]|h(eir|our|onou?r|onest)|8|1[18]\b"

@@ -9,9 +9,9 @@ from typing import Any
 
 from kg.graph import Fact
 from kg.split import Split
-from phrasing import bank
-from phrasing.describing import fitted
-from phrasing.templates import STYLES, Templates
+from phrasing.sentences import bank
+from phrasing.sentences.descriptions import fitted
+from phrasing.sentences.templates import STYLES, Templates
 
 _FACTS = 2
 _HEADER = """\

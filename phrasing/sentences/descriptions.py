@@ -1,4 +1,4 @@
-"""Describing each of a graph's relations for the grammar, as far as the templates do not."""
+"""The grammar's description of each of a graph's relations, as far as the templates give none."""
 
 import re
 from collections import Counter, defaultdict
@@ -10,10 +10,10 @@ from kg.common import files
 from kg.common.errors import log
 from kg.graph import Fact
 from kg.split import Split
-from phrasing import inflection
-from phrasing.entity_names import is_value, kind_of_value, look_like_people, takes_the
-from phrasing.grammar import ANYTHING, KNOWN, PREPOSITIONS
-from phrasing.relation_names import (
+from phrasing.english import inflection
+from phrasing.english.entity_names import is_value, kind_of_value, look_like_people, takes_the
+from phrasing.english.grammar import ANYTHING, KNOWN, PREPOSITIONS
+from phrasing.english.relation_names import (
     Form,
     Usage,
     as_count,
@@ -24,8 +24,8 @@ from phrasing.relation_names import (
     kind_in_heading,
     words_of,
 )
-from phrasing.template_files import WORDINGS
-from phrasing.templates import Templates
+from phrasing.sentences.templates import Templates
+from phrasing.wordings import WORDINGS
 
 _SEVERAL = 1.1
 """A relation has several answers if its subjects have more than this many on average."""

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection
 
-from phrasing.grammar import KNOWN
-from phrasing.relation_names import is_id
+from phrasing.english.grammar import KNOWN
+from phrasing.english.relation_names import is_id
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH = "|".join(f"{month}|{month[:3]}" for month in _MONTHS.split())
