@@ -74,14 +74,12 @@ _HOMES = {
     "probes.result": "ProbeResult",
 }
 
-if not _shadowing.is_command():
-    _shadowing.check()
+_shadowing.load_our_packages()
 
 
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names.split():
-            _shadowing.check()
             value = globals()[name] = getattr(import_module(module), name)
             return value
     raise AttributeError(f"module 'entailed' has no attribute {name!r}")

@@ -11,7 +11,7 @@ def main() -> None:
     # more at exit, would take a quarter of a short command's time.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)
-    shadowing.prefer_ours()
+    shadowing.ignore_working_folder()
     from entailed.cli.app import start
 
     start()

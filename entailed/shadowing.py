@@ -1,40 +1,37 @@
-"""Our other packages have everyday names, which a user's own `finetune.py` or `kg/` can hide."""
+"""Our other packages have everyday names, which a user's own `finetune.py` or `kg/` could hide."""
 
 import os
 import sys
-from importlib.util import find_spec
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
 from pathlib import Path
 
 _PACKAGES = ("kg", "synthetic", "phrasing", "finetune", "probes")
 _ROOT = Path(__file__).resolve().parent.parent
 
 
-def is_command() -> bool:
-    """Whether Python is starting the `entailed` script, or is looking for a `-m` module."""
-    return bool(sys.argv) and Path(sys.argv[0]).stem in ("-m", "entailed")
+def load_our_packages() -> None:
+    """Import each from beside this one, whatever stands before it on the path.
 
-
-def check() -> None:
+    A name that the program has already imported for a module of its own cannot be taken.
+    """
     for name in _PACKAGES:
-        module = sys.modules.get(name)
-        spec = None if module else find_spec(name)
-        found = getattr(module, "__file__", None) if module else spec and spec.origin
-        if not found or Path(found).resolve() != (_ROOT / name / "__init__.py").resolve():
+        spec = PathFinder.find_spec(name, [str(_ROOT)])
+        assert spec and spec.loader and spec.origin
+        if name not in sys.modules:
+            sys.modules[name] = module_from_spec(spec)
+            spec.loader.exec_module(sys.modules[name])
+        found = getattr(sys.modules[name], "__file__", None)
+        if not found or not Path(found).samefile(spec.origin):
             raise ImportError(
-                f"{found or name} hides the `{name}` package that entailed needs; "
-                "rename it, or start Python from another folder"
+                f"{found or name} was imported as `{name}`, which is a package that entailed "
+                "needs; rename it"
             )
 
 
-def prefer_ours() -> None:
-    """For the command, which needs nothing from the working folder: look in ours first."""
+def ignore_working_folder() -> None:
+    """The command needs nothing from there, and a file there could hide a library."""
     here = Path.cwd().resolve()
     sys.path[:] = [entry for entry in sys.path if here == _ROOT or Path(entry).resolve() != here]
     # Processes that we start, such as torchrun, should not look there either.
     os.environ["PYTHONSAFEPATH"] = "1"
-    sys.path.insert(0, str(_ROOT))
-    try:
-        for name in _PACKAGES:
-            __import__(name)
-    finally:
-        del sys.path[0]

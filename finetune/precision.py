@@ -31,20 +31,37 @@ def frozen_layers(model: Any) -> list[Any]:
     return [layer for layer in layers if layer is not head and not layer.weight.requires_grad]
 
 
+def _fits_bf16(weight: torch.Tensor) -> bool:
+    return weight.bfloat16().to(weight.dtype).equal(weight)
+
+
 def narrow(model: Any) -> None:
     """Hold in bf16 each frozen matrix that loses nothing by it: those published in bf16.
 
     Autocast would make the same copy in every pass, and keep it for the backward pass.
     """
-    for layer in frozen_layers(model):
-        if torch.equal(short := layer.weight.data.bfloat16(), layer.weight.data):
-            layer.weight.data, layer.__class__ = short, _Narrow
+    exact = [each for each in frozen_layers(model) if _fits_bf16(each.weight)]
+    _replace(model, exact, _Narrow, torch.bfloat16)
 
 
 def widen(model: Any) -> None:
     """Undo `narrow`, on the CPU, where there is room."""
-    layers: list[Any] = [layer for layer in model.modules() if type(layer) is _Narrow]
+    layers = [layer for layer in model.modules() if type(layer) is _Narrow]
     if layers:
         model.cpu()
+    _replace(model, layers, torch.nn.Linear, torch.float32)
+
+
+def _replace(
+    model: Any, layers: list[Any], kind: type[torch.nn.Linear], dtype: torch.dtype
+) -> None:
+    """Put a layer of this kind in the place of each, with the same parameters in this type."""
+    made = {}
     for layer in layers:
-        layer.weight.data, layer.__class__ = layer.weight.data.float(), torch.nn.Linear
+        layer.weight.data = layer.weight.data.to(dtype)
+        new = kind(layer.in_features, layer.out_features, device="meta")
+        new.weight, new.bias = layer.weight, layer.bias
+        made[layer] = new.train(layer.training)
+    for name, layer in list(model.named_modules(remove_duplicate=False)):
+        if layer in made:
+            model.set_submodule(name, made[layer])

@@ -1,1 +1,1 @@
-"""How one graph's relations are said: the templates, fitted to its facts, and the bank of wordings."""
+"""How one graph's relations are said: templates fitted to its facts, and the bank of wordings."""

@@ -1,11 +1,10 @@
 """A file of templates to edit, which shows in comments how each relation is said."""
 
-import json
 import random
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+
+import tomli_w
 
 from kg.graph import Fact
 from kg.split import Split
@@ -32,21 +31,21 @@ def preview(given: Templates, split: Split, seed: int) -> str:
     extends = "natural" if templates.has_grammar else "possessive"
     usual = Templates.load(None, extends).table
     own = {k: v for k, v in templates.table.items() if v != usual.get(k) and k != "relations"}
-    lines = [_HEADER, _line("extends", extends)]
-    lines += [_line(key, value) for key, value in own.items()]
+    lines = [_HEADER, tomli_w.dumps({"extends": extends} | own)]
     for relation in sorted(facts):
-        lines += ["", f"[relations.{_key(relation)}]"]
         some = rng.sample(facts[relation], min(_FACTS, len(facts[relation])))
         onward = [(a, b) for a in some for b in exits[a.object] if b.object != a.subject]
         paths = rng.sample(onward, min(1, len(onward)))
-        lines += [f"# {_printable(text)}" for text in _examples(templates, split, some, paths)]
+        comments = [f"# {_printable(text)}" for text in _examples(templates, split, some, paths)]
         entry = {"noun": templates.noun(relation)} | templates.table["relations"].get(relation, {})
         kept = {key: entry[key] for key in _TO_EDIT if key in entry}
         if "verb" in kept:
             del kept["noun"]
         kept |= given.table["relations"].get(relation, {})
-        lines += [_line(key, value) for key, value in kept.items()]
-    return "\n".join(lines) + "\n"
+        heading, _, keys = tomli_w.dumps({"relations": {relation: kept}}).partition("\n")
+        lines += [heading, *comments, keys]
+    # A no-break space is refused in a file, where it is more often a slip than a name's.
+    return "\n".join(lines).replace("\xa0", "\\u00a0")
 
 
 def _examples(
@@ -67,21 +66,3 @@ def _examples(
 
 def _printable(text: str) -> str:
     return "".join(c if c.isprintable() else " " for c in text).strip()
-
-
-def _key(key: str) -> str:
-    return key if re.fullmatch("[A-Za-z0-9_-]+", key) else _value(key)
-
-
-def _line(key: str, value: Any) -> str:
-    if isinstance(value, list) and len(_value(value)) > 80:
-        return "".join([f"{_key(key)} = [\n", *(f"    {_value(v)},\n" for v in value), "]"])
-    return f"{_key(key)} = {_value(value)}"
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_key(k)} = {_value(v)}" for k, v in value.items()) + " }"
-    return (
-        json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f").replace("\xa0", "\\u00a0")
-    )

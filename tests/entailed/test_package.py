@@ -28,7 +28,15 @@ def test_a_users_own_module_of_the_same_name(tmp_path, own):
     (tmp_path / own).parent.mkdir(exist_ok=True)
     (tmp_path / own).write_text("raise SystemExit('the wrong module ran')")
     python("-m", "entailed", "world", "family", "--out", "g", cwd=tmp_path)
-    assert "rename it" in python("-c", "import entailed", cwd=tmp_path, status=1).stderr
+    python("-c", "import entailed; entailed.finetune, entailed.Graph", cwd=tmp_path)
+
+
+def test_a_script_may_be_called_finetune_but_a_module_that_it_imports_may_not(tmp_path):
+    script = "import entailed, finetune.settings\nprint(len(entailed.world('family').facts))"
+    (tmp_path / "finetune.py").write_text(script)
+    assert int(python("finetune.py", cwd=tmp_path).stdout) > 0
+    (tmp_path / "probes.py").touch()
+    assert "rename it" in python("-c", "import probes, entailed", cwd=tmp_path, status=1).stderr
 
 
 def test_the_gpu_checks_pass_at_a_tiny_size():
