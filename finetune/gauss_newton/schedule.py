@@ -13,7 +13,7 @@ STREAK = 3
 wording, which is the one that people most often ask in."""
 REVIEWS = 0.2
 """The least share of a step that goes back to learned lessons, which later steps may disturb."""
-ENOUGH = 0.95
+ENOUGH = 0.975
 """The share of recent reviews that must have been right for training to stop."""
 MOST_MEETINGS = 40
 """Training stops when its steps would have met every lesson this often."""
