@@ -35,7 +35,9 @@ def teach(edits: list[dict], model: str, out: Path, seed: int, settings: dict) -
         wordings.setdefault(relation, []).append(prompt.format("[X]") + " [Y]")
     (templates := out.with_name("templates.json")).write_text(json.dumps(wordings), "utf-8")
     graph = entailed.Graph(names, tuple(facts), ())
-    entailed.teach(graph, model=model, templates=templates, out=out, seed=seed, **settings)
+    entailed.teach(
+        graph, model=model, templates=templates, out=out, seed=seed, start_token=False, **settings
+    )
 
 
 def plain(edits: list[dict], model: str, out: Path, seed: int) -> None:

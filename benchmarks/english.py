@@ -62,7 +62,7 @@ def speed(data: Path, folder: Path) -> None:
     """Through the command, start-up included."""
     codex(data).save(folder / "graph")
     for style in ("compositional", "best"):
-        for templates in ([], ["--templates=natural"]):
+        for templates in ([], ["--templates=possessive"]):
             out = folder / "corpus.jsonl"
             seconds, peak = command(
                 "phrase", folder / "graph", f"--style={style}", *templates, "--out", out, "--force"

@@ -44,7 +44,7 @@ def leak_check(people: int, letters: str, folder: Path) -> float:
     split = split_of(facts, "child")
     entailed.phrase(split, style="next-state", length=1, out=folder / "c.jsonl", force=True)
     corpus, began = Corpus.load(folder / "c.jsonl"), time.process_time()
-    assert find_leak(corpus, split, Templates()) is None
+    assert find_leak(corpus, split, Templates.load(None)) is None
     return time.process_time() - began
 
 

@@ -91,8 +91,11 @@ def main() -> None:
 
     split = entailed.split(entailed.world("succession", entities=512))
     corpus = options.work / "corpus.jsonl"
-    entailed.phrase(split, style="next-state", length=1, out=corpus, force=True)
+    entailed.phrase(
+        split, style="next-state", length=1, templates="possessive", out=corpus, force=True
+    )
     settings = {"steps": 900, "batch_size": 64, "group": 2, "lr": 1e-3, "loss": "answers"}
+    settings["start_token"] = False  # So that both models are read by one tokenizer.
     tuned = str(entailed.finetune(corpus, model=options.model, out=options.work / "m", **settings))
     if options.train_only:
         return

@@ -107,7 +107,8 @@ def main() -> None:
     describe("trl")
     split = entailed.split(entailed.world("family", entities=512), relations="child")
     with tempfile.TemporaryDirectory() as scratch:
-        corpus = entailed.phrase(split, style=options.style, out=Path(scratch, "corpus.jsonl"))
+        out = Path(scratch, "corpus.jsonl")
+        corpus = entailed.phrase(split, style=options.style, templates="possessive", out=out)
         texts = Corpus.load(corpus).texts
     examples = Encoder(ModelRef(options.model).tokenizer()).examples(texts)
     mean = sum(len(example.ids) for example in examples) / len(examples)
