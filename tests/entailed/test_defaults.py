@@ -13,6 +13,7 @@ from phrasing.corpora.leaks import find_leak
 from phrasing.sentences.templates import Templates
 from probes.metrics import interval
 from tests import plain, tiny
+from tests.helpers import load_recipe
 
 SHEET = """Name,Reports to,Children,Rent
 Bob Ray,Ann Lee,2,950
@@ -135,3 +136,11 @@ def test_the_leak_check_reads_conversations(study, answer):
         return find_leak(Corpus.of([row], "corpus"), split, Templates.load(None))
 
     assert child in leak(child) and leak("Nobody") is None
+
+
+def test_the_papers_recipes_keep_its_sentences_and_its_random_split():
+    names = (path.stem for path in Path(entailed.__file__).parent.glob("runs/recipes/*.toml"))
+    arms = [arm.settings for name in names for arm in load_recipe(name, None, {}).arms]
+    pretrained = [arm for arm in arms if hasattr(arm, "phrase") and not arm.model.architecture]
+    ways = {(arm.phrase.english, arm.split.random) for arm in pretrained if arm.phrase.style}
+    assert ways == {("possessive", True)}
