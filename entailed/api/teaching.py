@@ -15,7 +15,7 @@ from finetune.output_dir import FINETUNED, TAUGHT
 from finetune.settings import TrainSettings
 from kg.closure import close
 from kg.common import files
-from kg.common.errors import InputError
+from kg.common.errors import InputError, log
 from kg.common.settings import validate
 from kg.constraints import compile_rules, parse
 from kg.graph import Graph, in_order
@@ -29,6 +29,7 @@ from phrasing.corpora.styles import chat_rows, for_style, varied_rows
 from phrasing.sentences.descriptions import warn_of_wording
 from phrasing.sentences.language import in_one_language
 from phrasing.sentences.templates import Templates
+from phrasing.tokens.encoder import Encoder
 from probes.settings import ProbeSettings
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ def teach(
 ) -> Path:
     """Teach a file's or a graph's facts, or a split's training facts, into `out`. It resumes.
 
-    `chat` is whether to use the model's chat template: by default, if it has one. `check` is a
+    `chat` is whether to use the model's chat template: by default, if it knows one. `check` is a
     graph to probe before and after, for what is forgotten. `settings` are the options of
     `import_graph` and the keys of docs/training.md. The figures are in `teach.json`.
     """
@@ -141,7 +142,15 @@ def _uses_chat(source: ModelRef, asked: bool | None) -> bool:
     can_chat = has_template(source.tokenizer())
     if asked and not can_chat:
         raise InputError(f"--chat: the tokenizer of {source.name} has no chat template")
-    return can_chat if asked is None else asked
+    if asked is not None or not can_chat:
+        return bool(asked)
+    from finetune.models.loading import load_model
+    from finetune.models.turns import can_end_a_turn
+
+    if can_end_a_turn(load_model(source), Encoder(source.tokenizer())):
+        return True
+    log.info("This model has never met its chat template, so it is taught in plain text.")
+    return False
 
 
 def _plan(

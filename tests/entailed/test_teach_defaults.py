@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pytest
+import torch
 from safetensors.torch import load_file
 from transformers import AutoTokenizer
 
@@ -112,6 +113,22 @@ def test_a_folder_goes_on_with_the_optimizer_that_began_it(cli, refused, brief):
         assert "--steps 4 --force" in cli(*command, "--steps=2", "--set=optimizer=adamw").err
         assert "already finished" in cli(*command, "--steps=2").err
         assert "was started with steps = 2" in refused(*command, "--steps=3")
+
+
+@pytest.mark.parametrize(("bias", "chat"), [(0.0, True), (-20.0, False)])
+def test_a_template_is_used_only_if_the_model_can_end_its_turns(brief, tmp_path, bias, chat):
+    model, tokenizer = tiny.model("gpt_neox"), tiny.tokenizer()
+    tokenizer.chat_template = tiny.CHAT
+    # Every last state is then the same, so one weight sets the token's logit.
+    torch.nn.init.zeros_(model.gpt_neox.final_layer_norm.weight)
+    torch.nn.init.ones_(model.gpt_neox.final_layer_norm.bias)
+    torch.nn.init.zeros_(head := model.get_output_embeddings().weight)
+    head.data[tokenizer.eos_token_id, 0] = bias
+    for each in (model, tokenizer):
+        each.save_pretrained(tmp_path / "base")
+    with patch("finetune.pipeline.train", side_effect=KeyError) as train, pytest.raises(KeyError):
+        entailed.teach(tmp_path / "boats.csv", model=tmp_path / "base", out=tmp_path / "m")
+    assert train.call_args.args[0].forms == ["chat" if chat else "text"]
 
 
 def test_a_piped_stage_is_heard_from_while_it_is_busy(capsys, monkeypatch):

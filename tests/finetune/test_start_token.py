@@ -2,7 +2,7 @@ import json
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, GPTNeoXTokenizer
 
 import entailed
 from finetune.start_token import with_start_token
@@ -46,6 +46,15 @@ def test_a_text_gets_exactly_one(wrap, missing, first):
         setattr(tokenizer, role, None)
     started = with_start_token(tokenizer, tiny.model("llama").config)
     assert started("a b")["input_ids"] == [first, *bare]
+
+
+def test_a_tokenizer_whose_class_would_drop_it_keeps_it_too(tmp_path):
+    tiny.tokenizer().save_pretrained(tmp_path / "own")
+    tokenizer = GPTNeoXTokenizer.from_pretrained(tmp_path / "own")
+    tiny.model("gpt_neox").save_pretrained(tmp_path / "m")
+    with_start_token(tokenizer, tiny.model("gpt_neox").config).save_pretrained(tmp_path / "m")
+    found = AutoTokenizer.from_pretrained(tmp_path / "m")(" Ann is")["input_ids"]
+    assert found == [tokenizer.bos_token_id, *tokenizer(" Ann is")["input_ids"]]
 
 
 def test_a_tokenizer_with_nothing_to_start_with_stays_as_it_is(caplog):
