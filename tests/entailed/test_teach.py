@@ -101,7 +101,7 @@ def test_its_lessons_of_lists_teach_a_whole_answer(cli, taught):
     entailed.finetune(
         "lists.jsonl", model=taught.parent / "base", out="m", **RANDOM | {"steps": 100}
     )
-    assert cli("chat", "m", "Who are Ann's reports?").out == "Bo and Cy.\n"
+    assert cli("chat", "m", "List the reports of Ann.").out == "Bo and Cy.\n"
 
 
 def test_probe_and_ask_take_a_graph_and_ask_takes_a_path(cli, refused, taught):

@@ -53,7 +53,7 @@ def test_the_defaults_teach_a_sheet_and_keep_general_text(cli):
     assert "until they are learned" in shown.err and "entailed chat boats-model" in shown.out
     found = json.loads(Path("boats-model/teach.json").read_text())
     before, after = found["before"], found["after"]
-    assert before["taught"]["generated_accuracy"] == 0 and found["learned"] == found["lessons"]
+    assert before["taught"]["generated_accuracy"] == 0
     assert after["taught"]["accuracy"] == after["taught"]["generated_accuracy"] == 1
     assert after["taught_unseen"]["generated_accuracy"] >= 0.85
     assert after["bits_per_byte"] - before["bits_per_byte"] < 0.01

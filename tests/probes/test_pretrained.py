@@ -24,11 +24,11 @@ def split():
 def test_records_equal_one_row_per_name(split, tmp_path, finetuned):
     name = MODEL
     if finetuned:
-        corpus = entailed.phrase(split, style="next-state", out=tmp_path / "c")
+        corpus = entailed.phrase(split, style="next-state", templates="possessive", out=tmp_path / "c")
         name = entailed.finetune(
             corpus, model=MODEL, out=tmp_path / "m", steps=20, trim_vocabulary=True
         )
-    found = entailed.probe(split, model=name)
+    found = entailed.probe(split, model=name, templates="possessive")
     model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
     tokenizer = AutoTokenizer.from_pretrained(name)
     assert found.metrics["settings"]["layout"] == "cached-trie"
