@@ -71,7 +71,8 @@ def teach(
         say(f"  {record['question']} {' '.join(record['generated'].split())}")
     wrong = [record for records in taught.wrong().values() for record in records]
     if wrong:
-        say(f"Still wrong: {len(wrong)} queries{', such as' if len(wrong) > _SHOWN else ''}")
+        count = "1 query" if len(wrong) == 1 else f"{len(wrong):,} queries"
+        say(f"Still wrong: {count}{', such as' if len(wrong) > _SHOWN else ''}")
     for record in wrong[:_SHOWN]:
         said = record["generated"] if not record["generated_correct"] else record["chosen"]
         say(f"  {record['question']} {said!r}, not {record['expected']!r}")

@@ -24,7 +24,9 @@ def split():
 def test_records_equal_one_row_per_name(split, tmp_path, finetuned):
     name = MODEL
     if finetuned:
-        corpus = entailed.phrase(split, style="next-state", templates="possessive", out=tmp_path / "c")
+        corpus = entailed.phrase(
+            split, style="next-state", templates="possessive", out=tmp_path / "c"
+        )
         name = entailed.finetune(
             corpus, model=MODEL, out=tmp_path / "m", steps=20, trim_vocabulary=True
         )
