@@ -35,9 +35,7 @@ def teach(edits: list[dict], model: str, out: Path, seed: int, settings: dict) -
         wordings.setdefault(relation, []).append(prompt.format("[X]") + " [Y]")
     (templates := out.with_name("templates.json")).write_text(json.dumps(wordings), "utf-8")
     graph = entailed.Graph(names, tuple(facts), ())
-    entailed.teach(
-        graph, model=model, templates=templates, out=out, seed=seed, start_token=False, **settings
-    )
+    entailed.teach(graph, model=model, templates=templates, out=out, seed=seed, **settings)
 
 
 def plain(edits: list[dict], model: str, out: Path, seed: int) -> None:
@@ -48,7 +46,7 @@ def plain(edits: list[dict], model: str, out: Path, seed: int) -> None:
         rows.append(json.dumps({"text": text + ".", "answers": [[len(prompt) + 1, len(text)]]}))
     (corpus := out.with_name("plain.jsonl")).write_text("\n".join(rows), "utf-8")
     settings = {"steps": len(edits), "batch_size": 16, "loss": "answers", "precision": "fastest"}
-    entailed.finetune(corpus, model=model, out=out, seed=seed, **settings)
+    entailed.finetune(corpus, model=model, out=out, seed=seed, start_token=False, **settings)
 
 
 def score(records: list[dict], name: str) -> dict[str, float]:
