@@ -25,16 +25,8 @@ class TrainedOn(NamedTuple):
 
 def _in_the_bank(own: Templates, split: Split) -> Iterator[Templates]:
     """Each row that the style `varied` can write for one fact, as a wording of its own."""
-    layouts = {"statements": ["{}"], "questions": bank.QUESTION_LAYOUTS[:3]}
-    ways = {
-        relation: [
-            bank.sentence(prompt, layout, own.table["end"])
-            for kind in layouts
-            for prompt in bank.prompts(own, kind, [relation])
-            for layout in layouts[kind]
-        ]
-        for relation in (split.relations if "bank" in own.table else ())
-    }
+    relations = split.relations if "bank" in own.table else ()
+    ways = {relation: bank.all_sentences(own, relation, own.table["end"]) for relation in relations}
     for at in range(max(map(len, ways.values()), default=0)):
         yield own.asking({relation: each[at] for relation, each in ways.items() if each[at:]})
 

@@ -173,10 +173,9 @@ def export(
     (wanted := checked(DatasetSettings, options, "export")).check()
     if format != "hf" and wanted != DatasetSettings():
         raise InputError("--validation, --length, --source and --license are for hf")
-    facts, wording = read_facts(split, reading, seed)[0], Templates.load(templates)
+    facts = read_facts(split, reading, seed)[0]
     facts = Split.whole(facts) if isinstance(facts, Graph) else facts
-    if templates is None and format == "lm-eval":
-        wording = Templates.load("plain")
+    wording = Templates.load("plain" if templates is None and format == "lm-eval" else templates)
     wording, tokenizer = with_one_stop(wording, facts), None
     if templates is None and model is not None:
         (source := ModelRef(fspath(model))).resolve()

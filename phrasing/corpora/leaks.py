@@ -148,13 +148,9 @@ def _ways_to_state(templates: Templates, relation: str) -> Iterator[Pattern]:
         for pronoun in ("who ", "which "):
             texts = ["", re.sub("(?<=^, )(who|which) ", pronoun, clause), ""]
             yield Pattern(texts, [Slot(0, False), Slot(1, True)], templates.definite)
-    for kind, layouts in (("statements", ["{}"]), ("questions", bank.QUESTION_LAYOUTS[:3])):
-        for layout in layouts:
-            for prompt in bank.prompts(templates, kind, [relation]):
-                yield bank.sentence(prompt, layout, "")
-            for prompt in bank.prompts(templates, kind, [BACK + relation]):
-                said = bank.sentence(prompt, layout, "")
-                yield Pattern(said.texts, said.slots[::-1], said.definite)
+    yield from bank.all_sentences(templates, relation, "")
+    for said in bank.all_sentences(templates, BACK + relation, ""):
+        yield Pattern(said.texts, said.slots[::-1], said.definite)
 
 
 def find_leak(corpus: Corpus, split: Split, templates: Templates) -> str | None:

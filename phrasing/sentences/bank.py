@@ -62,6 +62,16 @@ def prompts(templates: Templates, kind: str, path: Sequence[str]) -> list[Patter
     return found
 
 
+def all_sentences(templates: Templates, step: str, end: str) -> list[Pattern]:
+    """Every way that the bank says one step with one answer, leading spaces aside."""
+    return [
+        sentence(prompt, layout, end)
+        for kind, layouts in (("statements", ["{}"]), ("questions", QUESTION_LAYOUTS[:3]))
+        for prompt in prompts(templates, kind, [step])
+        for layout in layouts
+    ]
+
+
 def all_prompts(templates: Templates, relation: str) -> list[Pattern]:
     """Every way that the bank asks forwards along a relation, for one answer or for all."""
     if relation not in templates.table["relations"]:

@@ -40,7 +40,7 @@ def ordinary(corpus: Corpus, encoder: Encoder, count: int, seed: int) -> list[An
     rng, in_chat = random.Random(f"ordinary {seed}"), chat.has_template(encoder.tokenizer)
     anchors = []
     listed = files.read_toml(WORDINGS / "anchors.toml")["questions"].splitlines()
-    taught = {words(row.subject[0]) for row in corpus.rows if row.subject}
+    taught = _subjects(corpus)
     for question in (*listed, *islice(ordinary_questions(rng), count)):
         if mentions(words(question), taught):
             continue
@@ -69,13 +69,17 @@ def about_others(
         chosen = rng.choices(rows, k=similar)
         lines = write(encoder.encode([encoder.shield(each) for each in _lists(rows, chosen, rng)]))
         asked += [(row, name_in(line)) for row, line in zip(chosen, lines, strict=True)]
-    taught = {words(row.subject[0]) for row in corpus.rows if row.subject}
+    taught = _subjects(corpus)
     taught |= {words(halves(row)[1]) for row in rows}
     return [
         _about(name.strip(), row, encoder)
         for row, name in asked
         if name and not mentions(words(name), taught)
     ]
+
+
+def _subjects(corpus: Corpus) -> set[tuple[str, ...]]:
+    return {words(row.subject[0]) for row in corpus.rows if row.subject}
 
 
 def _lists(rows: Sequence[Row], chosen: Sequence[Row], rng: random.Random) -> list[str]:
