@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +33,12 @@ from finetune.parallel import Parallel
 from finetune.settings import TrainSettings
 from kg.common import files
 from phrasing.corpora.styles import PathSettings, phrase_rows
+from phrasing.sentences.phrasebook import Phrasebook
 from phrasing.sentences.templates import Templates
 from phrasing.tokens.encoder import Encoder
-from probes.prober import Prober
+from probes.evaluate import evaluate
+from probes.prober import Prober, Question
+from probes.query_sets import QuerySet, Ranking
 from probes.settings import ProbeSettings
 
 KEYS = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
@@ -68,7 +72,9 @@ class Checks:
         self.split = entailed.split(graph, relations="child")
         texts = [
             row["text"]
-            for row in phrase_rows(self.split, "compositional", Templates(), PathSettings())
+            for row in phrase_rows(
+                self.split, "compositional", Phrasebook(Templates()), PathSettings()
+            )
         ]
         self.tokenizer = word_tokenizer(texts)
         self.examples = Encoder(self.tokenizer).examples(texts)
@@ -110,11 +116,11 @@ class Checks:
     @torch.no_grad()
     def scores(self) -> None:
         model, facts = self.model(), list(self.split.held_out)[:16]
-        prober = Prober(self.split, Templates(), self.tokenizer, ProbeSettings())
+        prober = Prober(Ranking(self.split, Templates(), ProbeSettings()), self.tokenizer)
 
         def plain(subject: str, relation: str, precision: str) -> np.ndarray:
             """One row per name. Every name is two words, so the rows need no padding."""
-            found = prober.prepare(subject, relation)
+            found = prober.prepare(Question(subject, relation, [], relation))
             rows = torch.tensor([found.prompt + ids for ids in found.trie.continuations])
             parts = []
             for part in rows.to(model.device).split(128):
@@ -123,15 +129,19 @@ class Checks:
                 parts.append(logits.float().log_softmax(-1).gather(2, part[:, -3:, None]))
             return torch.cat(parts).sum((1, 2)).cpu().numpy()
 
-        expected = plain(*facts[0][:2], "fp32")
+        pools = prober.candidates.pools
+        expected = [plain(s, r, "fp32")[pools[r].index(o)] for s, r, o in facts[:3]]
         for precision, (limit, _) in LIMITS.items():
-            fast = Prober(
-                self.split, Templates(), self.tokenizer, ProbeSettings(precision=precision)
-            )
-            error = np.abs(list(fast.scores(model, *facts[0][:2]).values()) - expected).max()
-            passed = error < limit and fast.layout == "cached-trie"
-            self.say(f"{precision} scores ({fast.layout}) differ by {error:.1e}", passed)
-            ours = self.timed(lambda fast=fast: fast.records(model, facts, self.processes))
+            settings = ProbeSettings(precision=precision)
+            asked = [QuerySet.ranked("facts", Ranking(self.split, Templates(), settings), facts)]
+            fast = partial(evaluate, model, self.tokenizer, asked, settings)
+            records, layout = fast()
+            error = np.abs(
+                np.subtract([r["log_prob"] for r in records["facts"][:3]], expected)
+            ).max()
+            passed = error < limit and layout == "cached-trie"
+            self.say(f"{precision} scores ({layout}) differ by {error:.1e}", passed)
+            ours = self.timed(fast)
             rows = self.timed(lambda p=precision: [plain(*fact[:2], p) for fact in facts[:3]])
             self.say(
                 f"{precision} queries a second, untrained: {len(facts) / ours:.2f}, "

@@ -16,8 +16,8 @@ from entailed.studies.programs.episodes import Task
 from finetune.models.neo.batches import codec_batches
 from finetune.models.neo.codecs import Codec
 from finetune.models.neo.model import Neo
-from finetune.objectives.fitting import adapt_briefly, seeded
 from finetune.objectives.own_loss import Arrays
+from finetune.small_trainer import adapt_briefly, seeded
 from kg.common.settings import parse_pairs
 from probes.programs.metrics import every_code, score
 

@@ -15,26 +15,26 @@ from common import describe, isolated
 
 import entailed
 from entailed import Split
-from finetune.models.devices import Processes
 from finetune.models.loading import load_model
 from finetune.models.model_ref import ModelRef
 from kg.graph import Fact
 from phrasing.names import invent
 from phrasing.sentences.templates import Templates
-from probes.prober import Prober
+from probes.evaluate import evaluate
 from probes.queries import Candidates
+from probes.query_sets import QuerySet, Ranking
 from probes.ranking import Rank
 from probes.settings import ProbeSettings
 
 
 def ours(name: str, split: Split, facts: list[Fact], top: int | None = None) -> tuple[float, list]:
     """Seconds a query, as the median of three whole probes, and the records."""
-    source, processes, seconds = ModelRef(name), Processes(), []
+    source, seconds = ModelRef(name), []
     model, tokenizer = load_model(source).eval(), source.tokenizer()
     for _ in range(3):
         began = time.perf_counter()
-        prober = Prober(split, Templates(), tokenizer, ProbeSettings())
-        records = prober.records(model, facts, processes, top=top)
+        asked = QuerySet.ranked("facts", Ranking(split, Templates(), ProbeSettings(top=top)), facts)
+        records = evaluate(model, tokenizer, [asked]).records["facts"]
         seconds.append((time.perf_counter() - began) / len(facts))
     return median(seconds), records
 

@@ -135,6 +135,11 @@ def span(interval: Sequence[float]) -> str:
     return f"{100 * interval[0]:.1f} to {100 * interval[1]:.1f}"
 
 
+def points(difference: tuple[float, Sequence[float]]) -> str:
+    """A difference of two accuracies, with its interval."""
+    return f"{100 * difference[0]:+.1f} points ({span(difference[1])})"
+
+
 def duration(seconds: float) -> str:
     for unit, size in (("days", 86400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 1.5 * size:

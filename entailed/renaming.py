@@ -11,7 +11,7 @@ from kg.split import Split
 from kg.wikidata.terms import is_item
 from phrasing.english.entity_names import is_value
 from phrasing.names import invent
-from phrasing.sentences.descriptions import fitted
+from phrasing.sentences.descriptions import described
 from phrasing.sentences.templates import Templates
 from phrasing.tokens.encoder import Encoder
 
@@ -73,7 +73,7 @@ def _to_rename(graph: Graph, rows: Collection[str]) -> list[str]:
         return [e for e, name in names.items() if is_coded or not _is_figure(name)]
     counts = Counter(fact.relation for fact in stated)
     links = Counter(fact.relation for fact in stated if fact.object in rows)
-    entries = fitted(Templates.load(None), Split.whole(graph)).table["relations"]
+    entries = described(Templates.load(None), Split.whole(graph)).table["relations"]
     of_things = {r for r, n in counts.items() if 4 * links[r] >= n or entries[r]["who"] == "who"}
     of_things |= {fact.relation for fact in stated if fact.subject not in rows}
     things = {*subjects, *rows, *(fact.object for fact in stated if fact.relation in of_things)}

@@ -11,7 +11,6 @@ import torch
 
 from finetune import checkpoint, precision
 from finetune.batches import Batches, Feed
-from finetune.damping import Damping, Directions, common_directions
 from finetune.loop import Loop
 from finetune.models.devices import Processes
 from finetune.models.live import borrowed
@@ -22,6 +21,7 @@ from finetune.objectives.own_loss import OwnLoss
 from finetune.objectives.replay import Replay
 from finetune.output_dir import TrainingFolder
 from finetune.parallel import Parallel, whole
+from finetune.preconditioner import Directions, Preconditioner, common_directions
 from finetune.prepare import peak_rates
 from finetune.settings import TrainSettings
 from kg.common.errors import InputError
@@ -64,7 +64,7 @@ class Trainer(Loop):
         directions = processes.on_main(self._common_directions) if settings.damp else {}
         self.parallel = Parallel(self.objective, processes, shard, self.precision)
         self.model = self.parallel.model
-        self._damping = Damping(model, directions) if directions else None
+        self._preconditioner = Preconditioner(model, directions) if directions else None
         self._parameters = [each for each in model.parameters() if each.requires_grad]
         self.optimizer = self._make_optimizer(peak_rates(model, settings))
 
@@ -115,7 +115,7 @@ class Trainer(Loop):
         factor = self.settings.rate_factor(step, self.steps)
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * factor
-        with self._damping.applied() if self._damping else nullcontext():
+        with self._preconditioner.applied() if self._preconditioner else nullcontext():
             self.optimizer.step()
         self.tokens += self.batches.tokens(step)
         line = {"loss": loss, "lr": self.settings.lr * factor, "grad_norm": norm}

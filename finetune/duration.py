@@ -8,12 +8,12 @@ import torch
 
 from finetune import precision
 from finetune.batches import Batches, Feed
-from finetune.objectives.replay import count_facts, count_neighbours, count_samples
+from finetune.objectives.replay import count_facts, count_locality, count_samples
 from finetune.settings import TrainSettings
-from phrasing.tokens.neighbours import NAME_TOKENS
+from phrasing.tokens.locality import NAME_TOKENS
 
 _PROMPT, _QUESTION, _STATEMENT = 8, 15, 10
-"""Tokens before a replayed sample, in a question about a stranger and in a fact, on average."""
+"""Tokens before a replayed sample, in a locality prompt and in a fact, on average."""
 _BESIDES = 0.3
 """Attention, norms and padding, as a share of the time that the matrices would take in fp32."""
 _OPTIMIZER = 30
@@ -71,7 +71,7 @@ class Pace:
             targets += settings.kl_batch * settings.kl_length + near
             tokens, targets = (each + settings.kl_facts * _STATEMENT for each in (tokens, targets))
             sampled = count_samples(settings, steps) * sample
-            sampled += count_neighbours(settings, steps) * (_QUESTION + NAME_TOKENS)
+            sampled += count_locality(settings, steps) * (_QUESTION + NAME_TOKENS)
             sampled += count_facts(settings, steps) * (_STATEMENT + NAME_TOKENS)
         trained = 0 if settings.lora else len(layers) / self._layers
         passes = 1 + (self._layers - layers.start) / self._layers + trained

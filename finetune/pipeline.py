@@ -29,8 +29,8 @@ from kg.common.errors import InputError, log
 from phrasing.corpora.corpus import Corpus
 from phrasing.tokens.encoder import Encoder
 from phrasing.tokens.examples import encode, rendered
-from phrasing.tokens.lessons import Lessons
-from phrasing.tokens.neighbours import forward_rows
+from phrasing.tokens.locality import forward_rows
+from phrasing.tokens.qa_pairs import TokenizedPairs
 from phrasing.tokens.walks import Walks
 
 MakeWalks = Callable[[Encoder], Walks]
@@ -56,7 +56,7 @@ class TokenizedCorpus:
         self.dense = getattr(config, "from_scratch", False)
         if (settings.kl or settings.damp) and self.dense:
             raise InputError("kl and damp keep what a model knows, and this one is from scratch")
-        self.lessons: Lessons | None = None
+        self.pairs: TokenizedPairs | None = None
         """For the optimizer gauss-newton, which chooses its own batches."""
         if settings.optimizer == "gauss-newton" and (self.dense or make_walks):
             raise InputError("the optimizer gauss-newton needs a pretrained model and a corpus")
@@ -82,7 +82,7 @@ class TokenizedCorpus:
             batches = Batches(examples, [row.weight for row in corpus.rows], settings, seed)
             self.feed = ListedRows(examples, batches) if self.dense else batches
             if settings.optimizer == "gauss-newton":
-                self.lessons = Lessons(corpus, examples, Encoder(self.tokenizer))
+                self.pairs = TokenizedPairs(corpus, examples, Encoder(self.tokenizer))
         if isinstance(self.feed, WalkedRows):
             limit = getattr(config, "max_position_embeddings", None)
             if limit and self.feed.longest - 1 > limit:
@@ -92,8 +92,8 @@ class TokenizedCorpus:
 
     def count_steps(self) -> int:
         """If training is to go on until all is learned, about how many steps that takes."""
-        if self.lessons and not self._settings.steps:
-            return usual_steps(len(self.lessons), self._settings.batch_size)
+        if self.pairs and not self._settings.steps:
+            return usual_steps(len(self.pairs), self._settings.batch_size)
         return self.feed.count_steps()
 
 
@@ -188,8 +188,8 @@ def train(
     }
     loss = RowLoss(model, settings.layout) if data.dense else None
     trainer: Loop
-    if data.lessons:
-        trainer = GaussNewton(model, source, data.lessons, settings, processes, seed, make_bar)
+    if data.pairs:
+        trainer = GaussNewton(model, source, data.pairs, settings, processes, seed, make_bar)
     else:
         trainer = Trainer(model, data.feed, settings, processes, seed, loss, replay)
 

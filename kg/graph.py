@@ -81,8 +81,8 @@ class Graph:
                 raise InputError(
                     f"{text!r}: an id or name cannot be empty or hold a tab or newline"
                 )
-        if strangers := mentioned(self.facts) - self.entities.keys():
-            raise InputError(f"a fact names {min(strangers)!r}, which is not an entity's id")
+        if absent := mentioned(self.facts) - self.entities.keys():
+            raise InputError(f"a fact names {min(absent)!r}, which is not an entity's id")
 
     def __repr__(self) -> str:
         return f"<Graph of {len(self.entities)} entities and {len(self.facts)} facts>"

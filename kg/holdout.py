@@ -117,9 +117,9 @@ def make_split(graph: Graph, wanted: SplitSettings, seed: int) -> Split:
 
 def _together(pool: Sequence[Fact], graph: Graph) -> Iterator[Sequence[Fact]]:
     # SciPy takes a while to load, which `--help` should not wait for.
-    from kg.lookalikes import Lookalikes
+    from kg.leakage_groups import LeakageGroups
 
-    return Lookalikes(graph.facts).groups(pool)
+    return LeakageGroups(graph.facts).groups(pool)
 
 
 def _hold_unguessed(holder: "_Holder", pool: Sequence[Fact], graph: Graph, asked: int) -> bool:
@@ -128,14 +128,14 @@ def _hold_unguessed(holder: "_Holder", pool: Sequence[Fact], graph: Graph, asked
     Whole groups seldom add up to it, and the facts that made up the rest would be guessed.
     """
     from kg.guessable import Guessable
-    from kg.lookalikes import Lookalikes
+    from kg.leakage_groups import LeakageGroups
 
     guessable = Guessable(graph.facts)
     for telling in (False, True):
-        lookalikes = Lookalikes(graph.facts, telling=telling, max_marks=_MAX_MARKS)
+        leakage = LeakageGroups(graph.facts, telling=telling, max_marks=_MAX_MARKS)
         for is_strict in (True, False):
             too_large: list[Sequence[Fact]] = []
-            groups = lookalikes.groups(pool)
+            groups = leakage.groups(pool)
             groups = (g for g in groups if not (is_strict and any(map(guessable.alone, g))))
             holder.fill(groups, asked, too_large)
             for group in sorted(too_large, key=len):

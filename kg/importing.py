@@ -62,7 +62,7 @@ def build_graph(
     names = _unique_names(ids, labels)
     counts["entities without a label"] = len(ids - labels.keys()) if labels else 0
     counts["namesakes told apart by id"] = sum(names.get(e, n) != n for e, n in labels.items())
-    counts["names that look like another"] = _count_lookalikes(names.values())
+    counts["names that look like another"] = _count_similar_names(names.values())
     counts["self-loops kept"] += sum(fact.subject == fact.object for fact in facts)
     for relation, count in Counter(on_cycles(facts)).most_common(3):
         counts[f"entities on {relation} cycles"] = count
@@ -189,7 +189,7 @@ def _unique_names(entities: Collection[str], labels: Mapping[str, str]) -> dict[
     return names
 
 
-def _count_lookalikes(names: Collection[str]) -> int:
+def _count_similar_names(names: Collection[str]) -> int:
     """`Ann Lee` and `ann lee` stay two entities, but may be meant as one."""
     spelt: dict[str, str] = {}
     pairs = [(first, n) for n in names if (first := spelt.setdefault(outline(n), n)) != n]
@@ -240,9 +240,9 @@ def apply_constraints(
         defined = {r.relation for r in constraint.rules() if {s.relation for s in r.body} <= known}
         missing = [relation for relation in constraint.relations if relation not in known]
         where = f"constraint {constraint.text!r}"
-        if strangers := [relation for relation in missing if relation not in defined]:
+        if absent := [relation for relation in missing if relation not in defined]:
             concluded = {rule.relation for rule in constraint.rules()}
-            raise unknown("relation", _likeliest_slip(strangers, known, concluded), known, where)
+            raise unknown("relation", _likeliest_slip(absent, known, concluded), known, where)
         if missing:
             raise InputError(f"{where}: implies no {missing[0]} fact in this graph")
     return replace(

@@ -50,6 +50,13 @@ class Split:
         """Every fact of a graph as a training fact."""
         return cls(graph.entities, graph.facts, {}, graph.constraints, source=graph.source)
 
+    @classmethod
+    def closed(cls, graph: Graph) -> "Split":
+        """Every fact that a graph states or implies, so that nothing is left to derive."""
+        rules = compile_rules(map(parse, graph.constraints), Index(graph.facts), graph.entities)
+        facts = in_order([*graph.facts, *close(graph.facts, rules)])
+        return cls(graph.entities, facts, {}, (), source=graph.source)
+
     @property
     def facts(self) -> tuple[Fact, ...]:
         return (*self.train, *self.held_out, *self.other)

@@ -1,6 +1,6 @@
 """Whether a model was trained on the facts that it is asked about."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
@@ -11,8 +11,8 @@ from kg.graph import Fact
 from kg.split import Split
 from phrasing.corpora.corpus import Corpus
 from phrasing.corpora.leaks import Scan
-from phrasing.sentences import bank
-from phrasing.sentences.descriptions import fitted
+from phrasing.sentences.descriptions import described
+from phrasing.sentences.prompt_templates import all_sentences
 from phrasing.sentences.templates import Templates
 
 
@@ -26,7 +26,7 @@ class TrainedOn(NamedTuple):
 def _in_the_bank(own: Templates, split: Split) -> Iterator[Templates]:
     """Each row that the style `varied` can write for one fact, as a wording of its own."""
     relations = split.relations if "bank" in own.table else ()
-    ways = {relation: bank.all_sentences(own, relation, own.table["end"]) for relation in relations}
+    ways = {relation: all_sentences(own, relation, own.table["end"]) for relation in relations}
     for at in range(max(map(len, ways.values()), default=0)):
         yield own.asking({relation: each[at] for relation, each in ways.items() if each[at:]})
 
@@ -38,7 +38,7 @@ def trained_on(
     if not history.corpora:
         return TrainedOn(None, history.gap or "the model has no record of its training")
     tables = {files.digest(t): t for corpus in history.corpora for t in corpus["templates"]}
-    trained = [fitted(Templates(table), split) for table in tables.values()]
+    trained = [described(Templates(table), split) for table in tables.values()]
     wordings = [asked, Templates(), *trained]
     left, doubt = set(facts), history.gap
     for wording in (*wordings, *(way for own in trained for way in _in_the_bank(own, split))):
@@ -59,3 +59,8 @@ def trained_on(
             doubt = f"{path}:{row.line} may state one in other words"
     count = len(set(facts)) - len(left)
     return TrainedOn(count or (None if doubt else 0), doubt if left else None)
+
+
+def count_rows(history: History, facts: Iterable[Fact], split: Split, templates: Templates) -> int:
+    """How many of the facts were whole rows of the model's corpora, in this wording."""
+    return int(history.has(templates.statement(fact, split.entities) for fact in facts).sum())

@@ -1,236 +1,163 @@
-"""Probing a stored model, and probing one while it trains."""
+"""The one evaluator: it puts query sets to a model, and returns a record for each query."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import replace
-from functools import cached_property, partial
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
-from finetune.models.devices import Processes, placed
-from finetune.models.live import LiveModel
-from finetune.models.loading import is_tied, load_model
-from finetune.models.model_ref import ModelRef
-from kg.common import files
-from kg.common.errors import InputError, log
-from kg.graph import Fact
-from kg.index import Step, Steps
-from kg.split import Split
-from phrasing.content.remedies import made_up_nouns
-from phrasing.corpora.chat import has_template
-from phrasing.corpora.corpus import wording_of
-from phrasing.english.slots import Pattern
-from phrasing.sentences import bank
-from phrasing.sentences.descriptions import fitted, with_one_stop
-from phrasing.sentences.templates import BACK, Templates
-from phrasing.tokens.encoder import Encoder
-from probes.analyses import numbered
-from probes.asking import Asking
-from probes.baselines import baselines, guesses, missed
-from probes.contamination import trained_on
-from probes.generation import Replier
-from probes.journal import Journal
-from probes.lm_loss import bits_per_byte, read_pieces
-from probes.metrics import summarise, summarise_on
-from probes.namesakes import under_real_labels
-from probes.prober import Prober, Record, mean_correct
-from probes.queries import choose_facts
-from probes.result import ProbeResult
+import numpy as np
+
+from finetune.models.devices import Processes
+from finetune.models.runner import Runner, max_positions
+from finetune.models.selfcheck import checked_runner
+from phrasing.tokens.encoder import Encoder, Ids
+from phrasing.tokens.prompts import prompt_ids
+from probes import search
+from probes.chunk_cache import ChunkCache
+from probes.general_text import encode_passage
+from probes.generation import write_replies
+from probes.prober import Prober, Question
+from probes.query_sets import Query, QuerySet, Ranking, Record
+from probes.sentences import PROBERS
 from probes.settings import ProbeSettings
 
-
-class LoadedModel:
-    """A stored model with the wording it was trained on, ready for questions about one split."""
-
-    def __init__(
-        self,
-        live: LiveModel,
-        split: Split,
-        settings: ProbeSettings,
-        templates: Templates | None,
-        own_wordings: bool = False,
-    ) -> None:
-        self._live, self._split, self._settings = live, split, settings
-        self._training, self._tokenizer = live.training, live.tokenizer
-        if settings.chat and not has_template(self._tokenizer):
-            raise InputError(f"--chat: the tokenizer of {live.name} has no chat template")
-        self._templates = Templates.load(None) if own_wordings else self._choose(templates)
-        self._general = read_pieces(settings.general_text) if settings.general_text else []
-        self.processes = Processes()
-        self.model = live.load()
-
-    def _choose(self, templates: Templates | None) -> Templates:
-        """The wording to ask in, with a warning for each way that it is not the one trained on."""
-        trained_with, forms = self._training.get("templates", []), self._training.get("forms")
-        if self._training and self._settings.chat and "chat" not in (forms or ()):
-            log.warning("The model was taught in plain text, not in the chat form.")
-        elif forms == ["chat"] and not self._settings.chat:
-            log.warning("The model was taught in the chat form, not in plain text.")
-        if templates is None and self._live.history.corpora and not self._knows_its_wording():
-            log.warning(
-                "The model was trained on none of these facts in the words that it is asked "
-                "in. If its corpus has another wording, give that as --templates."
-            )
-        if templates is None and not trained_with:
-            templates = Templates.load("plain")
-        if templates is None or "ask" in templates.table:
-            own = fitted(wording_of(trained_with, self._live.name), self._split)
-            own = own if self._training else with_one_stop(own, self._split)
-            return own.asked_as(templates) if templates else own
-        sides = replace(self._split, held_out={}, other=()), self._split
-        for way in (templates, with_one_stop(templates, self._split)):
-            if any(fitted(way, side).table in trained_with for side in sides):
-                return fitted(way, self._split)
-        (templates := fitted(way, self._split)).check_relations(self._split.relations, way)
-        if trained_with:
-            log.warning("These templates are not the ones that the model was trained on.")
-        return templates
-
-    def _knows_its_wording(self) -> bool:
-        """Whether a training fact was a row of its corpus, in the wording that came with it."""
-        if not (tables := self._training.get("templates")):
-            return False
-        own = self._wordings(wording_of(tables, self._live.name))[0]
-        return self._count_trained(self._split.train[:1000], own) > 0
-
-    def _wordings(self, templates: Templates) -> list[Templates]:
-        return bank.for_probe(templates, self._split, self._settings.chat)
-
-    def _count_trained(self, facts: Iterable[Fact], templates: Templates) -> int:
-        stated = (templates.statement(fact, self._split.entities) for fact in facts)
-        return int(self._live.history.has(stated).sum())
-
-    @cached_property
-    def _general_loss(self) -> dict[str, Any]:
-        bits = bits_per_byte(self.model, self._tokenizer, self._general, self._settings)
-        return {"bits_per_byte": bits, "hash": files.digest(self._general)}
-
-    def probe(
-        self,
-        which: str,
-        limit: int | None,
-        seed: int,
-        progress: Callable[[int, int, str], None] = lambda *_: None,
-        may_have_seen: bool = False,
-        reworded: Templates | None = None,
-        asking: Asking | None = None,
-        journal: Journal | None = None,
-    ) -> ProbeResult:
-        """With `may_have_seen`, held-out sentences in the model's corpus need no warning."""
-        split, settings, templates = self._split, self._settings, reworded or self._templates
-        asking = asking or Asking()
-        facts = asking.facts(split, which, limit, seed)
-        if asking.own_wordings or not self._training:
-            split, facts = under_real_labels(split, facts, settings.typed, asking.own_wordings)
-        probers = asking.probers(split, facts, templates, self._tokenizer, settings)
-
-        def ask(prober: Prober, asked: list[Fact], key: object, **how: Any) -> list[Record]:
-            keep = partial(journal.done_once, key) if journal else None
-            return prober.records(self.model, asked, self.processes, done_once=keep, **how)
-
-        how = {"top": settings.top, "generate": settings.generate, "normalize": asking.normalize}
-        is_numbered, records = len(probers) > 1 or asking.wordings or asking.own_wordings, []
-        for number, (prober, asked) in probers.items():
-            found = ask(prober, asked, number, progress=progress, **how)
-            records += [{**r, "wording": number} for r in found] if is_numbered else found
-        (prober, facts), wrong = next(iter(probers.values())), None
-        # Another relation's wording means nothing with this one's options.
-        if len(split.relations) > 1 and not asking.own_wordings:
-            wrong = mean_correct(ask(prober, facts, "wrong", top=1, wrong_relation=True))
-        count, doubt = trained_on(self._live.history, split, facts, prober.templates)
-        if count and which == "held-out" and not may_have_seen:
-            log.warning(
-                f"The model was trained on {count} of these {len(facts)} held-out sentences, "
-                "so this accuracy is not inference. Was its corpus made from another split?"
-            )
-        elif doubt and which == "held-out" and self._live.history.corpora:
-            log.warning(f"It is not known whether the model was trained on these facts: {doubt}.")
-        guessed = guesses(split, facts, prober.candidates)
-        metrics = {
-            **summarise(records, settings.top),
-            "baselines": {**baselines(guessed), "wrong_relation": wrong},
-            "unguessed": summarise_on(missed(guessed), records, settings.top),
-            "facts": which,
-            "trained_on": count,
-            "trained_on_doubt": doubt,
-            "model": self._live.name,
-            "revision": self._live.revision,
-            "tied": is_tied(self.model),
-            "trimmed": self._training.get("settings", {}).get("trim_vocabulary", False),
-            "split_hash": self._split.hash,
-            "templates": prober.templates.table,
-            "settings": {
-                **settings.model_dump(),
-                "limit": limit,
-                "layout": prober.layout,
-                "seed": seed,
-                **({"score": asking.rule} if asking.by_sentence else {}),
-                **({"own_wordings": True} if asking.own_wordings else {}),
-            },
-        }
-        if self._general and not reworded:
-            metrics["general_text"] = self._general_loss
-        return ProbeResult(metrics, records)
-
-    def scores(self, subject: str, steps: Steps) -> dict[str, float]:
-        """The log-probability of every candidate as the end of a path."""
-        split, templates, last = self._split, self._wordings(self._templates)[0], steps[-1]
-        if steps != (Step(last.relation),):
-            templates = templates.asking({last.relation: self._path_pattern(steps)})
-        if last.backwards:
-            # So that the candidates of `typed` are the relation's subjects.
-            split = Split(split.entities, tuple(Fact(o, r, s) for s, r, o in split.facts), {}, ())
-        prober = Prober(split, templates, self._tokenizer, self._settings)
-        return prober.scores(self.model, subject, last.relation)
-
-    def _path_pattern(self, steps: Steps) -> Pattern:
-        """In made-up words if the model was trained on those, and else in plain ones."""
-        split, templates = self._split, self._templates
-        trained = sorted({fact.relation for fact in split.train})
-        made_up = templates.with_nouns(made_up_nouns(trained, templates))
-        back = (Fact(o, BACK + r, s) for s, r, o in split.train[:1000])
-        if any(step.backwards for step in steps) and self._count_trained(back, made_up):
-            return made_up.pattern("compositional", tuple(map(str, steps))).ending()
-        return bank.path_sentence(templates, steps, self._settings.chat)
+CHUNK = 128
+"""Prompts go to processes in fixed chunks, so that the number of processes changes no score."""
+SENTENCE_TOKENS = 40
+"""How much longer than its set's longest answer a reply may be."""
+_USUAL = ProbeSettings()
 
 
-def load_replier(source: ModelRef) -> Replier:
-    """A model is asked in the form that it was taught in; failing that, in its chat template."""
-    source.resolve()
-    training, tokenizer = source.training_record(), source.tokenizer()
-    in_chat = "chat" in training.get("forms", ()) if training else has_template(tokenizer)
-    return Replier(
-        placed(load_model(source), Processes().device).eval(), Encoder(tokenizer), in_chat
-    )
+class Evaluation(NamedTuple):
+    records: dict[str, list[Record]]
+    """By the name of each query set, in the order of its queries."""
+    layout: str
 
 
-def watcher(
-    split: Split, templates: Templates, settings: ProbeSettings, seed: int, tokenizer: Any
-) -> Callable[[Any], dict[str, Any]]:
-    """The callback that the training loop takes as its probe."""
-    prober = Prober(split, bank.for_probe(templates, split, settings.chat)[0], tokenizer, settings)
-    processes = Processes()
-    limit = min(settings.limit or settings.watch, settings.watch)
-    held_out = choose_facts(split, "held-out", limit, seed) if split.held_out else []
-    train = choose_facts(split, "train", limit, seed)
-    prober.check(held_out + train)
-    general = read_pieces(settings.general_text) if settings.general_text else []
-    places = {fact: at for at, fact in enumerate(numbered(split))}
-    numbers = [places[fact] for fact in held_out + train]
-    depths = sorted({split.held_out[fact] for fact in held_out})
+class _Prompt(NamedTuple):
+    """Queries of one set that are answered together, as a question's several answers are."""
 
-    def watch(model: Any) -> dict[str, Any]:
-        records = prober.records(model, held_out + train, processes, top=1)
-        right = {n for n, record in zip(numbers, records, strict=True) if record["correct"] == 1}
-        return {
-            "accuracy": mean_correct(records[: len(held_out)]) if held_out else None,
-            "train_accuracy": mean_correct(records[len(held_out) :]),
-            "by_depth": {d: mean_correct([r for r in records if r["depth"] == d]) for d in depths},
-            **(
-                {"general_bits": bits_per_byte(model, tokenizer, general, settings)}
-                if general
-                else {}
-            ),
-            "right": sorted(right),
-            "wrong": sorted(set(numbers) - right),
-        }
+    part: str
+    queries: dict[int, Query]
+    """By their place in the set."""
+    prober: Prober | None
+    question: Question | None
+    ids: Ids
+    """What a reply follows, or the whole of a text."""
+    max_tokens: int
+    """Of a reply. It is 0 if none is wanted."""
+    is_chat: bool
 
-    return watch
+
+def evaluate(
+    model: Any,
+    tokenizer: Any,
+    query_sets: Sequence[QuerySet],
+    settings: ProbeSettings = _USUAL,
+    progress: Callable[[int, int, str], None] = lambda *_: None,
+    cache: ChunkCache | None = None,
+) -> Evaluation:
+    """Every process gets all the records. `settings` gives the layout and the precision."""
+    encoder = Encoder(tokenizer)
+    prompts = [prompt for each in query_sets for prompt in _prompts(each, encoder)]
+    longest = max(_longest(prompt, max_positions(model.config)) for prompt in prompts)
+    layout: Any = "cached-trie" if settings.layout == "trie" else "rows"
+    runner = checked_runner(model, layout, longest, settings.precision, settings.token_budget)
+
+    def answer(start: int) -> list[Record]:
+        progress(start, len(prompts), "")
+        work = partial(_answer, runner, encoder, prompts[start : start + CHUNK])
+        return cache.done_once(start, work) if cache and len(prompts) > CHUNK else work()
+
+    chunks = Processes().share(range(0, len(prompts), CHUNK), answer)
+    places = [(prompt.part, place) for prompt in prompts for place in prompt.queries]
+    found = dict(zip(places, (record for chunk in chunks for record in chunk), strict=True))
+    progress(len(prompts), len(prompts), "")
+    records = {
+        name: [found[name, place] for place in range(len(queries))]
+        for name, queries, _ in query_sets
+    }
+    return Evaluation(records, runner.layout)
+
+
+def prober_for(ranking: Ranking, tokenizer: Any) -> Prober:
+    if id(tokenizer) not in ranking.probers:
+        ranking.probers[id(tokenizer)] = PROBERS[ranking.score](ranking, tokenizer)
+    return ranking.probers[id(tokenizer)]
+
+
+def _prompts(query_set: QuerySet, encoder: Encoder) -> Iterator[_Prompt]:
+    """Tokenize a set's queries, which raises whatever is wrong with their wording."""
+    groups: dict[object, dict[int, Query]] = defaultdict(dict)
+    for place, query in enumerate(query_set.queries):
+        group: object = place
+        # With its own premises, each answer has its own prompt.
+        if query.ranking and query.fact and not query.ranking.settings.premises:
+            group = query.ranking, query.fact.subject, query.fact.relation, query.prompt
+        groups[group][place] = query
+    answers = [encoder.shield(query.key.expected) for query in query_set.queries if query.key]
+    longest_answer = max(map(len, encoder.encode(answers))) if answers else 0
+    limit = query_set.max_tokens or longest_answer + SENTENCE_TOKENS
+    for queries in groups.values():
+        first, prober, question = next(iter(queries.values())), None, None
+        ids, is_chat = Ids(), False
+        if first.ranking:
+            prober = prober_for(first.ranking, encoder.tokenizer)
+            question = prober.question([query.fact for query in queries.values() if query.fact])
+            ids, is_chat = prober.prepare(question).prompt, first.ranking.settings.chat
+        if first.prompt is not None:
+            ids, is_chat = prompt_ids(encoder, first.prompt), not isinstance(first.prompt, str)
+        if first.text is not None:
+            ids = sum(encode_passage(encoder, first.text), ())
+        max_tokens = limit if any(query.key for query in queries.values()) else 0
+        yield _Prompt(query_set.name, queries, prober, question, ids, max_tokens, is_chat)
+
+
+def _longest(prompt: _Prompt, positions: int) -> int:
+    """The most tokens that a prompt puts through the model. A reply is cut to what fits."""
+    ranked = prompt.prober.longest if prompt.prober else 0
+    if not prompt.max_tokens:
+        return ranked or len(prompt.ids) - 1
+    return max(ranked, len(prompt.ids), min(len(prompt.ids) + prompt.max_tokens, positions))
+
+
+def _answer(runner: Runner, encoder: Encoder, prompts: Sequence[_Prompt]) -> list[Record]:
+    """Replies come after ranks, while the prompts' keys and values are still stored."""
+    ranks = _ranks(runner, prompts)
+    wanted = sorted({(p.ids, p.max_tokens, p.is_chat) for p in prompts if p.max_tokens})
+    replies = dict(zip(wanted, write_replies(runner, encoder, wanted), strict=True))
+    records = []
+    for number, prompt in enumerate(prompts):
+        for query in prompt.queries.values():
+            record = {"part": prompt.part, **ranks.get((number, query.fact), {})}
+            if query.key:
+                text, stopped = replies[prompt.ids, prompt.max_tokens, prompt.is_chat]
+                record |= {"expected": query.key.expected, "generated": text, "stopped": stopped}
+                record["generated_correct"] = int(query.key.accepts(text, stopped))
+            if query.text is not None:
+                record |= _text_loss(runner, encoder, query.text)
+            records.append({**record, **query.about})
+    return records
+
+
+def _ranks(runner: Runner, prompts: Sequence[_Prompt]) -> dict[object, Record]:
+    """By the number of its prompt and its fact, the record of each ranked query."""
+    asked: dict[Prober, dict[int, Question]] = defaultdict(dict)
+    for number, prompt in enumerate(prompts):
+        if prompt.prober and prompt.question:
+            asked[prompt.prober][number] = prompt.question
+    searches = {n: prober.prepare(q) for prober, own in asked.items() for n, q in own.items()}
+    search.run(runner, list(searches.values()))
+    records: dict[object, Record] = {}
+    for prober, questions in asked.items():
+        found = prober.records(runner, [(q, searches[n]) for n, q in questions.items()])
+        for number, by_fact in zip(questions, found, strict=True):
+            records.update({(number, fact): record for fact, record in by_fact.items()})
+    return records
+
+
+def _text_loss(runner: Runner, encoder: Encoder, text: str) -> Record:
+    prompt, ids = encode_passage(encoder, text)
+    contexts = [prompt + ids[:at] for at in range(len(ids))]
+    log_probs = runner.next_log_probs(contexts, list(np.array(ids)[:, None]))
+    return {"log_prob": float(np.sum(log_probs)), "bytes": len(text.encode())}

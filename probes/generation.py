@@ -1,12 +1,14 @@
 """What a model says when it is left to answer: greedy decoding, and reading a name off it."""
 
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from finetune.models.decoding import decode, end_tokens
+from finetune.models.live import LiveModel
 from finetune.models.runner import Runner, max_positions
 from finetune.models.selfcheck import checked_runner
 from kg.common.errors import InputError
+from phrasing.corpora.chat import has_template
 from phrasing.tokens.encoder import Encoder, Ids
 from phrasing.tokens.prompts import question_prompt
 from probes.search import Search
@@ -44,29 +46,6 @@ class NameWriter:
         return next(iter(whole[::-1] + answers), text.strip()), bool(answers)
 
 
-class Replier:
-    """Answers free text, one question at a time and with no memory of the last."""
-
-    def __init__(self, model: Any, encoder: Encoder, in_chat: bool) -> None:
-        self._model, self._encoder, self._in_chat = model, encoder, in_chat
-        self._runner: Runner | None = None
-        self._checked = 0
-
-    def replies(self, questions: Sequence[str], limit: int) -> list[str]:
-        """Up to `limit` tokens each. Without a chat template, a reply ends with its line."""
-        prompts = [question_prompt(self._encoder, text, self._in_chat) for text in questions]
-        longest, positions = max(map(len, prompts)), max_positions(self._model.config)
-        if longest > (most := min(MAX_QUESTION, positions)):
-            raise InputError(f"the question has {longest:,} tokens, and the limit is {most:,}")
-        limit = min(limit, positions - longest + 1)
-        if not self._runner or longest + limit - 1 > self._checked:
-            self._checked = min(2 * (longest + limit), positions)
-            self._runner = checked_runner(self._model, "cached-trie", self._checked)
-        self._runner.forget()
-        written = write_replies(self._runner, self._encoder, prompts, limit, self._in_chat)
-        return [reply.text for reply in written]
-
-
 class Reply(NamedTuple):
     text: str
     stopped: bool
@@ -74,16 +53,52 @@ class Reply(NamedTuple):
 
 
 def write_replies(
-    runner: Runner, encoder: Encoder, prompts: Sequence[Ids], limit: int, in_chat: bool
+    runner: Runner, encoder: Encoder, prompts: Sequence[tuple[Ids, int, bool]]
 ) -> list[Reply]:
-    """Greedy replies, as `chat` prints them. Without a chat template, one ends with its line."""
-    ends = end_tokens(runner.model, encoder)
+    """The greedy reply to each prompt, given with its most tokens and whether it is a chat.
 
-    def is_done(_: int, ids: Ids) -> bool:
-        return ids[-1] in ends or (not in_chat and "\n" in encoder.decode(ids).lstrip())
+    Outside a chat, a reply ends with its line.
+    """
+    if not prompts:
+        return []
+    ends, positions = end_tokens(runner.model, encoder), max_positions(runner.model.config)
+    limits = [min(most, positions - len(ids) + 1) for ids, most, _ in prompts]
+
+    def has_stopped(number: int, ids: Ids) -> bool:
+        is_chat = prompts[number][2]
+        return ids[-1] in ends or (not is_chat and "\n" in encoder.decode(ids).lstrip())
+
+    def is_done(number: int, ids: Ids) -> bool:
+        return len(ids) >= limits[number] or has_stopped(number, ids)
 
     replies = []
-    for ids in decode(runner, prompts, limit, is_done):
+    for number, ids in enumerate(decode(runner, [p[0] for p in prompts], max(limits), is_done)):
         text = encoder.decode([token for token in ids if token not in ends]).strip()
-        replies.append(Reply(text if in_chat else text.split("\n")[0], is_done(0, ids)))
+        text = text if prompts[number][2] else text.split("\n")[0]
+        replies.append(Reply(text, has_stopped(number, ids)))
     return replies
+
+
+class Replier:
+    """Answers free text in the form that a model was taught in, or else in its chat template."""
+
+    def __init__(self, model: LiveModel) -> None:
+        self._model, self._encoder = model.weights, Encoder(model.tokenizer)
+        forms = model.training.get("forms", ())
+        self._is_chat = "chat" in forms if model.training else has_template(model.tokenizer)
+        self._runner: Runner | None = None
+        self._checked = 0
+
+    def reply(self, question: str, limit: int) -> str:
+        if not question.strip():
+            raise InputError("the question is empty")
+        prompt = question_prompt(self._encoder, question, self._is_chat)
+        positions = max_positions(self._model.config)
+        most = min(MAX_QUESTION, positions)
+        if len(prompt) > most:
+            raise InputError(f"the question has {len(prompt):,} tokens, and the limit is {most:,}")
+        if not self._runner or min(len(prompt) + limit, positions) > self._checked:
+            self._checked = min(2 * (len(prompt) + limit), positions)
+            self._runner = checked_runner(self._model, "cached-trie", self._checked)
+        self._runner.forget()
+        return write_replies(self._runner, self._encoder, [(prompt, limit, self._is_chat)])[0].text

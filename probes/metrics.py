@@ -7,14 +7,17 @@ from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtrit
 
 from probes.ranking import Rank
 
 Records = Sequence[Mapping[str, Any]]
 RESAMPLES = 2000
 _Z = 1.959964
-_STUDENT = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
-"""The 97.5% point of Student's t, from 1 degree of freedom. The last serves for more."""
+
+
+def mean_correct(records: Records) -> float:
+    return fmean(record["correct"] for record in records)
 
 
 def summarise(records: Records, top: int | None = None) -> dict[str, Any]:
@@ -57,7 +60,7 @@ def _metrics(records: Records, top: int | None) -> dict[str, Any]:
     cutoffs = sorted({k for k in (1, 3, 10, top or 1) if top is None or k <= top})
     generated = [r["generated_correct"] for r in records if "generated" in r]
     return {
-        "accuracy": fmean(record["correct"] for record in records),
+        "accuracy": mean_correct(records),
         **({"generated_accuracy": fmean(generated)} if generated else {}),
         **{
             f"accuracy_by_{way}": fmean(record[f"correct_by_{way}"] for record in records)
@@ -80,7 +83,7 @@ def interval(seeds: Sequence[Records]) -> list[float]:
     """
     low, high = _bootstrap(seeds)
     count = sum(map(_count_facts, seeds))
-    mean = fmean(fmean(record["correct"] for record in records) for records in seeds)
+    mean = fmean(map(mean_correct, seeds))
     centre = (mean + _Z**2 / (2 * count)) / (1 + _Z**2 / count)
     half = _Z * math.sqrt(mean * (1 - mean) / count + (_Z / (2 * count)) ** 2) / (1 + _Z**2 / count)
     ends = min(low, centre - half, mean), max(high, centre + half, mean)
@@ -98,7 +101,7 @@ def _over_wordings(
     if (count := len(by_wording)) < 2:
         return low, high
     error = stdev(map(fmean, by_wording.values())) / math.sqrt(count)
-    half = _STUDENT[min(count - 1, len(_STUDENT)) - 1] * error
+    half = float(stdtrit(count - 1, 0.975)) * error
     return mean - math.hypot(mean - low, half), mean + math.hypot(high - mean, half)
 
 
@@ -119,7 +122,7 @@ def paired(pairs: Sequence[tuple[Records, Records]]) -> tuple[float, list[float]
         [{**a, "correct": a["correct"] - b["correct"]} for a, b in zip(first, second, strict=True)]
         for first, second in pairs
     ]
-    mean = fmean(fmean(r["correct"] for r in records) for records in seeds)
+    mean = fmean(map(mean_correct, seeds))
     square = fmean(fmean(r["correct"] ** 2 for r in records) for records in seeds)
     count, (low, high) = sum(_count_facts(first) for first, _ in pairs), _bootstrap(seeds)
     centre = mean * count / (count + 2)

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from finetune.models.devices import Processes
 from kg.graph import Fact, mentioned
 from kg.split import Split
 from phrasing.sentences.templates import Templates
+from probes.candidate_scores import candidate_scores
 from probes.prober import Prober
+from probes.query_sets import Ranking
 from probes.settings import ProbeSettings
 
 _NEGLIGIBLE = math.log(1e-9)
@@ -50,12 +51,12 @@ def guess(
 ) -> dict[Fact, float]:
     """Ask about every entity and relation of the known facts. Nothing else of a split is seen."""
     entities = {entity: names[entity] for entity in sorted(mentioned(known))}
-    prober = Prober(Split(entities, tuple(known), {}, ()), templates, tokenizer, ProbeSettings())
+    split = Split(entities, tuple(known), {}, ())
+    prober = Prober(Ranking(split, templates, ProbeSettings()), tokenizer)
     found: dict[Fact, float] = {}
     floor = _NEGLIGIBLE if keep_shape else math.log(confidence)
     for relation in prober.split.relations:
-        questions = [(subject, relation) for subject in entities]
-        scores = prober.likely(model, questions, Processes(), floor)
+        scores = candidate_scores(model, prober, list(entities), relation, floor)
         facts = [fact for fact in known if fact.relation == relation]
         by_subject = dict(zip(entities, scores, strict=True))
         found |= dict(choose(by_subject, facts, confidence, keep_shape))

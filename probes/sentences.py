@@ -1,12 +1,11 @@
 """Scoring whole sentences by BEAR's rule, so that the answer may stand anywhere in one."""
 
-from collections.abc import Sequence
-
 from kg.common.errors import InputError
 from kg.graph import Fact
 from phrasing.english.grammar import upfirst
 from phrasing.tokens.trie import NameTrie
-from probes.prober import Prober
+from probes.prober import Prober, Question
+from probes.query_sets import Record
 from probes.search import Search
 
 
@@ -19,24 +18,25 @@ class SentenceProber(Prober):
         names = self._subjects[subject], self._encoder.shield(self.spelling(relation, target))
         return upfirst(self.templates.pattern("", (wording,)).fill(names).text.lstrip(" "))
 
-    def prepare(
-        self, subject: str, relation: str, objects: Sequence[str] = (), wording: str | None = None
-    ) -> Search:
+    def prepare(self, question: Question) -> Search:
+        subject, relation, _, wording = question
         if self.settings.chat or self.settings.premises or self.settings.generate:
             raise InputError("--chat, --generate and premises need a prompt; pass --score answer")
         pool = self.candidates.pools[relation]
-        texts = [self._sentence(subject, relation, wording or relation, each) for each in pool]
+        texts = [self._sentence(subject, relation, wording, each) for each in pool]
         start, continuations = self._encoder.sentences(texts, self._adds_start)
-        trie = NameTrie(continuations, texts)
-        self._longest = max(self._longest, len(start) + trie.longest - 1)
-        return self._search(start, trie, subject, relation, objects, is_raw=True)
+        return self._search(start, NameTrie(continuations, texts), question, is_raw=True)
 
-    def words(self, fact: Fact, wording: str) -> tuple[str, str]:
+    def words(self, fact: Fact, wording: str) -> Record:
         sentence = self._sentence(fact.subject, fact.relation, wording, fact.object)
-        return "", self._encoder.unshield(sentence)
+        sentence = self._encoder.unshield(sentence)
+        return {"question": sentence, "prompt": "", "continuation": sentence}
 
 
 class BareSentenceProber(SentenceProber):
     """Where the tokenizer adds no start token there is none, and the first token is not scored."""
 
     _adds_start = False
+
+
+PROBERS = {"answer": Prober, "sentence": SentenceProber, "bare-sentence": BareSentenceProber}

@@ -100,7 +100,7 @@ def greedy(model, ids, count):
     return tuple(ids[-count:])
 
 
-def gauss_newton_step(model, matrices, metrics, wordings, guards, caution):
+def gauss_newton_step(model, matrices, metrics, wordings, guards, regularisation):
     """Each matrix's change [O, I], with every goal's gradient formed, one sentence at a time."""
     gradients, falls = [], []
 
@@ -136,13 +136,13 @@ def gauss_newton_step(model, matrices, metrics, wordings, guards, caution):
         for at, others in zip(asked, wording.also_true, strict=True):
             lowered = logits[at].clone()
             lowered[list(others)] = -torch.inf
-            lowered[ids[at + 1]] -= caution.margin
+            lowered[ids[at + 1]] -= regularisation.margin
             losses.append(-lowered.log_softmax(0)[ids[at + 1]])
         sum(losses).backward()
         losses = [float(loss.detach()) for loss in losses]
         between = range(wording.subject.stop, asked[0])
         goals = [([at], min(loss, 10)) for at, loss in zip(asked, losses, strict=True)]
-        goals[0] = [asked[0]], min(losses[0], caution.first_fall)
+        goals[0] = [asked[0]], min(losses[0], regularisation.first_fall)
         goals += [(list(wording.subject), min(sum(losses), 10)), (list(between), 0)]
         add(goals, seen)
     directions = [

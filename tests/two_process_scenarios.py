@@ -13,12 +13,11 @@ from torch.distributed.tensor import DTensor
 
 import entailed
 from finetune.adamw import Trainer
-from finetune.gauss_newton import own_text
+from finetune.gauss_newton import self_samples
 from finetune.models.devices import Processes
 from finetune.models.runner import Runner
 from finetune.objectives import replay
 from finetune.objectives.next_token import NextToken
-from probes import prober
 
 # An odd batch; a batch that leaves one process idle; micro-batches that differ in number.
 CASES = {
@@ -65,13 +64,16 @@ def teach(study, out):
 
 def teach_by_default(study, out, batch_size):
     """A batch of one leaves a process idle."""
-    with patch.multiple(own_text, REPLIES=8, STATEMENTS=8), patch("probes.exam.UNSEEN", 70):
+    with (
+        patch.multiple(self_samples, REPLIES=8, STATEMENTS=8),
+        patch("probes.teach_queries.UNSEEN", 70),
+    ):
         options = {"steps": 3, "batch_size": batch_size, "precision": "fp32"}
         entailed.teach(study / "split", model=out.parent / "base", out=out, **options)
 
 
 def probe(study, model, out):
-    with patch.object(prober, "CHUNK", 5):
+    with patch("probes.evaluate.CHUNK", 5):
         entailed.probe(study / "split", model=model, out=out, facts="train")
 
 

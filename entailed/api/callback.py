@@ -1,6 +1,7 @@
 """Probing from inside someone else's `transformers.Trainer`."""
 
-import gc
+import traceback
+from functools import partial
 from typing import Any
 
 from transformers import Trainer, TrainerCallback
@@ -11,9 +12,9 @@ from kg.common import files
 from kg.common.errors import InputError
 from kg.common.settings import validate
 from kg.split import Split
-from phrasing.sentences.descriptions import with_one_stop
+from phrasing.sentences.phrasebook import Phrasebook
 from phrasing.sentences.templates import Templates
-from probes.evaluate import watcher
+from probes.monitor import monitor
 from probes.settings import ProbeSettings
 
 
@@ -39,18 +40,19 @@ class ProbeCallback(TrainerCallback):
         given = validate(ProbeSettings, settings, "ProbeCallback")
         given = given.model_copy(update={"watch": given.limit or given.watch})
         split = as_split(split)
-        self._asking = split, with_one_stop(Templates.load(templates), split), given, seed
+        phrasebook = Phrasebook.for_corpus(Templates.load(templates), split, chat=given.chat)
+        self._make_probe = partial(monitor, split, phrasebook, given, seed)
         self._every, self._tokenizer = every, tokenizer
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        self._trainer = _owner(state)
+        self._trainer = _calling_trainer()
         if self._trainer.is_fsdp_enabled or self._trainer.is_deepspeed_enabled:
             raise InputError("ProbeCallback needs whole weights; probe a saved checkpoint instead")
         tokenizer = given.get("processing_class") if self._tokenizer is None else self._tokenizer
         if tokenizer is None:
             raise InputError("ProbeCallback needs tokenizer=, as the trainer has none")
         # A processor holds its tokenizer.
-        self._watch = watcher(*self._asking, getattr(tokenizer, "tokenizer", tokenizer))
+        self._watch = self._make_probe(getattr(tokenizer, "tokenizer", tokenizer))
 
     def on_step_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         if state.global_step % self._every and state.global_step < state.max_steps:
@@ -65,9 +67,9 @@ class ProbeCallback(TrainerCallback):
         control.should_log = should_log
 
 
-def _owner(state: Any) -> Any:
+def _calling_trainer() -> Any:
     """A callback is not handed its trainer, and only `Trainer.log` reaches the user's trackers."""
-    for each in gc.get_objects():
-        if issubclass(type(each), Trainer) and getattr(each, "state", None) is state:
-            return each
+    for frame, _ in traceback.walk_stack(None):
+        if isinstance(caller := frame.f_locals.get("self"), Trainer):
+            return caller
     raise InputError("ProbeCallback works inside a transformers.Trainer only")

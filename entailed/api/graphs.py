@@ -20,14 +20,13 @@ from kg.holdout import SplitSettings, make_split
 from kg.proofs import Prover
 from kg.settings import FileSettings
 from kg.split import Split, load_training_side
-from phrasing.corpora.chat import asks_in_chat
-from phrasing.corpora.corpus import wording_of
 from phrasing.corpora.repeats import repeated
-from phrasing.corpora.styles import PathSettings, Style, chat_rows, for_style, phrase_rows
+from phrasing.corpora.styles import PathSettings, Style, chat_rows, phrase_rows
 from phrasing.names import rename
 from phrasing.sentences import preview as previews
-from phrasing.sentences.descriptions import fitted, warn_of_wording, with_one_stop
-from phrasing.sentences.language import in_one_language, lacking_key, sayable_length
+from phrasing.sentences.descriptions import described, warn_of_wording
+from phrasing.sentences.language import lacking_key, sayable_length
+from phrasing.sentences.phrasebook import Phrasebook, stored_templates
 from phrasing.sentences.templates import Templates
 from synthetic.worlds import generate
 
@@ -112,25 +111,23 @@ def phrase(
     check()
     facts = _to_phrase(imported(split, reading, seed)[0], wanted.no_shortcuts)
     # A phrasing function is given nouns, so its model is asked with those.
-    wording = Templates.load(templates, "natural" if isinstance(style, str) else "possessive")
-    wording = for_style(in_one_language(with_one_stop(wording, facts), facts), facts, style)
-    if key := lacking_key(wording, style, 1):
+    given = Templates.load(templates, "natural" if isinstance(style, str) else "possessive")
+    phrasebook = Phrasebook.for_corpus(given, facts, style, chat)
+    if key := lacking_key(phrasebook.templates, style, 1):
         raise InputError(f"{templates}: is not in English, and this corpus needs its key `{key}`")
-    wanted = wanted.model_copy(update={"length": sayable_length(wording, style, wanted.length)})
-    if isinstance(style, str):
-        warn_of_wording(wording, facts)
-    rows: Iterable[Mapping[str, Any]] = phrase_rows(
-        facts, style, wording, wanted, chat=chat, seed=seed
-    )
+    length = sayable_length(phrasebook.templates, style, wanted.length)
+    wanted = wanted.model_copy(update={"length": length})
+    rows: Iterable[Mapping[str, Any]] = phrase_rows(facts, style, phrasebook, wanted, seed=seed)
     # A refusal comes with the first row, and should come before any folder is made.
-    if not (first := list(islice(rows, 1))):
+    first = list(islice(rows, 1))
+    if not first:
         raise InputError(f"{templates}: has no wording for this corpus; give `bank.questions`")
     rows = chain(first, rows)
     with outputs.claimed(out):
         check()
         if repeat or chat or style == "best":
             rows = repeated(rows, seed)
-        count = files.write_jsonl(out, chat_rows(rows, weighted=False) if chat else rows)
+        count = files.write_jsonl(out, chat_rows(rows) if chat else rows)
     log.info(f"Wrote {count:,} sentences to {out}.")
     return out
 
@@ -144,7 +141,7 @@ def preview(
     graph, _ = imported(graph, options, seed)
     with quiet():
         facts, given = _to_phrase(graph, False), Templates.load(templates)
-    warn_of_wording(fitted(given, facts), facts)
+    warn_of_wording(described(given, facts), facts)
     return previews.preview(given, facts, seed)
 
 
@@ -170,26 +167,29 @@ def export(
         raise InputError(f"--name {name!r} must be a letter, then letters, digits, - and _")
     reading, options = part_keywords(options)
     options.pop("full", None)  # Every dataset is.
-    (wanted := checked(DatasetSettings, options, "export")).check()
+    wanted = checked(DatasetSettings, options, "export")
+    wanted.check()
     if format != "hf" and wanted != DatasetSettings():
         raise InputError("--validation, --length, --source and --license are for hf")
     facts = read_facts(split, reading, seed)[0]
     facts = Split.whole(facts) if isinstance(facts, Graph) else facts
-    wording = Templates.load("plain" if templates is None and format == "lm-eval" else templates)
-    wording, tokenizer = with_one_stop(wording, facts), None
+    record, tokenizer = {}, None
     if templates is None and model is not None:
-        (source := ModelRef(fspath(model))).resolve()
-        if (record := source.training_record()).get("templates"):
-            wording = wording_of(record["templates"], source.name)
-        tokenizer = source.tokenizer() if format == "lm-eval" and asks_in_chat(record) else None
-    if format == "hf":
-        wording = in_one_language(wording, facts)
-    warn_of_wording(wording := for_style(wording, facts, ""), facts)
-    (folder := formats.folder_for(format)).check(
-        out, force, [*paths_of(split, reading), templates, model]
-    )
+        source = ModelRef(fspath(model))
+        source.resolve()
+        record = source.training_record()
+    if format == "lm-eval":
+        phrasebook = Phrasebook.for_model(record, str(model), facts, templates)
+        warn_of_wording(phrasebook.templates, facts)
+        tokenizer = source.tokenizer() if phrasebook.chat else None
+    elif record.get("templates"):
+        phrasebook = Phrasebook.for_corpus(stored_templates(record["templates"], str(model)), facts)
+    else:
+        phrasebook = Phrasebook.for_corpus(Templates.load(templates), facts)
+    folder = formats.folder_for(format)
+    folder.check(out, force, [*paths_of(split, reading), templates, model])
     with folder.writing(out, force) as stage:
-        formats.write(stage, format, facts, wording, name, wanted, seed, tokenizer)
+        formats.write(stage, format, facts, phrasebook, name, wanted, seed, tokenizer)
     return Path(out)
 
 

@@ -1,11 +1,10 @@
 """The public functions that train or question a model. Each loads torch only when called."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import astuple
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from entailed.api.arguments import as_split, listed, on_device, taking
 from entailed.api.sources import Source, as_stored, part_keywords, paths_of, read_facts
@@ -20,17 +19,19 @@ from kg.constraints import parse_path
 from kg.graph import Graph, find_entity
 from kg.settings import FileSettings
 from kg.split import Split
-from phrasing.corpora.chat import asks_in_chat
-from phrasing.corpora.corpus import Corpus, wording_of
+from phrasing.corpora.corpus import Corpus
 from phrasing.corpora.leaks import find_leak
-from phrasing.sentences.bank import for_probe
-from phrasing.sentences.descriptions import fitted, with_one_stop
+from phrasing.sentences.phrasebook import Phrasebook, in_chat_form, stored_templates
 from phrasing.sentences.templates import Templates
 from phrasing.tokens.lexicon import sample_texts
-from probes.journal import Journal
+from probes.chunk_cache import ChunkCache
+from probes.fact_probe import FactProbe
 from probes.queries import along
 from probes.result import PROBED, ProbeResult
 from probes.settings import ProbeSettings
+
+if TYPE_CHECKING:
+    from finetune.models.live import LiveModel
 
 
 class Answer(NamedTuple):
@@ -53,8 +54,8 @@ def scratch(
 ) -> Path:
     """Write an untrained model, for `finetune` and `probe`. `shape`: see docs/scratch.md."""
     checked = validate(Shape, {"architecture": architecture, **shape}, "scratch")
-    given, split, wording = split, as_split(split), Templates.load(templates)
-    (wording := fitted(with_one_stop(wording, split), split)).check_distinct(split.relations)
+    given, split = split, as_split(split)
+    wording = Phrasebook.for_corpus(Templates.load(templates), split).templates
     if Path(out, "started.json").exists():
         raise InputError(f"{out}: holds a finetuned model; choose another --out")
     UNTRAINED.check(out, force, [given, templates])
@@ -91,14 +92,14 @@ def finetune(
         raise InputError(f"--seed must be 0 or more, not {seed}")
     rows = Corpus.load(Path(corpus))
     from finetune.pipeline import train
-    from probes.evaluate import watcher
+    from probes.monitor import monitor
 
     make_probe = None
     if split is not None:
-        templates = wording_of(rows.wordings, rows.label)
-        asking = ProbeSettings(chat=rows.forms == ["chat"])
-        make_probe = partial(watcher, probed := as_split(split), templates, asking, seed)
-        if leak := find_leak(rows, probed, for_probe(templates, probed, asking.chat)[0]):
+        probed, templates = as_split(split), stored_templates(rows.wordings, rows.label)
+        phrasebook = Phrasebook(templates, chat=rows.forms == ["chat"])
+        make_probe = partial(monitor, probed, phrasebook, ProbeSettings(), seed)
+        if leak := find_leak(rows, probed, phrasebook.wordings(probed)[0]):
             log.warning(f"{leak}, so the probes' held-out accuracy is not inference.")
     source = ModelRef.given(model, revision, trust_remote_code)
     with progress_bar("training") as progress:
@@ -151,39 +152,34 @@ def probe(
         if facts not in (None, "train"):
             raise InputError(f"--facts {facts} needs a split; a graph is probed whole")
         split, facts = Split.whole(split), "all"
-    facts = facts or "held-out"
     if normalize and checked.top:
         raise InputError("--normalize scores every name, and so cannot go with --top")
-    wording = None if templates is None else Templates.load(templates)
     if out is not None:
         PROBED.check(out, force, [*read, templates, checked.general_text])
-    own = wording is None and bool(split.source.get("templates"))
-    numbers = [wordings] if isinstance(wordings, int) else list(wordings)
-    from probes.asking import Asking
-
-    asking = Asking(score, listed(relations), numbers, normalize, own)
-    asking.facts(split, facts, None, seed)
+    from finetune.models.devices import Processes
     from finetune.models.live import opened
-    from probes.evaluate import LoadedModel
 
     with (
         opened(model, tokenizer, revision, trust_remote_code) as found,
         progress_bar("probing") as progress,
     ):
-        chat = asks_in_chat(found.training, checked.chat if "chat" in settings else None)
-        checked, journal = checked.model_copy(update={"chat": chat}), None
+        chat = checked.chat if "chat" in settings else None
+        if templates is None and split.source.get("templates"):
+            phrasebook = Phrasebook.of_graph(split, in_chat_form(found.training, chat))
+        else:
+            phrasebook = _phrasebook(found, split, templates, chat)
+        numbers = [wordings] if isinstance(wordings, int) else list(wordings)
+        choices = facts or "held-out", seed, score, listed(relations), numbers, normalize
+        cache = None
         if out is not None and tokenizer is None and not hasattr(model, "parameters"):
-            inputs = split.hash, split.source, wording and wording.table, found.training
-            how = astuple(asking), checked.model_dump()
-            journal = Journal(Path(out), [found.name, found.revision, inputs, how])
-        wording = _as_trained(templates, split, found.training) or wording
-        loaded = LoadedModel(found, split, checked, wording, own)
-        result = loaded.probe(facts, checked.limit, seed, progress, asking=asking, journal=journal)
+            asked = split.hash, split.source, phrasebook.templates.table, phrasebook.chat, choices
+            cache = ChunkCache(Path(out), [found.name, found.revision, asked, checked.model_dump()])
+        result = FactProbe(split, phrasebook, checked, *choices).run(found, progress, cache=cache)
     result.metrics["split"] = folder
     if out is not None:
-        loaded.processes.on_main(lambda: result.save(out, force=force))
-    if journal:
-        loaded.processes.on_main(journal.remove)
+        Processes().on_main(lambda: result.save(out, force=force))
+    if cache:
+        Processes().on_main(cache.remove)
     return result
 
 
@@ -211,15 +207,12 @@ def ask(
     split = Split.whole(facts) if isinstance(facts, Graph) else facts
     steps = parse_path(relation, split.relations)
     subject = find_entity(split.entities, subject)
-    wording = None if templates is None else Templates.load(templates)
     from finetune.models.live import opened
-    from probes.evaluate import LoadedModel
+    from probes.candidate_scores import path_scores
 
     with opened(model, tokenizer, revision, trust_remote_code) as found:
-        chat = asks_in_chat(found.training, chat)
-        wording = _as_trained(templates, split, found.training) or wording
-        loaded = LoadedModel(found, split, ProbeSettings(typed=typed, chat=chat), wording)
-        scores = loaded.scores(subject, steps)
+        phrasebook = _phrasebook(found, split, templates, chat)
+        scores = path_scores(found, split, phrasebook, typed, subject, steps)
     reached = along(split, {(subject, relation): steps})
     parts = {"train": reached.train, "held-out": reached.held_out, "other": reached.other}
     truth = {fact.object: label for label, found in parts.items() for fact in found}
@@ -232,15 +225,22 @@ def ask(
     return sorted(answers, key=lambda answer: -answer.log_prob)
 
 
-def _as_trained(
-    templates: files.PathLike | None, split: Split, training: dict[str, Any]
-) -> Templates | None:
-    """A file over the possessive sentences, if that is how the model met it, as in a recipe."""
-    if templates is None:
-        return None
-    possessive = Templates.load(templates, "possessive")
-    ways = possessive, with_one_stop(possessive, split)
-    return possessive if any(way.table in training.get("templates", ()) for way in ways) else None
+def _phrasebook(
+    model: "LiveModel", split: Split, templates: files.PathLike | None, chat: bool | None
+) -> Phrasebook:
+    """Warns if a model that was trained here met none of the facts in the words that it gets."""
+    from probes.contamination import count_rows
+
+    phrasebook = Phrasebook.for_model(model.training, model.name, split, templates, chat)
+    if templates is None and model.history.corpora:
+        asked = phrasebook.wordings(split)[0]
+        met = count_rows(model.history, split.train[:1000], split, asked)
+        if not (met and model.training.get("templates")):
+            log.warning(
+                "The model was trained on none of these facts in the words that it is asked "
+                "in. If its corpus has another wording, give that as --templates."
+            )
+    return phrasebook
 
 
 def _facts_and_tokenizer(
@@ -265,15 +265,11 @@ def chat(
     """The greedy reply to a question or, as they are read, to each of many."""
     if max_tokens < 1:
         raise InputError(f"--max-tokens must be at least 1, not {max_tokens}")
-    from probes.evaluate import load_replier
+    from finetune.models.live import LiveModel
+    from probes.generation import Replier
 
-    replier = load_replier(ModelRef.given(model, revision, trust_remote_code))
-
-    def reply(question: str) -> str:
-        if not question.strip():
-            raise InputError("the question is empty")
-        return replier.replies([question], max_tokens)[0]
-
+    replier = Replier(LiveModel.stored(ModelRef.given(model, revision, trust_remote_code)))
+    reply = partial(replier.reply, limit=max_tokens)
     return reply(questions) if isinstance(questions, str) else map(reply, questions)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from entailed.api.arguments import listed, on_device
-from entailed.display import progress_bars, span
+from entailed.display import points, progress_bars
 from entailed.runs import launch, recipe, run_dir
 from entailed.runs.job import Job, is_done, job_folder
 from entailed.studies.kinds import kind_of
@@ -172,7 +172,7 @@ def _conclude(out: Path) -> list[dict[str, Any]]:
 
     study = load_results(out)
     write_csv(rows := study.rows(), out / "results.csv")
-    _write_report({out: study}, out / "report.html")
+    _write_report([(out, study)], out / "report.html")
     return rows
 
 
@@ -188,38 +188,32 @@ def report(
     file is not, with `force` or without.
     """
     from entailed.reporting import page, taught
+    from entailed.reporting.taught_models import TaughtModels
+    from entailed.studies.facts.report import FactsReport
+    from entailed.studies.facts.results import compare
 
-    paths = [Path(folder) for folder in listed(folders)]
+    paths = list(dict.fromkeys(map(Path, listed(folders))))
     target = Path(out or (paths[0] if len(paths) == 1 else Path()) / "report.html")
     outputs.check_file(target, True, page.MARK)
     are_taught = [(path / taught.MARKER).exists() for path in paths]
-    if not any(are_taught):
-        _write_report({path: load_results(path) for path in paths}, target)
-    elif not all(are_taught):
+    if any(are_taught) and not all(are_taught):
         raise InputError(
             f"{paths[are_taught.index(True)]}: is a taught model, which is compared only with "
             "other taught models; to compare it with a probe, probe it too"
         )
-    elif len(paths) == 1:
+    if are_taught == [True]:
         taught.write_page(paths[0], target)
+    elif any(are_taught):
+        models = TaughtModels([replace(taught.Taught.load(p), name=str(p)) for p in paths])
+        _write_report([(None, models)], target, list(models.comparisons()))
     else:
-        _compare_taught(paths, target)
+        probes = [path for path in paths if (path / "metrics.json").exists()]
+        studies: list[Any] = [(None, study) for study in FactsReport.of_probes(probes)]
+        studies += [(path, load_results(path)) for path in paths if path not in probes]
+        of_facts = [(str(path), each) for path, each in studies if isinstance(each, FactsReport)]
+        are_several = len(probes) + sum(bool(each.about) for _, each in of_facts) > 1
+        _write_report(studies, target, list(compare(of_facts)) if are_several else None)
     return target
-
-
-def _compare_taught(paths: Sequence[Path], target: Path) -> None:
-    from entailed.reporting import taught_comparison
-    from entailed.reporting.taught import Taught
-
-    models = [replace(Taught.load(path), name=str(path)) for path in paths]
-    found = list(taught_comparison.differences(models))
-    taught_comparison.write_page(models, found, target)
-    for each in found:
-        first, second = each.names
-        points = f"{100 * each.points:+.1f} points ({span(each.interval)})"
-        log.info(f"{each.title}, {second} less {first}: {points} on {each.queries} queries")
-    if not found:
-        log.warning("These models were asked no question alike, so nothing is paired.")
 
 
 def load_results(folder: Path) -> Any:
@@ -227,27 +221,25 @@ def load_results(folder: Path) -> Any:
     return kind_of(about, folder).load(folder)
 
 
-def _write_report(studies: Mapping[Path, Any], target: Path) -> None:
+def _write_report(
+    studies: Sequence[tuple[Path | None, Any]], target: Path, comparisons: list[Any] | None = None
+) -> None:
+    """`studies` are results, each with its run's folder if it is of a run."""
     from entailed.reporting import page
-    from entailed.studies.facts.comparison import compare
-    from entailed.studies.facts.results import Study
 
     parts = []
-    for (path, study), sections in zip(
-        studies.items(), page.draw([*studies.values()]), strict=True
-    ):
-        if missing := run_dir.unfinished(path):
-            log.warning(f"{path}: not finished, and so left out: {missing}.")
-        defaults = flatten(defaults_of(kind_of(study.about, path).settings))
+    for (run, study), sections in zip(studies, page.draw([s for _, s in studies]), strict=True):
+        missing = run_dir.unfinished(run) if run else ""
+        if missing:
+            log.warning(f"{run}: not finished, and so left out: {missing}.")
+        defaults = flatten(defaults_of(kind_of(study.about, run).settings))
         parts.append(page.Part(study, sections, [*page.changed_settings(study, defaults)], missing))
-    of_facts = [(str(path), study) for path, study in studies.items() if isinstance(study, Study)]
-    comparisons = list(compare(of_facts)) if len(of_facts) > 1 else None
+    comparisons = comparisons and [each for each in comparisons if each.by_seed]
     page.write_page(parts, target, comparisons)
     for each in comparisons or ():
-        points = f"{100 * each.difference:+.1f} points ({span(each.interval)})"
-        log.info(f"{each.second} less {each.first}: {points} on {len(each.pairs)} queries")
+        log.info(f"{each.title}: {points(each.difference)} on {len(each.pairs)} queries")
     if comparisons == []:
         log.warning(
             "These folders share no query that was asked alike on one split, so nothing is "
-            "paired. Probe each model with the same --templates, --chat and --score."
+            "paired. Ask each model with the same --templates, --chat and --score."
         )

@@ -15,8 +15,7 @@ from entailed.display import percent, say, show_table
 from kg.graph import GRAPH, Graph
 from kg.settings import FileSettings
 from kg.split import SPLIT, Split
-from phrasing.sentences.descriptions import fitted
-from phrasing.sentences.templates import Templates
+from phrasing.sentences.phrasebook import Phrasebook
 from synthetic.worlds import WORLDS
 
 app = Typer()
@@ -59,7 +58,7 @@ def _links_and_values(links: int, count: int) -> str:
 
 def _examples(graph: Graph) -> dict[str, str]:
     """A sentence for each relation."""
-    wording = fitted(Templates.load(None), Split.whole(graph))
+    wording = Phrasebook.of_graph(Split.whole(graph)).templates
     first = {fact.relation: fact for fact in reversed(graph.facts)}
     return {r: wording.statement(fact, graph.entities).strip() for r, fact in first.items()}
 

@@ -16,12 +16,13 @@ from kg.common.settings import Settings, option
 from kg.graph import Fact
 from kg.proofs import Prover
 from kg.split import SPLIT, Split
+from phrasing.content.augmentation import MAX_FACTS
 from phrasing.content.paths import MAX_PATHS
-from phrasing.content.varied import MAX_FACTS
 from phrasing.corpora.styles import BUILT_IN_STYLES, PathSettings, phrase_rows
 from phrasing.english.slots import Pattern
-from phrasing.sentences import bank
 from phrasing.sentences.language import sayable_length
+from phrasing.sentences.phrasebook import Phrasebook
+from phrasing.sentences.prompt_templates import plain_question, ways_to_ask
 from phrasing.sentences.templates import Templates
 from probes.queries import choose_facts
 
@@ -47,19 +48,25 @@ class DatasetSettings(Settings):
 
 
 def write(
-    folder: Path, split: Split, wording: Templates, name: str, wanted: DatasetSettings, seed: int
+    folder: Path,
+    split: Split,
+    phrasebook: Phrasebook,
+    name: str,
+    wanted: DatasetSettings,
+    seed: int,
 ) -> None:
     asked = choose_facts(split, "held-out", None, 0) if split.held_out else []
     parts = {"train": split.train, **_set_aside(asked, wanted.validation, seed)}
     parts = {part: facts for part, facts in parts.items() if facts}
-    prover = Prover(split)
+    prover, wording = Prover(split), phrasebook.templates
+    varied = None if wording.is_symbolic else phrasebook.with_bank(split)
     counts: dict[str, dict[str, int]] = defaultdict(dict)
     for part, facts in parts.items():
         # A training row must not give a held-out answer away.
         true = true_answers(split.train if part == "train" else split.facts)
         rows = (_fact(row, split, wording, true, prover) for row in queries(split, facts, wording))
         counts["default"][part] = files.write_jsonl(folder / f"{part}.jsonl", rows)
-        lists = _questions(split, facts, true, wording)
+        lists = _questions(split, facts, true, varied or phrasebook)
         counts["questions"][part] = files.write_jsonl(folder / "questions" / f"{part}.jsonl", lists)
     max_paths = min(MAX_PATHS, max(_FEWEST_PATHS, _PATHS_A_FACT * len(split.train)))
     for style in _styles(split, wording):
@@ -67,7 +74,8 @@ def write(
         if not (length := sayable_length(wording, style, length)):
             continue
         paths = PathSettings(length=length, max_paths=max_paths)
-        said = phrase_rows(split, style, wording, paths, seed=seed)
+        own = varied if varied and style == "varied" else phrasebook
+        said = phrase_rows(split, style, own, paths, seed=seed)
         counts[style]["train"] = files.write_jsonl(folder / "paths" / f"{style}.jsonl", said)
     entities = ({"id": entity, "name": text} for entity, text in split.entities.items())
     counts["entities"]["train"] = files.write_jsonl(folder / "entities.jsonl", entities)
@@ -88,7 +96,7 @@ def write(
         source=wanted.source or _source(split.source),
         license=(wanted.license or ("cc0-1.0" if from_wikidata else "unknown")).lower(),
     )
-    if wording.table.get("english") is False and not wording.keys("bank.questions"):
+    if not phrasebook.is_english and not wording.keys("bank.questions"):
         log.warning(
             "The English questions are left out, as the templates are not in English; the key "
             "`bank.questions` or `relations.NAME.questions` adds your own."
@@ -129,17 +137,16 @@ def _fact(
 
 
 def _questions(
-    split: Split, facts: Sequence[Fact], true: Answers, wording: Templates
+    split: Split, facts: Sequence[Fact], true: Answers, phrasebook: Phrasebook
 ) -> Iterator[dict[str, Any]]:
     """Where the wording has no questions, a fact's prompt stands for one."""
-    names, own = split.entities, set(facts)
-    described = None if wording.is_symbolic else bank.with_bank(wording, split)
+    names, own, wording = split.entities, set(facts), phrasebook.templates
 
     @cache
     def pattern(relation: str) -> Pattern:
-        if described and wording.table.get("english") is not False:
-            return bank.plain_question(described, relation)
-        ways = bank.ways_to_ask(described, "questions", [relation], True) if described else []
+        if phrasebook.is_english and not wording.is_symbolic:
+            return plain_question(wording, relation)
+        ways = ways_to_ask(wording, "questions", [relation], True)
         return ways[0] if ways else wording.pattern("", (relation,))
 
     for subject, relation in sorted({fact[:2] for fact in facts}):

@@ -11,7 +11,7 @@ from kg.common import files, outputs
 from kg.common.errors import log
 from kg.split import Split
 from phrasing.corpora.chat import chat_question
-from phrasing.sentences import bank
+from phrasing.sentences.phrasebook import Phrasebook
 from phrasing.sentences.templates import Templates
 from probes.queries import choose_facts
 
@@ -37,18 +37,19 @@ def write(
     stage: Path,
     format: str,
     split: Split,
-    wording: Templates,
+    phrasebook: Phrasebook,
     name: str,
     wanted: dataset.DatasetSettings,
     seed: int,
     tokenizer: Any = None,
 ) -> None:
     """With a `tokenizer`, a task asks through its chat template."""
-    about = {"kind": format, "name": name, "split_hash": split.hash, "templates": wording.table}
+    table = phrasebook.templates.table
+    about = {"kind": format, "name": name, "split_hash": split.hash, "templates": table}
     if format == "lm-eval":
-        _write_task(stage, split, wording, name, tokenizer)
+        _write_task(stage, split, phrasebook, name, tokenizer)
     else:
-        dataset.write(stage, split, wording, name, wanted, seed)
+        dataset.write(stage, split, phrasebook, name, wanted, seed)
     if more := [name for name in dataset.MORE_FILES if (stage / name).exists()]:
         about["more_files"] = more
     files.write_json(stage / _MARKER, about)
@@ -65,12 +66,14 @@ def _as_said(split: Split, wording: Templates, relation: str) -> dict[str, str]:
     return {entity: answer for entity, answer in said.items() if answer != split.entities[entity]}
 
 
-def _write_task(folder: Path, split: Split, wording: Templates, name: str, tokenizer: Any) -> None:
+def _write_task(
+    folder: Path, split: Split, phrasebook: Phrasebook, name: str, tokenizer: Any
+) -> None:
     asked = choose_facts(split, "held-out", None, 0)
-    ways = bank.for_probe(wording, split, chat=tokenizer is not None)
-    names = sorted(name + wording.table["end"] for name in split.entities.values())
+    ways, end = phrasebook.wordings(split), phrasebook.templates.table["end"]
+    names = sorted(name + end for name in split.entities.values())
     for short, longer in pairwise(names):
-        if wording.table["end"] and longer.startswith(short):
+        if end and longer.startswith(short):
             log.warning(f"The harness can never rank {longer!r} above {short!r}; `probe` can.")
     rows = (
         row | {"wording": number}

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -27,6 +27,11 @@ _STYLE: Any = {
 
 _USUAL = ("next-state", "compositional")
 _DASHES = ["-", "--", ":", "-."]
+_MARKS = {
+    "chance": ("k--", [-0.5, 0.5]),
+    "best guess": ("k:", [-0.5, 0.5]),
+    "training facts": ("kD", [0.0]),
+}
 
 
 class Picture(NamedTuple):
@@ -97,3 +102,30 @@ def plot_curve(
             alpha=0.85,
             marker=marker,
         )
+
+
+class Bar(NamedTuple):
+    label: str
+    colour: str
+    seeds: Sequence[float]
+    interval: Sequence[float]
+    marks: Mapping[str, float | None] = {}
+    """Figures to read it against, by their names in `_MARKS`."""
+
+
+def accuracy_bars(bars: Sequence[Bar], across: str) -> Figure:
+    figure, axes = panel(1.1 + (0.5 if len(bars) < 8 else 0.3) * len(bars))
+    for at, (_, colour, seeds, interval, marks) in enumerate(bars):
+        axes.barh(at, np.mean(seeds), 0.62, color=colour, alpha=0.8)
+        axes.plot(interval, [at, at], "k-", lw=1.2, label="95% interval")
+        axes.plot(seeds, [at] * len(seeds), "ko", mfc="w", ms=5, clip_on=False, label="one seed")
+        for name, value in marks.items():
+            style, heights = _MARKS[name]
+            if value is not None:
+                points = [value] * len(heights), np.add(at, heights)
+                axes.plot(*points, style, lw=1.2, ms=5, clip_on=False, label=name)
+    axes.set_yticks(range(len(bars)), [bar.label for bar in bars])
+    axes.set(xlim=(0, 1), ylim=(len(bars) - 0.5, -0.5), xlabel=across)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    legend(figure, axes, "outside upper center", ncols=5)
+    return figure

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -26,7 +26,7 @@ _LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
 
 
 class Results(Protocol):
-    """A run, or a probe."""
+    """A run, some probes, or some taught models."""
 
     name: str
     about: dict[str, Any]
@@ -37,9 +37,6 @@ class Results(Protocol):
     @property
     def arm_names(self) -> list[str]: ...
 
-    def rows(self) -> list[dict[str, Any]]:
-        """A row for each arm and seed."""
-
     def averages(self) -> list[dict[str, Any]]:
         """A row for each arm."""
 
@@ -48,9 +45,6 @@ class Results(Protocol):
 
     def sections(self, colours: Mapping[str, str]) -> list[Any]:
         """Its pictures, and any tables between them."""
-
-    def settings_in_use(self, settings: Mapping[str, Any]) -> Collection[str]:
-        """The dotted keys that matter to an arm."""
 
 
 class Part(NamedTuple):
@@ -87,7 +81,7 @@ def draw(studies: Sequence[Results]) -> list[list[Any]]:
         return [study.sections(colours) for study in studies]
 
 
-def changed_settings(study: Results, defaults: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+def changed_settings(study: Any, defaults: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Each key that is not at its default: once where the arms agree, and else by arm."""
     users: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for name, settings in study.about.get("arms", {}).items():

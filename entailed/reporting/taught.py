@@ -1,14 +1,18 @@
 """What `teach` measured: its files, its table, and its page."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from entailed.display import percent, span
 from entailed.reporting.html import render
 from kg.common import files
-from probes.metrics import paired
+from kg.graph import Fact
+from probes import general_text
+from probes.metrics import interval, mean_correct, paired
+from probes.query_sets import Record
 
 MARKER = "teach.json"
 PARTS = {
@@ -25,7 +29,7 @@ PARTS = {
 }
 COLUMNS = ["", "queries", "ranked before", "ranked after", "generated before", "generated after"]
 _COMPARED = 16
-Record = dict[str, Any]
+Records = Mapping[str, list[Record]]
 
 
 def is_measured(folder: Path, about: Mapping[str, Any]) -> bool:
@@ -35,20 +39,41 @@ def is_measured(folder: Path, about: Mapping[str, Any]) -> bool:
 
 
 def save(
-    folder: Path,
-    about: Mapping[str, Any],
-    sat: Mapping[str, tuple[Record, Sequence[Record]]],
-    names: Mapping[str, str],
+    folder: Path, about: Mapping[str, Any], before: Records, after: Records, restated: Set[Fact]
 ) -> None:
-    def named(record: Record) -> Record:
-        if "expected" in record:
-            return record
-        return {**record, "expected": names[record["object"]], "chosen": names[record["predicted"]]}
-
+    """`restated` are the held-out facts that a backward sentence taught in other words."""
+    moments = {"before": before, "after": after}
+    rows = (
+        {"when": when, **record}
+        for when, parts in moments.items()
+        for name, records in parts.items()
+        if name != general_text.NAME
+        for record in records
+    )
+    figures = {when: _figures(parts, restated) for when, parts in moments.items()}
     with files.staged_folder(folder, MARKER) as stage:
-        rows = ({"when": when, **named(r)} for when, (_, records) in sat.items() for r in records)
         files.write_jsonl(stage / "answers.jsonl", rows)
-        files.write_json(stage / MARKER, {**about, **{when: sat[when][0] for when in sat}})
+        files.write_json(stage / MARKER, {**about, **figures})
+
+
+def _figures(records: Records, restated: Set[Fact]) -> dict[str, Any]:
+    parts = dict(records)
+    bits = general_text.bits_per_byte(parts.pop(general_text.NAME))
+    for record in parts.get("held_out", ()) if restated else ():
+        is_restated = (record["subject"], record["relation"], record["object"]) in restated
+        parts.setdefault("held_out_restated" if is_restated else "held_out_inferred", []).append(
+            record
+        )
+    return {**{part: _summary(own) for part, own in parts.items()}, "bits_per_byte": bits}
+
+
+def _summary(records: Sequence[Record]) -> dict[str, Any]:
+    summary: dict[str, Any] = {"queries": len(records)}
+    if "correct" in records[0]:
+        summary |= {"accuracy": mean_correct(records), "interval": interval([records])}
+    if replies := [r["generated_correct"] for r in records if "generated_correct" in r]:
+        summary |= {"generated": len(replies), "generated_accuracy": fmean(replies)}
+    return summary
 
 
 @dataclass(frozen=True)
@@ -111,11 +136,9 @@ class Taught:
         """What became of the facts of the other graph."""
         if not (pairs := self.replies("check")):
             return None
-        change, interval = paired(
-            [([after for _, after in pairs], [before for before, _ in pairs])]
-        )
+        change, ends = paired([([after for _, after in pairs], [before for before, _ in pairs])])
         return (
-            f"{100 * change:+.1f} points (95% interval {span(interval)}); "
+            f"{100 * change:+.1f} points (95% interval {span(ends)}); "
             f"{len(self.forgotten)} facts that were right are now wrong"
         )
 
@@ -143,19 +166,20 @@ class Taught:
             )
         if (learned := after["taught"]["accuracy"]) < 0.9:
             # Only a model that was taught by Gauss-Newton steps can go on from where it ended.
-            again = "" if "lessons" in self.about else " --force"
+            again = "" if "pairs" in self.about else " --force"
             found.append(
                 f"Only {percent(learned)} of the taught facts were learned; repeat the command "
                 f"with --steps {2 * self.about['steps']}{again}, or try a larger model."
             )
-        stopped = [record["stopped"] for record in self.after if "stopped" in record]
+        own = [record for record in self.after if record["part"] != "ordinary"]
+        stopped = [record["stopped"] for record in own if "stopped" in record]
         if self.about["chat"] and 2 * sum(stopped) < len(stopped):
             found.append(
                 "Most replies do not stop. A base model may never have met the token that ends "
                 "its chat template's turns; teach it with --no-chat, or use its instruct version."
             )
         if after["bits_per_byte"] - before["bits_per_byte"] > 0.1:
-            remedy = "a larger model" if "lessons" in self.about else "a higher --set kl="
+            remedy = "a larger model" if "pairs" in self.about else "a higher --set kl="
             found.append(f"The model's general text has suffered; try {remedy}.")
         return found
 

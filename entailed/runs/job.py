@@ -125,7 +125,7 @@ def small_estimate(
     model: Any, draw: Any, train: Any, examples: int, data_bytes: float
 ) -> dict[str, Any]:
     """For a model with its own loss, whose examples count as sentences and as tokens."""
-    from finetune.objectives.fitting import seconds_a_step
+    from finetune.small_trainer import seconds_a_step
 
     weights = sum(parameter.numel() for parameter in model.parameters())
     return {

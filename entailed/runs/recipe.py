@@ -182,12 +182,16 @@ class Study:
 
     def _at(self, name: str, point: Flat, own: Flat) -> Arm:
         where = f"{self.path}, arm {name}"
+        label = name + "".join(f",{key.split('.')[1]}={value}" for key, value in point.items())
+        flat = self.kind.combine(name, self.base, point, own, where)
+        return Arm(label, self.settings(flat, where))
+
+    def settings(self, flat: Flat, where: str) -> Any:
         tables: dict[str, Flat] = {table: {} for table in self.kind.settings.model_fields}
-        for dotted, value in self.kind.combine(name, self.base, point, own, where).items():
+        for dotted, value in flat.items():
             table, key = dotted.split(".")
             tables[table][key] = value
-        label = name + "".join(f",{key.split('.')[1]}={value}" for key, value in point.items())
-        return Arm(label, validate(self.kind.settings, tables, where))
+        return validate(self.kind.settings, tables, where)
 
     def as_one_file(self) -> str:
         """With nothing left to extend. Each table keeps the last comment that stood above it."""

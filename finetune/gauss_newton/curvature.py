@@ -16,8 +16,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from finetune.gauss_newton.matrices import Matrices, plan, trace
-from finetune.gauss_newton.own_text import write_texts
-from finetune.models.runner import finite
+from finetune.gauss_newton.self_samples import write_texts
+from finetune.models.sampling import draw_tokens
 from finetune.models.selfcheck import checked_runner
 from kg.common import files
 from kg.common.errors import InputError, log
@@ -68,9 +68,8 @@ def measure(model: Any, encoder: Encoder, matrices: Matrices, make_bar: MakeBar)
 
     def sampled_loss(_: list[int], rows: Sequence[Row], places: Any) -> torch.Tensor:
         log_probs = runner.logits(rows, places).log_softmax(dim=1)
-        below = log_probs.detach().exp().cumsum_(dim=1)
-        points = torch.from_numpy(rng.random((len(below), 1), np.float32)).to(below.device)
-        return -log_probs.gather(1, torch.searchsorted(below, points * finite(below[:, -1:]))).sum()
+        points = rng.random((len(log_probs), 1), np.float32)
+        return -log_probs.gather(1, draw_tokens(log_probs.detach().exp(), points)).sum()
 
     inputs, outputs, count = Moments(), Moments(), 0
     work, progress = plan(runner, texts), make_bar("measuring the model")

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from finetune.gauss_newton.caution import Caution
 from finetune.gauss_newton.guards import Guard, log_odds
 from finetune.gauss_newton.matrices import Flow, Matrices, Text, plan, trace
+from finetune.gauss_newton.regularisation import Regularisation
 from finetune.models.runner import Runner
-from phrasing.tokens.lessons import Wording
 from phrasing.tokens.packing import Row
+from phrasing.tokens.qa_pairs import Paraphrase
 
 LARGEST_FALL = 10.0
 """The most that one step asks of a goal. Beyond that, the linear model of the loss is poor."""
@@ -45,7 +45,7 @@ class Goals(NamedTuple):
         return self._replace(owners=self.owners.to(device), flows=flows)
 
 
-def text_of(wording: Wording) -> Text:
+def text_of(wording: Paraphrase) -> Text:
     asked = [at - 1 for at, on in enumerate(wording.example.targets) if on]
     return Text(wording.example.ids[: asked[-1] + 1], wording.subject.start, asked)
 
@@ -53,9 +53,9 @@ def text_of(wording: Wording) -> Text:
 def find_goals(
     runner: Runner,
     matrices: Matrices,
-    wordings: Sequence[Wording],
+    wordings: Sequence[Paraphrase],
     guards: Sequence[Guard],
-    caution: Caution,
+    regularisation: Regularisation,
 ) -> Goals:
     texts = [*map(text_of, wordings), *(guard.text for guard in guards)]
     guard_of = dict(enumerate(guards, len(wordings)))
@@ -69,7 +69,7 @@ def find_goals(
             if guard := guard_of.get(number):
                 loss = guard.log_odds - log_odds(own[0], guard.token)[None]
             else:
-                loss, rights[number] = answer_loss(own, wordings[number], caution.margin)
+                loss, rights[number] = answer_loss(own, wordings[number], regularisation.margin)
             losses[number] = loss.tolist()
             total.append(loss.sum())
         return torch.stack(total).sum()
@@ -82,7 +82,7 @@ def find_goals(
         if number in guard_of:
             wanted = [(list(range(text.start, len(text.ids))), drifts[number])]
         else:
-            wanted = parts(wordings[number], losses[number], caution.first_fall)
+            wanted = parts(wordings[number], losses[number], regularisation.first_fall)
         for positions, fall in wanted:
             goal_of.update({(number, position): len(falls) for position in positions})
             falls.append(fall)
@@ -97,7 +97,9 @@ def find_goals(
     )
 
 
-def answer_loss(logits: torch.Tensor, wording: Wording, margin: float) -> tuple[torch.Tensor, bool]:
+def answer_loss(
+    logits: torch.Tensor, wording: Paraphrase, margin: float
+) -> tuple[torch.Tensor, bool]:
     """For each token, cross-entropy with a margin. As in a filtered rank, no true answer rivals."""
     ids, targets = wording.example
     tokens = [token for token, on in zip(ids, targets, strict=True) if on]
@@ -110,7 +112,7 @@ def answer_loss(logits: torch.Tensor, wording: Wording, margin: float) -> tuple[
 
 
 def parts(
-    wording: Wording, losses: Sequence[float], first_fall: float
+    wording: Paraphrase, losses: Sequence[float], first_fall: float
 ) -> list[tuple[list[int], float]]:
     """The positions that work for each goal, and its fall. The words between are held still."""
     text = text_of(wording)

@@ -14,8 +14,8 @@ from finetune.gauss_newton.matrices import Text
 from finetune.models.runner import Runner
 from phrasing.tokens.anchors import Anchor
 
-LESSONS_A_GUARD = 6
-"""A step checks one anchor for each so many of its lessons."""
+PAIRS_A_GUARD = 6
+"""A step checks one anchor for each so many of its pairs."""
 _UNKNOWN_DRIFT, _LEAST_DRIFT = 1000, 200
 """In thousandths of a nat: of an anchor that was never checked, and the least that counts."""
 
@@ -49,7 +49,7 @@ class Watch:
     """Which guards a step checks: those that had drifted most, and have waited longest."""
 
     def __init__(self, count: int, batch_size: int, seed: int) -> None:
-        self._size = -(-batch_size // LESSONS_A_GUARD)
+        self._size = -(-batch_size // PAIRS_A_GUARD)
         self._order = np.random.default_rng([seed, 8]).permutation(count)
         self._drifts, self._last = np.full(count, _UNKNOWN_DRIFT), np.zeros(count, np.int64)
 

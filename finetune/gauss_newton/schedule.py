@@ -1,6 +1,6 @@
-"""Which lessons a step meets, and when all are learned.
+"""Which pairs a step meets, and when all are learned.
 
-A lesson is met in a new wording each time, and is scored before the step changes the model. So
+A pair is met in a new wording each time, and is scored before the step changes the model. So
 training measures, at no cost, how well the model does in wordings that it has not met for a fact.
 """
 
@@ -9,26 +9,26 @@ from collections.abc import Sequence
 import numpy as np
 
 STREAK = 3
-"""A lesson is learned once it has been right this often in a row: the last time in its first
+"""A pair is learned once it has been right this often in a row: the last time in its first
 wording, which is the one that people most often ask in."""
 REVIEWS = 0.2
-"""The least share of a step that goes back to learned lessons, which later steps may disturb."""
+"""The least share of a step that goes back to learned pairs, which later steps may disturb."""
 ENOUGH = 0.975
 """The share of recent reviews that must have been right for training to stop."""
 MOST_MEETINGS = 40
-"""Training stops when its steps would have met every lesson this often."""
+"""Training stops when its steps would have met every pair this often."""
 _FEWEST_REVIEWS = 48
 _USUAL_MEETINGS = 15
 
 
-def usual_steps(lessons: int, batch_size: int) -> int:
+def usual_steps(pairs: int, batch_size: int) -> int:
     """A guess at how long training will go on."""
-    return -(-_USUAL_MEETINGS * lessons // min(batch_size, lessons))
+    return -(-_USUAL_MEETINGS * pairs // min(batch_size, pairs))
 
 
 class Schedule:
     def __init__(self, rows: Sequence[Sequence[int]], batch_size: int, seed: int) -> None:
-        """`rows` has the corpus's rows for each lesson."""
+        """`rows` has the corpus's rows for each pair."""
         self._rows, self._seed = rows, seed
         self._size = min(batch_size, len(rows))
         self._streaks, self._meetings, self._last = np.zeros((3, len(rows)), np.int64)
@@ -44,10 +44,10 @@ class Schedule:
     def is_finished(self) -> bool:
         return self.learned == len(self._rows) and float(self._reviews.mean()) >= ENOUGH
 
-    def lessons(self, step: int) -> list[int]:
+    def pairs(self, step: int) -> list[int]:
         """Those that are not learned, and some that are. The longest waiting go first."""
         noise = np.random.default_rng([self._seed, step, 6]).random(len(self._rows))
-        # Noise keeps lessons that met in one step from meeting in every later one.
+        # Noise keeps pairs that met in one step from meeting in every later one.
         waited = (step - self._last) * (1 + 0.5 * noise)
         order = np.argsort(-waited, kind="stable")
         is_learned = self._streaks[order] >= STREAK
@@ -56,23 +56,23 @@ class Schedule:
         count = min(len(open_ones), self._size - int(share * self._size))
         return [*open_ones[:count].tolist(), *learned[: self._size - count].tolist()]
 
-    def row(self, lesson: int) -> int:
-        """The lesson's next wording."""
-        first, *others = self._rows[lesson]
-        if self._streaks[lesson] == STREAK - 1 or not others:
+    def row(self, pair: int) -> int:
+        """The pair's next wording."""
+        first, *others = self._rows[pair]
+        if self._streaks[pair] == STREAK - 1 or not others:
             return first
-        turn, place = divmod(int(self._meetings[lesson]), len(others))
-        order = np.random.default_rng([self._seed, lesson, turn, 7]).permutation(len(others))
+        turn, place = divmod(int(self._meetings[pair]), len(others))
+        order = np.random.default_rng([self._seed, pair, turn, 7]).permutation(len(others))
         return others[order[place]]
 
-    def record(self, step: int, lessons: Sequence[int], rights: Sequence[bool]) -> None:
-        for lesson, right in zip(lessons, rights, strict=True):
-            streak = self._streaks[lesson]
+    def record(self, step: int, pairs: Sequence[int], rights: Sequence[bool]) -> None:
+        for pair, right in zip(pairs, rights, strict=True):
+            streak = self._streaks[pair]
             if streak >= STREAK:
                 self._reviews = np.append(self._reviews[1:], int(right))
-            self._meetings[lesson] += streak != STREAK - 1
-            self._streaks[lesson] = streak + 1 if right else 0
-            self._last[lesson] = step
+            self._meetings[pair] += streak != STREAK - 1
+            self._streaks[pair] = streak + 1 if right else 0
+            self._last[pair] = step
 
     def state(self) -> np.ndarray:
         return np.concatenate([self._streaks, self._meetings, self._last, self._reviews])

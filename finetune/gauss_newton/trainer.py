@@ -11,12 +11,12 @@ import numpy as np
 import torch
 
 from finetune import checkpoint, precision
-from finetune.gauss_newton.caution import FAMILIAR, Caution, choose_caution
 from finetune.gauss_newton.curvature import Curvature, MakeBar, cached_curvature
 from finetune.gauss_newton.goals import Goals, find_goals, joined
 from finetune.gauss_newton.guards import Guard, Watch, make_guards
 from finetune.gauss_newton.matrices import find_matrices, weight_of
 from finetune.gauss_newton.metric import choose_anchors, make_metrics
+from finetune.gauss_newton.regularisation import FAMILIAR, Regularisation, choose_regularisation
 from finetune.gauss_newton.schedule import Schedule
 from finetune.gauss_newton.step import Metric, take_step
 from finetune.loop import Loop
@@ -28,7 +28,7 @@ from finetune.output_dir import SCHEDULE, TrainingFolder
 from finetune.settings import TrainSettings
 from kg.common.errors import InputError, first_line
 from phrasing.tokens.anchors import Anchor
-from phrasing.tokens.lessons import Lessons, Wording
+from phrasing.tokens.qa_pairs import Paraphrase, TokenizedPairs
 
 _PASS_TOKENS = 768
 
@@ -38,35 +38,35 @@ class GaussNewton(Loop):
         self,
         model: Any,
         source: ModelRef,
-        lessons: Lessons,
+        pairs: TokenizedPairs,
         settings: TrainSettings,
         processes: Processes,
         seed: int,
         make_bar: MakeBar,
     ) -> None:
         """All that is made here comes from the base model, so a resumed run makes the same."""
-        self.settings, self.processes, self._lessons = settings, processes, lessons
+        self.settings, self.processes, self._pairs = settings, processes, pairs
         self._source = source
         self.model = model.to(processes.device).eval().requires_grad_(False)
         self.precision = precision.chosen(settings.precision, processes.device)
-        self.schedule = Schedule(lessons.rows, settings.batch_size, seed)
+        self.schedule = Schedule(pairs.rows, settings.batch_size, seed)
         self.steps = settings.steps or self.schedule.most_steps
         self._matrices = find_matrices(model, settings)
         for matrix in self._matrices.values():
             matrix.weight.requires_grad_(True)
 
-        def prepare() -> tuple[Curvature, Caution, list[Anchor]]:
+        def prepare() -> tuple[Curvature, Regularisation, list[Anchor]]:
             revision = source.resolve()
-            curvature = cached_curvature(model, lessons.encoder, self._matrices, revision, make_bar)
+            curvature = cached_curvature(model, pairs.encoder, self._matrices, revision, make_bar)
             progress(0, 1, "")
-            caution = choose_caution(model, lessons)
-            return curvature, caution, choose_anchors(model, lessons, caution, seed)
+            regularisation = choose_regularisation(model, pairs)
+            return curvature, regularisation, choose_anchors(model, pairs, regularisation, seed)
 
         progress = make_bar("anchoring")
-        curvature, self._caution, anchors = processes.on_main(prepare)
+        curvature, self._regularisation, anchors = processes.on_main(prepare)
         if self.precision == "bf16":
             precision.narrow(model)
-        longest = max([lessons.longest - 1, *(len(anchor.prompt) for anchor in anchors)])
+        longest = max([pairs.longest - 1, *(len(anchor.prompt) for anchor in anchors)])
         budget = settings.token_budget or (_PASS_TOKENS if processes.device.type == "cpu" else None)
         self.runner = checked_runner(model, settings.layout, longest, self.precision, budget)
         metrics = processes.on_main(
@@ -75,31 +75,31 @@ class GaussNewton(Loop):
                 self._matrices,
                 curvature,
                 anchors,
-                lessons,
-                self._caution,
+                pairs,
+                self._regularisation,
                 seed,
                 progress,
             )
         )
         self._metrics = [Metric(*(each.to(processes.device) for each in m)) for m in metrics]
         self._guards = processes.on_main(lambda: make_guards(self.runner, anchors))
-        self._watch = Watch(len(anchors), min(settings.batch_size, len(lessons)), seed)
+        self._watch = Watch(len(anchors), min(settings.batch_size, len(pairs)), seed)
 
     def step(self, step: int) -> dict[str, float]:
-        lessons = self.schedule.lessons(step)
-        wordings = [self._lessons.wording(self.schedule.row(lesson)) for lesson in lessons]
+        pairs = self.schedule.pairs(step)
+        wordings = [self._pairs.wording(self.schedule.row(pair)) for pair in pairs]
         due = self._watch.due(step)
         goals = self._shared_goals(wordings, [self._guards[number] for number in due])
         if not math.isfinite(loss := fmean(goals.losses)):
             raise InputError(f"non-finite loss at step {step}; try --set precision=fp32")
         weights = list(map(weight_of, self._matrices.values()))
         take_step(weights, self._metrics, goals.flows, goals.owners, goals.falls)
-        self.schedule.record(step, lessons, goals.rights)
+        self.schedule.record(step, pairs, goals.rights)
         self._watch.record(step, due, goals.drifts)
         self.tokens += sum(len(wording.example.ids) for wording in wordings)
         return {"loss": loss, "right": fmean(goals.rights), "learned": self.schedule.learned}
 
-    def _shared_goals(self, wordings: list[Wording], guards: list[Guard]) -> Goals:
+    def _shared_goals(self, wordings: list[Paraphrase], guards: list[Guard]) -> Goals:
         """Each process finds a share, and then every one takes the same step."""
         rank, count = self.processes.rank, self.processes.count
         if count == 1:
@@ -110,10 +110,12 @@ class GaussNewton(Loop):
         shares = self.processes.on_each(lambda: self._goals(mine, guards).to(cpu) if mine else None)
         return joined([share for share in shares if share]).to(self.processes.device)
 
-    def _goals(self, wordings: list[Wording], guards: list[Guard]) -> Goals:
+    def _goals(self, wordings: list[Paraphrase], guards: list[Guard]) -> Goals:
         while True:
             try:
-                return find_goals(self.runner, self._matrices, wordings, guards, self._caution)
+                return find_goals(
+                    self.runner, self._matrices, wordings, guards, self._regularisation
+                )
             except (RuntimeError, MemoryError) as error:
                 self.runner.shrink(error)
 
@@ -122,11 +124,11 @@ class GaussNewton(Loop):
 
     def progress(self, step: int, line: dict[str, float]) -> tuple[int, int, str]:
         if self.settings.steps:
-            return step, self.steps, f"{line['learned']} of {len(self._lessons)} lessons learned"
-        # The bar is full only at the end, as reviews may still find lessons that were disturbed.
-        done = len(self._lessons) if self.is_last(step) else len(self._lessons) - 1
+            return step, self.steps, f"{line['learned']} of {len(self._pairs)} answers learned"
+        # The bar is full only at the end, as reviews may still find pairs that were disturbed.
+        done = len(self._pairs) if self.is_last(step) else len(self._pairs) - 1
         done = min(done, self.schedule.learned)
-        return done, len(self._lessons), f"lessons learned, at step {step}"
+        return done, len(self._pairs), f"answers learned, at step {step}"
 
     def save_checkpoint(self, path: Path, step: int) -> None:
         more = {"schedule": torch.from_numpy(self._state())}
@@ -141,9 +143,9 @@ class GaussNewton(Loop):
 
     def _set_state(self, state: np.ndarray) -> None:
         if state.shape != self._state().shape:
-            raise ValueError("it is of other lessons")
-        lessons, guards = np.split(state[:-1], [len(self.schedule.state())])
-        self.schedule.restore(lessons)
+            raise ValueError("it is of other pairs")
+        pairs, guards = np.split(state[:-1], [len(self.schedule.state())])
+        self.schedule.restore(pairs)
         self._watch.restore(guards)
         self.tokens = int(state[-1])
 
@@ -177,8 +179,8 @@ class GaussNewton(Loop):
         return {
             "strategy": "single" if self.processes.count == 1 else "replicated",
             "layout": self.runner.layout,
-            "lessons": len(self._lessons),
+            "pairs": len(self._pairs),
             "learned": self.schedule.learned,
             "ran_its_course": self.schedule.is_finished or self.done >= self.schedule.most_steps,
-            "familiar": self._caution == FAMILIAR,
+            "familiar": self._regularisation == FAMILIAR,
         }

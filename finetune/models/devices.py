@@ -1,7 +1,7 @@
 """The processes and devices that a launcher gave us."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ from accelerate.utils import broadcast_object_list, gather_object
 from finetune.models.device_choice import asked_device
 from kg.common.errors import InputError
 
+S = TypeVar("S")
 T = TypeVar("T")
 PATIENCE = timedelta(hours=3)
 """How long processes wait for one that phrases or saves alone. NCCL's own is ten minutes."""
@@ -56,6 +57,12 @@ class Processes:
         if self.count == 1:
             return [work()]
         return [_unwrap(outcome) for outcome in gather_object([_attempt(work)])]
+
+    def share(self, items: Sequence[S], work: Callable[[S], T]) -> list[T]:
+        """Deal the items out to the processes. Each gets the result for every item, in order."""
+        mine = range(len(items))[self.rank :: self.count]
+        parts = self.on_each(lambda: {at: work(items[at]) for at in mine})
+        return [parts[at % self.count][at] for at in range(len(items))]
 
     def total(self, values: list[float]) -> list[float]:
         if self.count == 1:

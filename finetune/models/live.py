@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from finetune.models.history import History
 from finetune.models.loading import load_model
 from finetune.models.model_ref import ModelRef
 from kg.common.errors import InputError, log
+from phrasing.corpora.chat import has_template
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,14 @@ class LiveModel:
     training: dict[str, Any]
     """As `ModelRef.training_record` gives it."""
     history: History
+
+    @cached_property
+    def weights(self) -> Any:
+        return self.load()
+
+    def check_form(self, chat: bool) -> None:
+        if chat and not has_template(self.tokenizer):
+            raise InputError(f"--chat: the tokenizer of {self.name} has no chat template")
 
     @classmethod
     def stored(cls, source: ModelRef) -> "LiveModel":

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from finetune.models.runner import Runner
+from finetune.objectives.locality import spill
 from finetune.objectives.replay import Sample
-from finetune.objectives.strangers import spill
 from phrasing.tokens.encoder import Example
 from phrasing.tokens.packing import Row, passes
 

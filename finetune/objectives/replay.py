@@ -7,22 +7,23 @@ a few hundred bytes a token, and with no second model in memory.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from finetune import precision
-from finetune.models.decoding import decode, end_tokens
+from finetune.models.decoding import decode
 from finetune.models.devices import Processes
-from finetune.models.runner import Runner, finite, max_positions
-from finetune.models.selfcheck import checked_runner
-from finetune.objectives import strangers
+from finetune.models.runner import Runner, max_positions
+from finetune.models.sampling import Sampler, draw_tokens
+from finetune.objectives.locality import TRIED, is_familiar
 from finetune.settings import TrainSettings
 from phrasing.corpora.corpus import Corpus
 from phrasing.tokens import statements
 from phrasing.tokens.encoder import Encoder, Ids
-from phrasing.tokens.neighbours import NAME_TOKENS, Question, about_strangers, some_lessons
+from phrasing.tokens.locality import LocalityPrompt, locality_prompts, sample_examples
 from phrasing.tokens.prompts import replay_prompts
 
 DRAWS = 1024
@@ -43,7 +44,7 @@ class Sample:
     entropy: float
     """The base model's own loss on those."""
     watched: tuple[np.ndarray, np.ndarray] | None = None
-    """For a question about a stranger: taught answers' tokens, and the base's log-probabilities."""
+    """For a locality prompt: taught answers' tokens, and the base's log-probabilities."""
 
 
 class _Drawn(NamedTuple):
@@ -56,7 +57,7 @@ def count_samples(settings: TrainSettings, steps: int) -> int:
     return min(settings.kl_samples, settings.kl_batch * steps)
 
 
-def count_neighbours(settings: TrainSettings, steps: int) -> int:
+def count_locality(settings: TrainSettings, steps: int) -> int:
     return min(2 * settings.kl_samples, settings.kl_neighbours * steps)
 
 
@@ -78,48 +79,32 @@ class Replay:
         corpus: Corpus | None = None,
     ) -> None:
         self._settings, self._seed, self._processes = settings, seed, processes
-        self._model, self._encoder = model.to(processes.device).eval(), Encoder(tokenizer)
-        self._ends = end_tokens(model, self._encoder)
-        prompts = replay_prompts(self._encoder, count_samples(settings, steps), seed)
+        model, encoder = model.to(processes.device).eval(), Encoder(tokenizer)
+        sampler = Sampler(model, encoder, precision.chosen(settings.precision, processes.device))
+        self._sampler, write = sampler, partial(sampler.names, seed)
+
+        def questions(corpus: Corpus, count: int) -> list[LocalityPrompt]:
+            sample = sample_examples(corpus, encoder, TRIED)
+            sample = [each for each in sample if len(each.ids) <= max_positions(model.config)]
+            if sample and is_familiar(sampler.runner([each.ids for each in sample], 1), sample):
+                return locality_prompts(corpus, encoder, write, count, seed)
+            return []
+
+        prompts = replay_prompts(encoder, count_samples(settings, steps), seed)
         self.samples = self._after(prompts, settings.kl_length)
-        self.neighbours: list[Sample] = []
-        """Of the corpus's questions about strangers, only the answer's first token is kept."""
-        if corpus and (count := count_neighbours(settings, steps)):
-            questions = processes.on_main(lambda: self._questions(corpus, count))
-            prompts = self._fitting([each.prompt for each in questions], 1)
-            self.neighbours = self._after(prompts, 1, [np.array(q.answers) for q in questions])
+        self.locality: list[Sample] = []
+        """Of the corpus's questions about other subjects, only the answer's first token is kept."""
+        if corpus and count_locality(settings, steps):
+            asked = processes.on_main(partial(questions, corpus, count_locality(settings, steps)))
+            prompts = sampler.truncated([each.prompt for each in asked], 1)
+            self.locality = self._after(prompts, 1, [np.array(each.answers) for each in asked])
         self.facts: list[Sample] = []
         if count := count_facts(settings, steps):
-            prompts = processes.on_main(
-                lambda: statements.openings(self._encoder, self._lines, count, seed)
-            )
-            prompts = self._fitting(prompts, statements.LENGTH)
+            prompts = processes.on_main(lambda: statements.openings(encoder, write, count, seed))
+            prompts = sampler.truncated(prompts, statements.LENGTH)
             self.facts = self._after(prompts, statements.LENGTH, whole=True)
-        self.longest = max(len(each.ids) for each in (*self.samples, *self.neighbours, *self.facts))
-        del self._model
-
-    def _questions(self, corpus: Corpus, count: int) -> list[Question]:
-        lessons = some_lessons(corpus, self._encoder, strangers.TRIED)
-        most = max_positions(self._model.config)
-        lessons = [each for each in lessons if len(each.ids) <= most]
-        if not lessons or not strangers.is_familiar(
-            self._runner([e.ids for e in lessons], 1), lessons
-        ):
-            return []
-        return about_strangers(corpus, self._encoder, self._lines, count, self._seed)
-
-    def _lines(self, prompts: Sequence[Ids]) -> list[str]:
-        runner = self._runner(prompts := self._fitting(prompts, NAME_TOKENS), NAME_TOKENS)
-        return strangers.write_lines(runner, self._encoder, self._ends, self._seed, prompts)
-
-    def _fitting(self, prompts: Sequence[Ids], length: int) -> list[Ids]:
-        most = max_positions(self._model.config) - length
-        return [prompt[-most:] for prompt in prompts]
-
-    def _runner(self, prompts: Sequence[Ids], length: int) -> Runner:
-        longest = max(map(len, prompts), default=1) + length - 1
-        kind = precision.chosen(self._settings.precision, self._processes.device)
-        return checked_runner(self._model, "cached-trie" if length > 1 else "trie", longest, kind)
+        self.longest = max(len(each.ids) for each in (*self.samples, *self.locality, *self.facts))
+        del self._sampler
 
     def _after(
         self,
@@ -129,18 +114,14 @@ class Replay:
         whole: bool = False,
     ) -> list[Sample]:
         """`whole` also keeps what the model expected within each prompt."""
-        runner, processes = self._runner(prompts, length), self._processes
+        runner = self._sampler.runner(prompts, length)
 
         def chunk(at: int) -> list[Sample]:
             part = slice(at, at + CHUNK)
             return self._sample(runner, prompts[part], length, answers[part], whole, at)
 
-        def work() -> dict[int, list[Sample]]:
-            starts = range(0, len(prompts), CHUNK)[processes.rank :: processes.count]
-            return {at: chunk(at) for at in starts}
-
-        chunks = {at: found for part in processes.on_each(work) for at, found in part.items()}
-        return [sample for at in sorted(chunks) for sample in chunks[at]]
+        chunks = self._processes.share(range(0, len(prompts), CHUNK), chunk)
+        return [sample for samples in chunks for sample in samples]
 
     def _sample(
         self,
@@ -163,9 +144,8 @@ class Replay:
         def choose(log_probs: torch.Tensor, numbers: list[int], count: int) -> list[int]:
             for row, number in enumerate(numbers if answers else ()):
                 watched[number] = answers[number], log_probs[row, answers[number]].cpu().numpy()
-            below = log_probs.exp().cumsum_(dim=1)
             points = (torch.arange(DRAWS) + offsets[numbers, count, None]) / DRAWS
-            draws = torch.searchsorted(below, points.to(below.device) * finite(below[:, -1:]))
+            draws = draw_tokens(log_probs.exp(), points)
             entropies = -log_probs.gather(1, draws).mean(dim=1)
             rows = draws.cpu().numpy()
             for number, row, entropy in zip(numbers, rows, entropies.tolist(), strict=True):
@@ -178,7 +158,7 @@ class Replay:
 
         def is_done(number: int, ids: Ids) -> bool:
             own = len(ids) - len(given[number])
-            return own == length or (own > 0 and ids[-1] in self._ends)
+            return own == length or (own > 0 and ids[-1] in self._sampler.ends)
 
         runner.forget()
         written = decode(runner, prompts, limit, is_done, choose)
@@ -201,7 +181,7 @@ class Replay:
     def __getitem__(self, step: int) -> list[Sample]:
         return [
             *self._turn(self.samples, self._settings.kl_batch, step),
-            *self._turn(self.neighbours, self._settings.kl_neighbours, step),
+            *self._turn(self.locality, self._settings.kl_neighbours, step),
             *self._turn(self.facts, self._settings.kl_facts, step),
         ]
 

@@ -164,10 +164,10 @@ def _choose_sheet(path: Path, found: Sequence[Table], roles: columns.Roles, need
     headed = [table for table in found if columns.find_header(table, columns.has_roles(roles))]
     widths = [max((sum(map(bool, cells)) for _, cells in t.rows), default=0) for t in found]
     wide, pairs = ([t for t, w in zip(found, widths, strict=True) if w >= n] for n in (needed, 2))
-    fitting = headed or wide or pairs or found[:1]
-    if len(fitting) != 1:
+    matching = headed or wide or pairs or found[:1]
+    if len(matching) != 1:
         raise InputError(f"{path}: several sheets could hold the facts; choose one with --sheet")
-    return fitting[0]
+    return matching[0]
 
 
 def _read_network(graph: Any, reading: Reading) -> None:

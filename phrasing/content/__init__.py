@@ -1,1 +1,1 @@
-"""What there is to say: a split's paths, the remedies' paths, and the lessons of `varied`."""
+"""What there is to say: a split's paths, the remedies' paths, and the pairs of `varied`."""

@@ -39,11 +39,6 @@ def read_messages(given: Any, where: str) -> Messages:
     return messages
 
 
-def asks_in_chat(training: Mapping[str, Any], given: bool | None = None) -> bool:
-    """Unless `given`, a model is asked in the form that its record says it was taught in."""
-    return training.get("forms") == ["chat"] if given is None else given
-
-
 def has_template(tokenizer: Any) -> bool:
     return bool(getattr(tokenizer, "chat_template", None))
 
@@ -86,13 +81,14 @@ def conversation(tokenizer: Any, messages: Messages) -> tuple[str, list[tuple[in
     return text, spans
 
 
-def chat_question(tokenizer: Any, prompt: str) -> tuple[str, str]:
-    """The prompt of a question in a model's own chat format, and the text before the name.
+def chat_question(tokenizer: Any, prompt: str | Messages) -> tuple[str, str]:
+    """A question or a conversation in a model's own chat format, and the text before the answer.
 
     They are cut from a whole conversation, since that is what a trainer saw. A template's
     generation prompt can differ from it.
     """
-    lead, _ = _around(tokenizer, (("user", prompt.strip()),), 1)
+    turns = (("user", prompt.strip()),) if isinstance(prompt, str) else prompt
+    lead, _ = _around(tokenizer, turns, len(turns))
     return lead.rstrip(" "), lead[len(lead.rstrip(" ")) :]
 
 

@@ -118,10 +118,3 @@ def _read_table(stored: Any, where: str) -> dict[str, Any]:
         raise InputError(f"{where}: `templates` is damaged") from None
     files.check_format(table, where)
     return {key: table[key] for key in table if key != "format"}
-
-
-def wording_of(tables: Sequence[dict[str, Any]], where: str, usual: str = "natural") -> Templates:
-    """The templates that a model or corpus came with; the `usual` ones if it has none."""
-    if len(tables) > 1:
-        raise InputError(f"{where}: has {len(tables)} wordings; choose one with --templates")
-    return Templates(tables[0], Path(where)) if tables else Templates.load(None, usual)

@@ -13,8 +13,14 @@ from kg.split import Split
 from phrasing.corpora.corpus import Corpus, Row
 from phrasing.corpora.styles import BUILT_IN_STYLES
 from phrasing.english.slots import Pattern, Sentence, Slot
-from phrasing.sentences import bank
-from phrasing.sentences.descriptions import fitted
+from phrasing.sentences.descriptions import described
+from phrasing.sentences.prompt_templates import (
+    all_prompts,
+    all_sentences,
+    plain_question,
+    with_bank,
+    without_layout,
+)
 from phrasing.sentences.templates import BACK, Templates
 
 
@@ -57,8 +63,8 @@ class Scan:
     def _natural(self) -> list[Templates]:
         """Text from elsewhere may be ours, less the fields that say so."""
         return [
-            fitted(Templates.load(None), self._split),
-            bank.with_bank(Templates(), self._split),
+            described(Templates.load(None), self._split),
+            with_bank(Templates(), self._split),
         ]
 
     def stated(self, wordings: Sequence[Templates]) -> dict[Fact, Row]:
@@ -97,12 +103,12 @@ class Scan:
         is_ours = row.style in BUILT_IN_STYLES
         if (key := (fact.subject, fact.relation, is_ours)) not in self._prompts:
             wordings = wordings if is_ours else (*wordings, *self._natural)
-            ways = [way for each in wordings for way in bank.all_prompts(each, fact.relation)]
+            ways = [way for each in wordings for way in all_prompts(each, fact.relation)]
             subject = [self._names[fact.subject]]
             self._prompts[key] = {way.fill(subject).text.strip().casefold() for way in ways}
         name = self._names[fact.object]
         places = (found.start() for found in re.finditer(re.escape(name), answer))
-        is_asked = bank.bare(asked).casefold() in self._prompts[key]
+        is_asked = without_layout(asked).casefold() in self._prompts[key]
         return is_asked and any(_stands_alone(answer, at, name, self._finder) for at in places)
 
     def _sentence(self, pattern: Pattern, fact: Fact) -> Sentence:
@@ -143,19 +149,19 @@ def _ways_to_state(templates: Templates, relation: str) -> Iterator[Pattern]:
     yield from templates.statements(relation)
     yield from (templates.pattern(key, (relation,)) for key in templates.paraphrases(relation))
     if templates.has_grammar:
-        yield bank.plain_question(templates, relation)
+        yield plain_question(templates, relation)
         clause = templates.pattern("next-state", (relation, relation)).texts[-2]
         for pronoun in ("who ", "which "):
             texts = ["", re.sub("(?<=^, )(who|which) ", pronoun, clause), ""]
             yield Pattern(texts, [Slot(0, False), Slot(1, True)], templates.definite)
-    yield from bank.all_sentences(templates, relation, "")
-    for said in bank.all_sentences(templates, BACK + relation, ""):
+    yield from all_sentences(templates, relation, "")
+    for said in all_sentences(templates, BACK + relation, ""):
         yield Pattern(said.texts, said.slots[::-1], said.definite)
 
 
 def find_leak(corpus: Corpus, split: Split, templates: Templates) -> str | None:
     """Where the corpus first states a held-out fact, in words for a message."""
-    templates = fitted(templates, split)
+    templates = described(templates, split)
     own = [Templates(table) for table in corpus.wordings if "bank" in table]
     stated = Scan(corpus, split.held_out, split).stated([templates, *own])
     for fact, row in stated.items():

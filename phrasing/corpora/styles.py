@@ -9,13 +9,12 @@ from kg.common import files
 from kg.common.errors import InputError, first_line, unknown
 from kg.common.settings import Settings, Texts, option
 from kg.split import Split
+from phrasing.content.augmentation import Augmentation
 from phrasing.content.paths import MAX_HOPS, MAX_LENGTH, MAX_PATHS, weighted_paths
 from phrasing.content.remedies import BEST, REMEDIES, Phraser, check_remedies, walkable
-from phrasing.content.varied import Syllabus
 from phrasing.corpora.chat import as_chat
 from phrasing.english.slots import Sentence
-from phrasing.sentences.bank import with_bank
-from phrasing.sentences.descriptions import fitted
+from phrasing.sentences.phrasebook import Phrasebook
 from phrasing.sentences.templates import STYLES, Templates
 
 BUILT_IN_STYLES = (*STYLES, "best", "varied")
@@ -57,46 +56,31 @@ def resolve_style(style: Style, remedies: Collection[str]) -> tuple[Style, set[s
     return style, set(remedies)
 
 
-def for_style(templates: Templates, split: Split, style: Style) -> Templates:
-    """The templates as a corpus of this style holds them, checked against the split."""
-    (whole := described(templates, split, style)).check_relations(split.relations, templates)
-    return whole
-
-
-def described(templates: Templates, split: Split, style: Style) -> Templates:
-    return with_bank(templates, split) if style == "varied" else fitted(templates, split)
-
-
 def phrase_rows(
     split: Split,
     style: Style,
-    templates: Templates,
+    phrasebook: Phrasebook,
     wanted: PathSettings,
     *,
     without: Collection[str] = (),
-    chat: bool = False,
     seed: int = 0,
 ) -> Iterator[dict[str, Any]]:
     """Every row names its `wording` by hash, and the first row holds the `templates` in full.
 
-    `without` and `chat` are for the style `varied`, which then keeps to its questions.
+    `without` is for the style `varied`.
     """
     label = style if isinstance(style, str) else getattr(style, "__name__", "function")
     style, remedies = resolve_style(style, wanted.remedies)
-    templates = described(templates, split, style)
-    length, avoid = wanted.length, shortcuts(split) if wanted.no_shortcuts else ()
     if style == "varied":
-        if length not in (1, 2):
-            raise InputError(f"the style varied has paths of 1 or 2 steps, not {length}")
-        syllabus = Syllabus(split, [*without, "paths"] if length == 1 else without, avoid, seed)
-        yield from varied_rows(syllabus, templates, chat)
+        yield from varied_rows(augmentation(split, wanted, without, seed), phrasebook)
         return
+    templates = phrasebook.templates
     wording, header = templates.hash, _header(templates)
     paths = weighted_paths(
         walkable(split.train, remedies),
-        length,
+        wanted.length,
         **wanted.model_dump(include={"max_paths", "max_length", "max_hops"}),
-        avoid=avoid,
+        avoid=shortcuts(split) if wanted.no_shortcuts else (),
         round_trips="round-trips" in remedies,
         zero_hop="zero-hop" in remedies,
         seed=seed,
@@ -126,25 +110,33 @@ def phrase_rows(
         raise InputError(f"the phrasing function {label} gave no sentence for any path")
 
 
-def varied_rows(syllabus: Syllabus, templates: Templates, chat: bool) -> Iterator[dict[str, Any]]:
-    templates = templates.changed(ask=None)
+def augmentation(
+    split: Split, wanted: PathSettings, without: Collection[str], seed: int
+) -> Augmentation:
+    """What the style `varied` says of a split."""
+    if wanted.length not in (1, 2):
+        raise InputError(f"the style varied has paths of 1 or 2 steps, not {wanted.length}")
+    without = [*without, "paths"] if wanted.length == 1 else without
+    return Augmentation(split, without, shortcuts(split) if wanted.no_shortcuts else (), seed)
+
+
+def varied_rows(content: Augmentation, phrasebook: Phrasebook) -> Iterator[dict[str, Any]]:
+    templates = phrasebook.as_taught.templates
     wording, header = templates.hash, _header(templates)
-    for row in syllabus.rows(templates, chat):
+    for row in content.rows(templates, phrasebook.chat):
         yield {**row, "style": "varied", "end": True, "wording": wording, "templates": header}
         header = ""
 
 
-def chat_rows(
-    rows: Iterable[Mapping[str, Any]], weighted: bool, with_paths: bool = False
-) -> Iterator[dict[str, Any]]:
-    """The rows as conversations. They name their wording unless it is the possessive one."""
+def chat_rows(rows: Iterable[Mapping[str, Any]], *more: str) -> Iterator[dict[str, Any]]:
+    """The rows as conversations, with `more` of their fields.
+
+    They name their wording unless it is the possessive one.
+    """
     possessive = Templates().hash
     for row in rows:
-        kept = ["weight"] if weighted else []
-        kept += ["style", "wording", "templates"] if row["wording"] != possessive else []
-        kept += ["subject"] if "subject" in row else []
-        kept += ["path"] if with_paths else []
-        yield as_chat(row) | {key: row[key] for key in kept}
+        kept = ["style", "wording", "templates"] if row["wording"] != possessive else []
+        yield as_chat(row) | {key: row[key] for key in (*kept, "subject", *more) if key in row}
 
 
 def _header(templates: Templates) -> str:

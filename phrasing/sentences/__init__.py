@@ -1,1 +1,1 @@
-"""How one graph's relations are said: templates fitted to its facts, and the bank of wordings."""
+"""How one graph's relations are said: its templates, and the phrasebook that chooses them."""

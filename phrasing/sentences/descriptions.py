@@ -41,7 +41,7 @@ def with_several_answers(facts: Collection[Fact]) -> set[str]:
     return {r for r, count in answers.items() if count > _SEVERAL * questions[r]}
 
 
-def fitted(templates: Templates, split: Split) -> Templates:
+def described(templates: Templates, split: Split) -> Templates:
     """Templates that use the grammar, with all that it must know of this split.
 
     A relation is described from its training facts alone, if it has any.
@@ -61,16 +61,6 @@ def fitted(templates: Templates, split: Split) -> Templates:
             the = templates.table["the"] if "the" in templates.table else describer.definite()
             templates = templates.changed(relations=templates.table["relations"] | more, the=the)
     return templates
-
-
-def with_one_stop(templates: Templates, split: Split) -> Templates:
-    """For new text: the stop of "Acme Inc." also ends its sentence, in any English template.
-
-    It is a key of the table, which travels with a model, since the model is asked as it was taught.
-    """
-    if templates.is_symbolic or not any(name.endswith(".") for name in split.entities.values()):
-        return templates
-    return templates.changed(one_stop=templates.table.get("one_stop", True))
 
 
 def warn_of_wording(templates: Templates, split: Split) -> None:

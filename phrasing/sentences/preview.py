@@ -8,8 +8,8 @@ import tomli_w
 
 from kg.graph import Fact
 from kg.split import Split
-from phrasing.sentences import bank
-from phrasing.sentences.descriptions import fitted
+from phrasing.sentences.descriptions import described
+from phrasing.sentences.prompt_templates import plain_question
 from phrasing.sentences.templates import STYLES, Templates
 
 _FACTS = 2
@@ -22,7 +22,7 @@ _TO_EDIT = ("verb", "noun", "subject_kind", "kind", "several")
 
 def preview(given: Templates, split: Split, seed: int) -> str:
     """Of a split, it shows training facts only."""
-    templates, rng = fitted(given, split), random.Random(f"preview {seed}")
+    templates, rng = described(given, split), random.Random(f"preview {seed}")
     templates.check_relations(split.relations, given)
     facts, exits = defaultdict(list), defaultdict(list)
     for fact in split.train:
@@ -57,7 +57,7 @@ def _examples(
     ends = names[facts[0].subject], names[facts[0].object]
     yield from (pattern.fill(ends).text for pattern in templates.statements(facts[0].relation)[1:])
     if templates.has_grammar:
-        yield bank.plain_question(templates, facts[0].relation).fill(ends).text
+        yield plain_question(templates, facts[0].relation).fill(ends).text
     for first, second in paths:
         stops = [names[entity] for entity in (first.subject, first.object, second.object)]
         for style in STYLES:

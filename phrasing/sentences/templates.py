@@ -142,8 +142,8 @@ class Templates:
         except TemplateSyntaxError as error:
             raise InputError(f"{self._where(key)}: {key}: {error.message}") from None
         known = (*_VARIABLES, "style") if key == IN_ENGLISH else _VARIABLES
-        if strangers := used - {*known, *_JINJA.globals}:
-            raise unknown("variable", min(strangers), known, self._where(key))
+        if absent := used - {*known, *_JINJA.globals}:
+            raise unknown("variable", min(absent), known, self._where(key))
         return template
 
     @classmethod
@@ -198,7 +198,7 @@ class Templates:
         `given` is this wording as it was before the grammar described every relation.
         """
         entries = given.table["relations"]
-        strangers = []
+        absent = []
         for relation in entries:
             if relation not in relations and relation.removeprefix(BACK) not in relations:
                 error = unknown("relation", relation, relations, self._where(relation))
@@ -207,11 +207,11 @@ class Templates:
                 is_numbered = self.has_grammar and relation[-1:].isdigit()
                 if get_close_matches(relation, bare, cutoff=0.82) and not is_numbered:
                     raise error
-                strangers.append(str(error))
-        for text in strangers[:3]:
+                absent.append(str(error))
+        for text in absent[:3]:
             log.warning(text)
-        if strangers[3:]:
-            log.warning(f"{self._path}: {len(strangers) - 3} more relations are not in the graph.")
+        if absent[3:]:
+            log.warning(f"{self._path}: {len(absent) - 3} more relations are not in the graph.")
         self.check_distinct(relations)
 
     def check_distinct(self, relations: Collection[str], by_noun: bool = False) -> None:

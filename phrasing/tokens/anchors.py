@@ -11,12 +11,12 @@ from typing import NamedTuple
 from kg.common import files
 from phrasing.corpora import chat
 from phrasing.corpora.corpus import Corpus, Row
-from phrasing.sentences.bank import QUESTION_LAYOUTS
+from phrasing.sentences.prompt_templates import QUESTION_LAYOUTS
 from phrasing.tokens.encoder import Encoder, Ids
-from phrasing.tokens.lessons import subject_tokens
-from phrasing.tokens.neighbours import Write, as_list, halves, mentions, name_in, words
+from phrasing.tokens.locality import Write, as_list, halves, mentions, name_in, words
 from phrasing.tokens.packing import common_length
 from phrasing.tokens.prompts import ordinary_questions, question_prompt, replay_wordings
+from phrasing.tokens.qa_pairs import subject_tokens
 from phrasing.wordings import WORDINGS
 
 _SHOWN = 3

@@ -7,7 +7,7 @@ from typing import Any
 
 from kg.common import files
 from phrasing.corpora import chat
-from phrasing.sentences.bank import QUESTION_LAYOUTS
+from phrasing.sentences.prompt_templates import QUESTION_LAYOUTS
 from phrasing.tokens.encoder import Encoder, Ids
 from phrasing.wordings import WORDINGS
 
@@ -15,12 +15,21 @@ _COMMON_TOKENS = 8000
 """A vocabulary's first tokens are its most frequent."""
 
 
-def question_prompt(encoder: Encoder, question: str, in_chat: bool, layout: int = 0) -> Ids:
+def as_prompt(question: str, in_chat: bool, layout: int = 0) -> str | chat.Messages:
     """A question as it is put to a chat model, or to one without a template."""
-    question = encoder.shield(question.strip())
-    if in_chat:
-        return encoder.encode([chat.chat_question(encoder.tokenizer, question)[0]])[0]
-    return encoder.encode([QUESTION_LAYOUTS[layout].format(question)])[0]
+    question = question.strip()
+    return (("user", question),) if in_chat else QUESTION_LAYOUTS[layout].format(question)
+
+
+def prompt_ids(encoder: Encoder, prompt: str | chat.Messages) -> Ids:
+    if isinstance(prompt, str):
+        return encoder.encode([encoder.shield(prompt)])[0]
+    turns = tuple((role, encoder.shield(content)) for role, content in prompt)
+    return encoder.encode([chat.chat_question(encoder.tokenizer, turns)[0]])[0]
+
+
+def question_prompt(encoder: Encoder, question: str, in_chat: bool, layout: int = 0) -> Ids:
+    return prompt_ids(encoder, as_prompt(question, in_chat, layout))
 
 
 def replay_prompts(encoder: Encoder, count: int, seed: int) -> list[Ids]:

@@ -6,7 +6,7 @@ Free text seldom stops at a fact, so replaying it alone keeps a model's prose an
 import random
 
 from phrasing.tokens.encoder import Encoder, Ids
-from phrasing.tokens.neighbours import Write, as_list, name_in
+from phrasing.tokens.locality import Write, as_list, name_in
 from phrasing.tokens.prompts import replay_wordings
 
 LENGTH = 3

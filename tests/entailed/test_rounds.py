@@ -14,7 +14,7 @@ from kg.graph import Fact
 from kg.split import Split
 from phrasing.content.remedies import REMEDIES
 from phrasing.sentences.templates import Templates
-from probes.lm_loss import read_pieces
+from probes.general_text import read_pieces
 from probes.self_training import choose, guess
 from tests import plain
 from tests.helpers import load_recipe

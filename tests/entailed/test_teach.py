@@ -94,8 +94,8 @@ def test_chat_takes_an_argument_or_a_pipe(cli, refused, taught, monkeypatch):
     assert "empty" in refused("chat", taught, " ")
 
 
-def test_its_lessons_of_lists_teach_a_whole_answer(cli, taught):
-    """Among all the lessons these are rare, and whether a tiny model gets them varies by CPU."""
+def test_its_pairs_of_lists_teach_a_whole_answer(cli, taught):
+    """Among all the pairs these are rare, and whether a tiny model gets them varies by CPU."""
     first, *rows = (taught / "corpus.jsonl").read_text().splitlines(keepends=True)
     Path("lists.jsonl").write_text(first + "".join(row for row in rows if "Bo and Cy" in row))
     entailed.finetune(
@@ -175,7 +175,7 @@ def test_it_resumes_bit_for_bit_and_then_has_nothing_to_do(cli, refused, study):
     first = cli(*command, "--out=whole").out
     whole, broken = (load_file(Path(name, "model.safetensors")) for name in ("whole", "broken"))
     assert all(whole[key].equal(broken[key]) for key in whole)
-    with patch("probes.exam.Exam.sit", side_effect=AssertionError):
+    with patch("entailed.studies.facts.teach_job.evaluate", side_effect=AssertionError):
         assert cli(*command, "--out=whole").out == first
     assert "was started with" in refused(*command, "--out=whole", "--seed=1")
 

@@ -14,7 +14,8 @@ from transformers import AutoTokenizer
 import entailed
 from entailed import display
 from entailed.api.teach_settings import DEFAULT_MODEL
-from finetune.gauss_newton import own_text
+from entailed.studies.facts.teach_job import TeachJob
+from finetune.gauss_newton import self_samples
 from finetune.gauss_newton.trainer import GaussNewton
 from tests import plain, tiny
 
@@ -26,8 +27,8 @@ pytestmark = pytest.mark.xdist_group("teach-defaults")
 @pytest.fixture
 def brief(tmp_path, monkeypatch):
     """A random model has no curvature worth measuring at length."""
-    monkeypatch.setattr(own_text, "REPLIES", 8)
-    monkeypatch.setattr(own_text, "STATEMENTS", 8)
+    monkeypatch.setattr(self_samples, "REPLIES", 8)
+    monkeypatch.setattr(self_samples, "STATEMENTS", 8)
     monkeypatch.setenv("ENTAILED_CACHE", str(tmp_path / "cache"))
     (tmp_path / "boats.csv").write_text(SHEET)
 
@@ -66,7 +67,7 @@ def test_the_defaults_teach_a_sheet_and_keep_general_text(cli):
 )
 def test_each_kind_of_model_learns_and_only_its_matrices_change(brief, tmp_path, family, precision):
     base = tiny.save(family, tmp_path / "base")
-    with patch("probes.exam.Exam.sit", side_effect=[({}, []), KeyError]), pytest.raises(KeyError):
+    with patch.object(TeachJob, "_evaluate", side_effect=[{}, KeyError]), pytest.raises(KeyError):
         entailed.teach(
             tmp_path / "boats.csv", model=base, out=tmp_path / "m", steps=12, precision=precision
         )
@@ -109,10 +110,10 @@ def test_it_resumes_and_goes_on_bit_for_bit(cli, refused, brief):
 
 def test_a_folder_goes_on_with_the_optimizer_that_began_it(cli, refused, brief):
     command = ("teach", "boats.csv", "--model", tiny.save("llama", "base"))
-    with patch.dict("entailed.api.teach_settings.WITH_ADAMW", kl=0.0):
-        assert "--steps 4 --force" in cli(*command, "--steps=2", "--set=optimizer=adamw").err
-        assert "already finished" in cli(*command, "--steps=2").err
-        assert "was started with steps = 2" in refused(*command, "--steps=3")
+    command += ("--steps=2",)
+    assert "--steps 4 --force" in cli(*command, "--set=optimizer=adamw").err
+    assert "already finished" in cli(*command).err
+    assert "was started with steps = 2" in refused(*command, "--steps=3")
 
 
 @pytest.mark.parametrize(("bias", "chat"), [(0.0, True), (-20.0, False)])

@@ -1,4 +1,4 @@
-"""The Gauss-Newton step, what it is measured by, and the schedule of its lessons."""
+"""The Gauss-Newton step, what it is measured by, and the schedule of its pairs."""
 
 from itertools import chain
 from types import SimpleNamespace
@@ -12,24 +12,24 @@ from hypothesis import strategies as st
 
 import entailed
 from finetune.gauss_newton import curvature, goals, schedule
-from finetune.gauss_newton.caution import FAMILIAR
 from finetune.gauss_newton.guards import Watch, make_guards
 from finetune.gauss_newton.matrices import Text, find_matrices, weight_of
+from finetune.gauss_newton.regularisation import FAMILIAR
 from finetune.gauss_newton.schedule import Schedule
 from finetune.gauss_newton.step import Metric, inverse, take_step
 from finetune.models.selfcheck import checked_runner
 from finetune.settings import TrainSettings
 from kg.graph import Fact
 from kg.split import Split
-from phrasing.content.varied import Syllabus
 from phrasing.corpora.corpus import Corpus
-from phrasing.corpora.styles import chat_rows, for_style, varied_rows
+from phrasing.corpora.styles import chat_rows
 from phrasing.sentences.templates import Templates
 from phrasing.tokens.anchors import about_others, ordinary
 from phrasing.tokens.encoder import Encoder
 from phrasing.tokens.examples import encode
-from phrasing.tokens.lessons import Lessons
+from phrasing.tokens.qa_pairs import TokenizedPairs
 from tests import plain, tiny
+from tests.helpers import phrased
 
 CHILDREN = [("Vera Lind", "Bo Ek"), ("Vera Lind", "Cy Ek"), ("Ines Holm", "Dana Ray")]
 SECOND_OF_THE_MLP = {
@@ -41,14 +41,14 @@ SECOND_OF_THE_MLP = {
 }
 
 
-def lessons_of(chat):
+def pairs_of(chat):
     facts = tuple(Fact(parent, "child", child) for parent, child in CHILDREN)
     split = Split.whole(entailed.Graph({n: n for pair in CHILDREN for n in pair}, facts, ()))
-    rows = varied_rows(Syllabus(split), for_style(Templates(), split, "varied"), chat)
-    corpus = Corpus.of(list(chat_rows(rows, True, with_paths=True) if chat else rows), "corpus")
+    rows = phrased(split, "varied", Templates(), chat)
+    corpus = Corpus.of(list(chat_rows(rows, "weight", "path") if chat else rows), "corpus")
     (tokenizer := tiny.tokenizer()).chat_template = tiny.CHAT if chat else None
     encoder = Encoder(tokenizer)
-    return Lessons(corpus, encode(corpus, encoder, "answers"), encoder)
+    return TokenizedPairs(corpus, encode(corpus, encoder, "answers"), encoder)
 
 
 def ready(family):
@@ -67,16 +67,16 @@ def some_inverse(size):
 @pytest.mark.parametrize("budget", [70, 2000], ids=["many passes", "one pass"])
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_a_step_equals_one_that_forms_each_gradient(family, budget):
-    (model, matrices), lessons = ready(family), lessons_of(chat=True)
+    (model, matrices), pairs = ready(family), pairs_of(chat=True)
     assert [name.endswith(SECOND_OF_THE_MLP.get(family, "down_proj")) for name in matrices] == [
         1,
         1,
     ]
-    wordings = [lessons.wording(rows[at]) for rows in lessons.rows[:3] for at in (0, 3)]
+    wordings = [pairs.wording(rows[at]) for rows in pairs.rows[:3] for at in (0, 3)]
     weights = list(map(weight_of, matrices.values()))
     metrics = [Metric(some_inverse(w.shape[1]), some_inverse(w.shape[0])) for w in weights]
-    runner = checked_runner(model, "trie", lessons.longest, budget=budget)
-    guards = make_guards(runner, ordinary(lessons.corpus, lessons.encoder, 0, 0)[:3])
+    runner = checked_runner(model, "trie", pairs.longest, budget=budget)
+    guards = make_guards(runner, ordinary(pairs.corpus, pairs.encoder, 0, 0)[:3])
     guards = [g._replace(log_odds=g.log_odds + n) for g, n in zip(guards, (2, 0, -1), strict=True)]
     wanted = plain.gauss_newton_step(
         model, [*matrices.values()], metrics, wordings, guards, FAMILIAR
@@ -91,27 +91,27 @@ def test_a_step_equals_one_that_forms_each_gradient(family, budget):
 
 @pytest.mark.parametrize("chat", [False, True])
 def test_a_wording_knows_its_subject_and_its_other_true_answers(chat):
-    lessons = lessons_of(chat)
-    decode, rows = lessons.encoder.decode, lessons.corpus.rows
+    pairs = pairs_of(chat)
+    decode, rows = pairs.encoder.decode, pairs.corpus.rows
     for number, row in enumerate(rows):
-        wording = lessons.wording(number)
+        wording = pairs.wording(number)
         said = decode([wording.example.ids[at] for at in wording.subject]).strip()
         # A text's very first token is never its own.
         assert said == row.subject[0] or (wording.subject.start == 1 and said in row.subject[0])
         has_sibling = row.path[0] == "Vera Lind" and len(row.path) == 3
         assert sum(map(len, wording.also_true)) == has_sibling
-    assert sorted(number for each in lessons.rows for number in each) == list(range(len(rows)))
-    assert all(len({rows[number].path for number in each}) == 1 for each in lessons.rows)
+    assert sorted(number for each in pairs.rows for number in each) == list(range(len(rows)))
+    assert all(len({rows[number].path for number in each}) == 1 for each in pairs.rows)
 
 
 def test_anchors_ask_the_graphs_questions_about_others_only():
-    lessons = lessons_of(chat=True)
+    pairs = pairs_of(chat=True)
     names = ["Eva Berg", "Vera Lind", "Bo Ek", ""]
-    anchors = about_others(lessons.corpus, lessons.encoder, lambda _: names, 5, len(names), 0)
-    subjects = [lessons.encoder.decode([a.prompt[at] for at in a.subject]) for a in anchors]
+    anchors = about_others(pairs.corpus, pairs.encoder, lambda _: names, 5, len(names), 0)
+    subjects = [pairs.encoder.decode([a.prompt[at] for at in a.subject]) for a in anchors]
     assert len(anchors) == 6 and subjects[-1].strip() == "Eva Berg"
     for anchor in anchors:
-        question = lessons.encoder.decode(anchor.prompt)
+        question = pairs.encoder.decode(anchor.prompt)
         assert "child" in question.lower() and "Vera" not in question and "Ines" not in question
 
 
@@ -179,36 +179,36 @@ def test_curvature_is_cached_by_revision_and_rebuilt_when_damaged_or_stale(tmp_p
 
 
 def run(plan, is_right):
-    """The rows that each lesson was met in, until the schedule ends."""
+    """The rows that each pair was met in, until the schedule ends."""
     met = {}
     for step in range(1, plan.most_steps + 1):
-        lessons = plan.lessons(step)
-        assert len(set(lessons)) == len(lessons) > 0
-        for lesson in lessons:
-            met.setdefault(lesson, []).append(plan.row(lesson))
-        plan.record(step, lessons, [is_right(lesson, len(met[lesson])) for lesson in lessons])
+        pairs = plan.pairs(step)
+        assert len(set(pairs)) == len(pairs) > 0
+        for pair in pairs:
+            met.setdefault(pair, []).append(plan.row(pair))
+        plan.record(step, pairs, [is_right(pair, len(met[pair])) for pair in pairs])
         if plan.is_finished:
             break
     return met
 
 
 @given(st.lists(st.integers(0, 9), min_size=2, max_size=60), st.integers(1, 20), st.integers(0, 9))
-def test_every_lesson_is_met_until_it_is_right_in_fresh_wordings(needs, batch_size, seed):
-    rows = [range(20 * lesson, 20 * lesson + 20) for lesson in range(len(needs))]
+def test_every_pair_is_met_until_it_is_right_in_fresh_wordings(needs, batch_size, seed):
+    rows = [range(20 * pair, 20 * pair + 20) for pair in range(len(needs))]
     plan = Schedule(rows, batch_size, seed)
-    met = run(plan, lambda lesson, meeting: meeting > needs[lesson])
+    met = run(plan, lambda pair, meeting: meeting > needs[pair])
     assert plan.is_finished is True
-    for lesson, need in enumerate(needs):
-        first = met[lesson][: need + schedule.STREAK]
-        assert len(set(first)) == need + schedule.STREAK and first[-1] == rows[lesson][0]
+    for pair, need in enumerate(needs):
+        first = met[pair][: need + schedule.STREAK]
+        assert len(set(first)) == need + schedule.STREAK and first[-1] == rows[pair][0]
     (again := Schedule(rows, batch_size, seed)).restore(plan.state())
-    assert again.is_finished and again.lessons(999) == plan.lessons(999)
+    assert again.is_finished and again.pairs(999) == plan.pairs(999)
 
 
 def test_steps_go_to_what_is_still_wrong_and_end_at_the_cap():
-    plan = Schedule([[lesson] for lesson in range(50)], 8, 0)
-    met = run(plan, lambda lesson, _: lesson != 7)
-    counts = [len(met[lesson]) for lesson in range(50)]
+    plan = Schedule([[pair] for pair in range(50)], 8, 0)
+    met = run(plan, lambda pair, _: pair != 7)
+    counts = [len(met[pair]) for pair in range(50)]
     assert not plan.is_finished and plan.learned == 49
     assert sum(counts) == 50 * schedule.MOST_MEETINGS and counts[7] > 5 * np.median(counts)
 

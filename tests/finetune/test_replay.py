@@ -14,9 +14,9 @@ from transformers import AutoModelForCausalLM
 import entailed
 from finetune.models.devices import Processes
 from finetune.models.runner import Runner
+from finetune.objectives.locality import spill
 from finetune.objectives.next_token import NextToken
 from finetune.objectives.replay import Replay
-from finetune.objectives.strangers import spill
 from finetune.parallel import Parallel
 from finetune.settings import TrainSettings
 from kg.graph import Fact
@@ -24,7 +24,7 @@ from phrasing.corpora.corpus import Corpus
 from phrasing.names import invent
 from phrasing.tokens.encoder import Encoder, Example
 from phrasing.tokens.examples import rendered
-from phrasing.tokens.neighbours import about_strangers
+from phrasing.tokens.locality import locality_prompts
 from tests import plain, tiny
 
 
@@ -157,7 +157,7 @@ def test_the_corpus_asks_about_strangers_and_never_about_its_own_subjects(tmp_pa
         }
         return [lines[number % 5] for number in range(len(prompts))]
 
-    asked = about_strangers(corpus, encoder, write, 120, 0)
+    asked = locality_prompts(corpus, encoder, write, 120, 0)
     taught = {text[: spans[0][0]].rstrip(" ") for text, spans in rendered(corpus, encoder)}
     allowed = {
         text.replace(subject, stranger)
@@ -188,7 +188,7 @@ def test_strangers_are_not_asked_about_links_among_the_graphs_own_people(tmp_pat
     graph = entailed.Graph(names, tuple(sorted(facts)), ())
     corpus = Corpus.load(entailed.phrase(graph, style="varied", out=tmp_path / "c"))
     encoder = Encoder(tiny.tokenizer())
-    found = about_strangers(corpus, encoder, lambda prompts: [" Zed"] * len(prompts), 60, 0)
+    found = locality_prompts(corpus, encoder, lambda prompts: [" Zed"] * len(prompts), 60, 0)
     text = " ".join(encoder.decode(each.prompt) for each in found)
     assert {word for word in ("boss", "town") if word in text} == asked
 
@@ -203,7 +203,7 @@ def test_no_stranger_opens_a_text_where_a_subject_would_be_its_first_token(
     graph = entailed.Graph({"a": name, "b": "Oslo"}, (Fact("a", "town", "b"),), ())
     corpus = Corpus.load(entailed.phrase(graph, style="varied", out=tmp_path / "c"))
     encoder = Encoder(tiny.tokenizer(wrap))
-    found = about_strangers(corpus, encoder, lambda prompts: [" Zed"] * len(prompts), 300, 0)
+    found = locality_prompts(corpus, encoder, lambda prompts: [" Zed"] * len(prompts), 300, 0)
     texts = [encoder.tokenizer.decode(each.prompt, skip_special_tokens=True) for each in found]
     assert texts and any(text.lstrip().startswith("Zed") for text in texts) == opens
 

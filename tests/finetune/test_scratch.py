@@ -20,13 +20,13 @@ from finetune.models.scratch import short_rows, untrained
 from finetune.models.scratch.shape import Shape
 from finetune.objectives.symbolic import ListedRows, RowLoss
 from finetune.settings import TrainSettings
-from phrasing.corpora.styles import PathSettings, phrase_rows, shortcuts
+from phrasing.corpora.styles import shortcuts
 from phrasing.sentences.templates import STYLES, Templates
 from phrasing.tokens.encoder import Encoder
 from phrasing.tokens.lexicon import sample_texts
 from phrasing.tokens.walks import IGNORED, Walks
 from tests import plain
-from tests.helpers import load_recipe
+from tests.helpers import load_recipe, phrased
 from tests.processes import python
 
 ARCHITECTURES = ["transformer", "gru", "lstm", "mamba"]
@@ -70,7 +70,7 @@ def test_the_short_row_passes_equal_the_models_own(architecture, columns):
 def test_a_padded_batch_has_the_loss_of_its_sentences(style):
     split = entailed.split(entailed.world("family", entities=9), held_out=0.2)
     rows, encoder = (
-        list(phrase_rows(split, style, SYMBOLIC, PathSettings(length=3))),
+        phrased(split, style, SYMBOLIC, length=3),
         encoder_of(split),
     )
     examples = encoder.examples([r["text"] for r in rows], [r["answers"] for r in rows])
@@ -90,9 +90,7 @@ def test_a_padded_batch_has_the_loss_of_its_sentences(style):
 def test_walks_are_the_corpus_s_sentences_at_its_weights(style, shape, no_shortcuts):
     graph = entailed.world(shape, entities=10, **{"children": 1} if shape[0] == "g" else {})
     split = entailed.split(graph, relations=graph.relations[0 if shape[0] == "g" else -1])
-    rows = list(
-        phrase_rows(split, style, SYMBOLIC, PathSettings(length=3, no_shortcuts=no_shortcuts))
-    )
+    rows = list(phrased(split, style, SYMBOLIC, length=3, no_shortcuts=no_shortcuts))
     encoder, avoid = encoder_of(split), shortcuts(split) if no_shortcuts else ()
     walks = Walks(split.train, split.entities, style, 3, encoder, avoid)
     drawn = walks.draw(np.random.default_rng(0), 40_000)
@@ -197,7 +195,7 @@ def test_every_monoid_recipe_has_a_world_a_split_and_walks(name, tmp_path):
     for arm, settings in load_recipe(name).arms[-1:]:
         if settings.model.architecture:
             job = FactJob(arm, 0, settings, tmp_path)
-            assert job.lessons.on_the_fly and len(job.data[1].held_out) >= 24
+            assert job.pipeline.on_the_fly and len(job.data[1].held_out) >= 24
         else:
             assert settings.train.tie
 

@@ -14,13 +14,14 @@ from kg.common import files
 from kg.graph import Fact
 from phrasing.corpora.corpus import Corpus
 from phrasing.corpora.leaks import find_leak
-from phrasing.corpora.styles import PathSettings, phrase_rows
 from phrasing.english import inflection
 from phrasing.english.entity_names import takes_the
-from phrasing.sentences import bank
-from phrasing.sentences.descriptions import fitted
+from phrasing.sentences.descriptions import described
+from phrasing.sentences.phrasebook import Phrasebook
+from phrasing.sentences.prompt_templates import plain_question, with_bank, without_layout
 from phrasing.sentences.templates import Templates
 from phrasing.wordings import WORDINGS
+from tests.helpers import phrased
 
 WORLD = """\
 Camus|P27|France
@@ -45,7 +46,7 @@ def graph_of(text):
 
 def rows_of(text, style, templates="natural", **paths):
     split = Split.whole(graph_of(text))
-    return list(phrase_rows(split, style, Templates.load(templates), PathSettings(**paths)))
+    return phrased(split, style, Templates.load(templates), **paths)
 
 
 def said(*arguments, **options):
@@ -107,9 +108,9 @@ def test_steps_backwards_are_english_too():
     ],
 )
 def test_the_form_comes_from_the_name(name, statement, question):
-    templates = fitted(Templates.load("natural"), Split.whole(graph_of(f"A|{name}|B")))
+    templates = described(Templates.load("natural"), Split.whole(graph_of(f"A|{name}|B")))
     assert templates.sentence("", "AB", [name]).text == " " + statement
-    assert bank.plain_question(templates, name).fill("AB").text == question + " B."
+    assert plain_question(templates, name).fill("AB").text == question + " B."
 
 
 def test_a_name_that_ends_in_a_stop_ends_its_sentence():
@@ -204,9 +205,9 @@ def test_the_bank_has_sixteen_wordings_of_a_verb_and_keeps_the_unseen_ones_out()
     rows = rows_of(WORLD, "varied")
     own = {row["text"].strip() for row in rows if row["path"] == ["Alain", "works at", "Acme"]}
     assert len(own) >= 16 and "Alain works at Acme." in own
-    templates = bank.with_bank(Templates.load("unseen-all"), Split.whole(graph_of(WORLD)))
-    ways = bank.wordings(templates, {"works at": ["works at"]}, False)
-    prompts = {bank.bare(way.question("Alain", "works at")[0]) for way in ways}
+    templates = with_bank(Templates.load("unseen-all"), Split.whole(graph_of(WORLD)))
+    ways = Phrasebook(templates).wordings(Split.whole(graph_of(WORLD)))
+    prompts = {without_layout(way.question("Alain", "works at")[0]) for way in ways}
     assert len(prompts) >= 4 and not any(p in row["text"] for p in prompts for row in rows)
 
 
@@ -215,7 +216,7 @@ def test_held_out_facts_do_not_shape_the_wording():
     split = entailed.split(graph, relations="child", held_out=0.9)
     blind = Split(split.entities, split.train, {}, split.constraints)
     natural = Templates.load("natural")
-    assert fitted(natural, split).table == fitted(natural, blind).table
+    assert described(natural, split).table == described(natural, blind).table
 
 
 @pytest.fixture
@@ -362,5 +363,5 @@ def test_a_path_that_spans_a_held_out_fact_does_not_state_it(style):
     graph = graph_of("A|ancestor|B\nB|ancestor|C\nA|capital|D\nD|in|E\nF|in|G")
     held = {Fact("A", "ancestor", "C"): 1, Fact("A", "in", "E"): 1}
     split, natural = Split(graph.entities, graph.facts, held, ()), Templates.load("natural")
-    corpus = Corpus.of(list(phrase_rows(split, style, natural, PathSettings())), "c")
+    corpus = Corpus.of(phrased(split, style, natural), "c")
     assert find_leak(corpus, split, Templates(corpus.wordings[0])) is None

@@ -13,8 +13,8 @@ from kg.graph import Fact
 from phrasing.content.paths import weighted_paths
 from phrasing.corpora.corpus import Corpus
 from phrasing.corpora.leaks import check_no_leak
-from phrasing.corpora.styles import PathSettings, phrase_rows
 from phrasing.sentences.templates import STYLES, Templates
+from tests.helpers import phrased
 from tests.plain import read_jsonl
 
 splits = st.builds(
@@ -46,9 +46,7 @@ def test_the_two_styles():
 @given(splits, st.integers(1, 4), st.sampled_from([5, 10_000]), st.booleans())
 def test_no_path_uses_a_held_out_fact(split, length, max_paths, no_shortcuts):
     options = {"length": length, "max_paths": max_paths, "no_shortcuts": no_shortcuts}
-    shown, hidden = (
-        list(phrase_rows(split, style, Templates(), PathSettings(**options))) for style in STYLES
-    )
+    shown, hidden = (phrased(split, style, Templates(), **options) for style in STYLES)
     assert [(r["path"], r["weight"]) for r in shown] == [(r["path"], r["weight"]) for r in hidden]
     assert {hop for row in shown for hop in hops(row["path"])} == set(split.train)
     assert {row["path"] for row in shown if len(row["path"]) == 3} == set(split.train)
@@ -72,10 +70,7 @@ def test_the_corpus_ignores_the_held_out_file(tmp_path):
 def test_no_shortcuts_drops_exactly_the_spanning_paths():
     split = entailed.split(entailed.world("grandparents", entities=40), relations="grandparent")
     every, kept = (
-        {
-            row["path"]
-            for row in phrase_rows(split, STYLES[0], Templates(), PathSettings(no_shortcuts=flag))
-        }
+        {row["path"] for row in phrased(split, STYLES[0], Templates(), no_shortcuts=flag)}
         for flag in (False, True)
     )
     assert {(p[0], "grandparent", p[-1]) for p in every - kept} == split.held_out.keys()

@@ -14,10 +14,10 @@ from kg.split import Split
 from phrasing.content.remedies import REMEDIES, made_up_nouns
 from phrasing.corpora.corpus import Corpus
 from phrasing.corpora.leaks import check_no_leak
-from phrasing.corpora.styles import PathSettings, phrase_rows
-from phrasing.sentences.descriptions import fitted
+from phrasing.sentences.descriptions import described
 from phrasing.sentences.templates import Templates
 from tests import plain
+from tests.helpers import phrased
 
 NAMES = {"d": "Dana Lee", "i": "Ines", "v": "Vera"}
 LINE = Split(NAMES, (Fact("d", "parent", "i"), Fact("i", "parent", "v")), {}, ())
@@ -25,9 +25,7 @@ LINE = Split(NAMES, (Fact("d", "parent", "i"), Fact("i", "parent", "v")), {}, ()
 
 def rows(*remedies, split=LINE, style="compositional", templates=None, **options):
     wording = Templates.load(templates, "possessive")
-    return list(
-        phrase_rows(split, style, wording, PathSettings(remedies=list(remedies), **options))
-    )
+    return phrased(split, style, wording, remedies=list(remedies), **options)
 
 
 def marked(row):
@@ -114,7 +112,7 @@ def test_a_remedy_reads_no_held_out_fact_and_no_constraint(remedy, study, tmp_pa
     ]
     assert paths[0].read_bytes() == paths[1].read_bytes()
     check_no_leak(Corpus.load(paths[0]), split, Templates())
-    assert Corpus.load(paths[0]).wordings == [fitted(Templates.load(None), split).table]
+    assert Corpus.load(paths[0]).wordings == [described(Templates.load(None), split).table]
 
 
 def test_made_up_words_are_distinct_and_never_a_real_noun():

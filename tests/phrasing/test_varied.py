@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 import entailed
 from entailed import Graph, InputError, Split
 from kg.graph import Fact
-from phrasing.corpora.styles import PathSettings, phrase_rows
 from phrasing.english.entity_names import is_value
-from phrasing.sentences import bank
+from phrasing.sentences.phrasebook import Phrasebook
+from phrasing.sentences.prompt_templates import with_bank, without_layout
 from phrasing.sentences.templates import Templates
 from tests import plain
+from tests.helpers import phrased
 
 STAFF = [
     *(Fact(name, "manager", "Ann") for name in ("Bob", "Cy", "Di")),
@@ -32,7 +33,7 @@ def whole(facts):
 
 
 def rows_of(split, templates=None, **options):
-    return list(phrase_rows(split, "varied", Templates(templates), PathSettings(), **options))
+    return phrased(split, "varied", Templates(templates), **options)
 
 
 def said(split, **options):
@@ -120,9 +121,9 @@ def test_a_wording_that_names_another_relation_is_left_out():
 @pytest.mark.parametrize("chat", [False, True])
 def test_the_unseen_wordings_are_never_trained_on(chat):
     split = whole(STAFF)
-    templates = bank.with_bank(Templates.load("unseen-all"), split)
-    ways = bank.wordings(templates, {"manager": ["manager"]}, chat)
-    prompts = {bank.bare(way.question("Bob", "manager")[0]) for way in ways}
+    templates = with_bank(Templates.load("unseen-all"), split)
+    ways = Phrasebook(templates, chat).wordings(split)
+    prompts = {without_layout(way.question("Bob", "manager")[0]) for way in ways}
     assert len(prompts) >= 4
     corpus = "\n".join(said(split, chat=chat))
     assert "Bob's manager" in corpus and not any(prompt in corpus for prompt in prompts)

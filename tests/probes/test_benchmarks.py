@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import entailed
-from probes import prober
+from probes import evaluate
 from tests import tiny
 
 TEMPLATES = {
@@ -139,9 +139,9 @@ def test_two_probes_are_compared_for_each_relation(bear, cli):
 
 
 def test_a_killed_probe_resumes_and_another_probe_does_not(bear, monkeypatch):
-    monkeypatch.setattr(prober, "CHUNK", 2)
+    monkeypatch.setattr(evaluate, "CHUNK", 2)
     whole = entailed.probe("graph", model="base")
-    calls, answer = [], prober.Prober._answer
+    calls, answer = [], evaluate._answer
 
     def counted(*arguments):
         calls.append(1)
@@ -149,7 +149,7 @@ def test_a_killed_probe_resumes_and_another_probe_does_not(bear, monkeypatch):
             raise KeyboardInterrupt
         return answer(*arguments)
 
-    monkeypatch.setattr(prober.Prober, "_answer", counted)
+    monkeypatch.setattr(evaluate, "_answer", counted)
     with pytest.raises(KeyboardInterrupt):
         entailed.probe("graph", model="base", out="p")
     assert not Path("p").exists()

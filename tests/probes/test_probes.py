@@ -12,15 +12,17 @@ from hypothesis import strategies as st
 
 import entailed
 from entailed import InputError, Split
-from finetune.models.devices import Processes
+from finetune.models.selfcheck import checked_runner
 from kg.graph import Fact
 from phrasing.sentences.templates import Templates
 from phrasing.tokens.trie import NameTrie
 from probes import search
 from probes.baselines import baselines, guesses
+from probes.evaluate import evaluate
 from probes.metrics import interval, paired, summarise
 from probes.prober import Prober
 from probes.queries import Candidates, choose_facts
+from probes.query_sets import QuerySet, Ranking
 from probes.ranking import Rank
 from probes.settings import ProbeSettings
 from tests import plain, tiny
@@ -108,9 +110,11 @@ def split_of(train, held_out, names=None):
     return Split(entities, tuple(train), dict.fromkeys(held_out, 1), ())
 
 
-def records(model, split, facts, tokenizer=None, top=None, **settings):
-    prober = Prober(split, Templates(), tokenizer or tiny.tokenizer(), ProbeSettings(**settings))
-    return prober.records(model, facts, Processes(), top=top)
+def records(model, split, facts, tokenizer=None, wrong_relation=False, **settings):
+    settings = ProbeSettings(**settings)
+    ranking = Ranking(split, Templates(), settings, wrong_relation=wrong_relation)
+    asked = [QuerySet.ranked("facts", ranking, facts)]
+    return evaluate(model, tokenizer or tiny.tokenizer(), asked, settings).records["facts"]
 
 
 def constant_model(**logits):
@@ -146,8 +150,9 @@ def test_one_nan_raises():
     with pytest.raises(InputError, match="non-finite score"):
         records(constant_model(z=math.nan), split, split.train)
     model = constant_model()
-    prober = Prober(split, Templates(), tiny.tokenizer(), ProbeSettings())
-    found, runner = prober.prepare("0", "r", ["1"]), prober.runner(model)
+    prober = Prober(Ranking(split, Templates(), ProbeSettings()), tiny.tokenizer())
+    found = prober.prepare(prober.question(split.train))
+    runner = checked_runner(model, "cached-trie", prober.longest)
     model.get_output_embeddings().bias.data[5] = math.nan
     with pytest.raises(InputError, match="non-finite score"):
         search.run(runner, [found])
@@ -260,11 +265,8 @@ def test_the_probe_and_ask_commands(cli, study):
 
 def test_the_wrong_relation_changes_the_prompt_alone(study):
     split = Split.load(study.split)
-    prober = Prober(split, Templates(), tiny.tokenizer(), ProbeSettings())
     right, wrong = (
-        prober.records(tiny.model("gpt2"), list(split.held_out), Processes(), wrong_relation=flag)[
-            0
-        ]
+        records(tiny.model("gpt2"), split, list(split.held_out), wrong_relation=flag)[0]
         for flag in (False, True)
     )
     assert wrong["prompt"] == right["prompt"].replace("child", "parent") != right["prompt"]

@@ -1,17 +1,12 @@
 """Reading a whole reply."""
 
-from types import SimpleNamespace
-from unittest.mock import patch
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from probes import replies
+from probes.answer_keys import Names
 from probes.generation import Reply
 from probes.mentions import names_given
-from probes.replies import Key, Query
-from tests import tiny
 
 NAMES = {"Ann", "Ann Lee", "Bo", "Cy", "Sales", "5", "$4.50", "KB-22", "Acme Inc.", "北京"}
 
@@ -55,8 +50,5 @@ def test_a_list_gives_its_names_and_no_other(names):
     ],
 )
 def test_a_reply_must_stop_and_name_nothing_false(reply, is_list, right):
-    key = Key("Bo", {"Ann", "Ann Lee", "Bo", "Cy"}, {"Ann", "Cy"}, {"Ann", "Cy"}, is_list)
-    runner = SimpleNamespace(model=tiny.model("llama"))
-    with patch.object(replies, "write_replies", return_value=[reply]):
-        (record,) = replies.judged_replies(runner, None, NAMES, True, [Query({}, (1,), 2, key)])
-    assert record["generated_correct"] == right
+    options, true = {"Ann", "Ann Lee", "Bo", "Cy"}, {"Ann", "Cy"}
+    assert Names("Ann", NAMES, options, {"Bo", *true}, true, is_list).accepts(*reply) == right

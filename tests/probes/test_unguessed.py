@@ -13,7 +13,7 @@ from kg.closure import close
 from kg.constraints import compile_rules, parse
 from kg.graph import Fact
 from kg.index import Index
-from kg.lookalikes import Lookalikes
+from kg.leakage_groups import LeakageGroups
 from probes.baselines import baselines, best_guesser, guesses, missed
 from probes.queries import Candidates
 from tests import tiny
@@ -36,7 +36,7 @@ def test_a_group_is_all_that_a_chain_of_lookalikes_and_companions_reaches(facts)
             first[:2] == second[:2] and both - {first[1]}
         )
 
-    lookalikes = Lookalikes(sorted(facts))
+    lookalikes = LeakageGroups(sorted(facts))
     for fact in facts:
         reached = {fact}
         for _ in facts:
@@ -56,7 +56,7 @@ def test_groups_are_held_out_whole_and_still_follow(facts, depth, seed):
     assert close(split.train, rules, within=split.held_out) == split.held_out
     assert max(split.held_out.values()) <= depth
     assert len(split.held_out) <= max(1, round(0.6 * len(facts)))
-    assert all(set(Lookalikes(facts).group(f)) <= split.held_out.keys() for f in split.held_out)
+    assert all(set(LeakageGroups(facts).group(f)) <= split.held_out.keys() for f in split.held_out)
     assert {name for fact in split.train for name in (fact.subject, fact.object)} == set(entities)
 
 

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
-from entailed.reporting.drawing import Picture, as_share, legend, plot_curve
+from entailed.reporting.drawing import Bar, Picture, accuracy_bars, as_share, legend, plot_curve
 from entailed.studies.facts import analysis_figures, room_figures
 from entailed.studies.facts.results import ArmResult
 
@@ -14,7 +13,8 @@ _GREY = "#999999"
 
 
 def pictures(arms: Sequence[ArmResult], colours: Mapping[str, str]) -> Iterator[Picture]:
-    yield Picture.of("Accuracy", _accuracy(arms, colours), "")
+    bars = [_bar(arm, colours.get(arm.name, _GREY)) for arm in arms]
+    yield Picture.of("Accuracy", accuracy_bars(bars, "filtered accuracy"), "")
     if trained := [arm for arm in arms if arm.trials[0].training]:
         colours = {arm.name: colours.get(arm.name, _GREY) for arm in trained}
         caption = "One line per seed. Every figure above is from the last step, never the best one."
@@ -23,27 +23,11 @@ def pictures(arms: Sequence[ArmResult], colours: Mapping[str, str]) -> Iterator[
     yield from room_figures.pictures(arms)
 
 
-def _accuracy(arms: Sequence[ArmResult], colours: Mapping[str, str]) -> Figure:
-    figure = Figure((9, 1.1 + (0.5 if len(arms) < 8 else 0.3) * len(arms)), layout="constrained")
-    axes = figure.subplots()
-    for at, arm in enumerate(arms):
-        seeds = [trial.result.accuracy for trial in arm.trials]
-        colour = colours.get(arm.name, _GREY)
-        axes.barh(at, np.mean(seeds), 0.62, color=colour, alpha=0.8)
-        marks = {
-            "95% interval": axes.plot(arm.interval, [at, at], "k-", lw=1.2),
-            "one seed": axes.plot(seeds, [at] * len(seeds), "ko", mfc="w", ms=5, clip_on=False),
-            "chance": axes.plot([arm.mean("chance") or 0] * 2, [at - 0.5, at + 0.5], "k--", lw=1),
-            "best guess": axes.plot([arm.best_guess] * 2, [at - 0.5, at + 0.5], "k:", lw=1.2),
-        }
-        if (train := arm.train_accuracy) is not None:
-            marks["training facts"] = axes.plot(train, at, "kD", ms=5, clip_on=False)
-    axes.set_yticks(range(len(arms)), [arm.name + arm.caveat for arm in arms])
-    axes.set(xlim=(0, 1), ylim=(len(arms) - 0.5, -0.5), xlabel="filtered accuracy")
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
-    lines = [found[0] for found in marks.values()]
-    figure.legend(lines, list(marks), loc="outside upper center", ncols=5, frameon=False)
-    return figure
+def _bar(arm: ArmResult, colour: str) -> Bar:
+    marks = {"chance": arm.mean("chance"), "best guess": arm.best_guess}
+    marks["training facts"] = arm.train_accuracy
+    seeds = [trial.result.accuracy for trial in arm.trials]
+    return Bar(arm.name + arm.caveat, colour, seeds, arm.interval, marks)
 
 
 def _curves(arms: Sequence[ArmResult], colours: Mapping[str, str]) -> Figure:

@@ -11,7 +11,7 @@ from typing import Any, Self
 from entailed.display import percent
 from entailed.runs.job import Job, MakeBar, is_done, unprobed
 from entailed.studies.facts import rounds
-from entailed.studies.facts.corpus import Lessons
+from entailed.studies.facts.arm import Arm
 from entailed.studies.facts.data import fingerprints, make_data, without_network
 from entailed.studies.facts.settings import ArmSettings
 from finetune.models.model_ref import ModelRef
@@ -19,18 +19,19 @@ from finetune.models.scratch.shape import UNTRAINED
 from finetune.settings import OPERATIONAL
 from kg.common import files
 from kg.common.errors import log
-from kg.graph import ROOM, Fact, Graph
+from kg.graph import ROOM, Graph
 from kg.split import SPLIT, Split
-from phrasing.corpora.corpus import Corpus, wording_of
+from phrasing.corpora.corpus import Corpus
 from phrasing.corpora.leaks import check_no_leak
-from phrasing.corpora.styles import described
-from phrasing.sentences.descriptions import fitted
+from phrasing.sentences.phrasebook import Phrasebook, stored_templates
 from phrasing.sentences.templates import SYMBOLIC, Templates
 from phrasing.tokens.encoder import Encoder
 from phrasing.tokens.lexicon import sample_texts
 from phrasing.tokens.trie import NameTrie
+from probes.fact_probe import FactProbe
+from probes.general_text import read_pieces
 from probes.queries import FACTS
-from probes.result import PROBED
+from probes.result import PROBED, ProbeResult
 from synthetic.rooms.room import Room
 
 
@@ -91,16 +92,16 @@ class FactJob(Job[ArmSettings]):
 
     def _check(self) -> None:
         """Raise now what phrasing, or the last probe, would raise later."""
-        split = self.data[1]
+        arm = self._new_arm(self.data[1])
+        split, book = arm.split, arm.phrasebook
         if self.settings.trains:
-            self.templates.check_relations(split.relations, self._given_templates)
-            self.lessons.check(split)
-        for wording in filter(None, (self.templates, self.reworded)):
-            fitted(wording, split).check_distinct(split.relations)
+            arm.check()
+        if reworded := self._reworded(book):
+            reworded.wordings(split)[0].check_distinct(split.relations)
         if not self.pretrained:
             return
         encoder = Encoder(self.tokenizer)
-        prompt, before, after = self.templates.question("a", split.relations[0])
+        prompt, before, after = book.templates.question("a", split.relations[0])
         texts = [before + encoder.shield(name) + after for name in split.entities.values()]
         NameTrie(encoder.continuations(prompt, texts)[1], texts)
 
@@ -113,8 +114,8 @@ class FactJob(Job[ArmSettings]):
 
         with tempfile.TemporaryDirectory() as scratch:
             job = replace(self, folder=Path(scratch))
-            split, corpus = job.prepare()
-            walks = job.lessons.walks(split) if corpus else None
+            corpus = job.prepare()
+            walks = job.pipeline.walks if corpus else None
             return estimate(self.settings, job.source, corpus, walks, self.seed, devices)
 
     def outcome(self) -> str:
@@ -140,23 +141,29 @@ class FactJob(Job[ArmSettings]):
             tables["phrase"]["function"] = f"{files.digest_file(Path(path))}:{name}"
         tables["phrase"].pop("english", None)
         tables["phrase"]["templates"] = self._given_templates.hash
-        if reworded := self._reworded(self._given_templates):
-            tables["probe"]["reworded"] = reworded.hash
+        if reworded := self._reworded(Phrasebook(self._given_templates)):
+            tables["probe"]["reworded"] = reworded.templates.hash
         if text := self.settings.probe.general_text:
-            from probes.lm_loss import read_pieces
-
             tables["probe"]["general_text"] = files.digest(read_pieces(text))
         return tables
 
     @cached_property
-    def templates(self) -> Templates:
-        """As the corpus holds them."""
-        given, style = self._given_templates, self.settings.phrase.style
-        if not given.has_grammar and style != "varied":
-            return given
-        stored = self.folder / "split"
+    def pipeline(self) -> Arm:
+        """A job that has begun keeps the split and the wording that it stored."""
+        stored, corpus = self.folder / "split", self.folder / "corpus.jsonl"
         split = Split.load(stored) if (stored / "split.json").exists() else self.data[1]
-        return described(given, split, style or "")
+        if self.ready_path or not corpus.exists():
+            return self._new_arm(split)
+        own = stored_templates(Corpus.load(corpus).wordings, str(corpus))
+        own = own.changed(ask=self._given_templates.table.get("ask"))
+        return Arm(self.settings, split, Phrasebook(own, self.settings.probe.chat), self.seed)
+
+    def _new_arm(self, split: Split) -> Arm:
+        given, chat = self._given_templates, self.settings.probe.chat
+        style = "varied" if self.settings.phrase.style == "varied" else ""
+        make = partial(Phrasebook.for_corpus, given, split, style, chat)
+        phrasebook = self.once((given.hash, split.hash, style, chat), make)
+        return Arm(self.settings, split, phrasebook, self.seed)
 
     @cached_property
     def _given_templates(self) -> Templates:
@@ -164,59 +171,50 @@ class FactJob(Job[ArmSettings]):
         # A phrasing function is given nouns, so its model is asked with those.
         usual = "possessive" if self.settings.phrase.function else self.settings.phrase.english
         if corpus and not name:
-            return wording_of(corpus.wordings, corpus.label, usual)
+            return stored_templates(corpus.wordings, corpus.label, usual)
         if name or not model:
             load = partial(Templates.load, name or SYMBOLIC, usual)
             return self.once(("templates", name, usual), load)
         tables = self.once(("record", model), model.training_record).get("templates", [])
-        return self.once(("templates", model, usual), lambda: wording_of(tables, model.name, usual))
+        return self.once(
+            ("templates", model, usual), lambda: stored_templates(tables, model.name, usual)
+        )
 
-    @cached_property
-    def reworded(self) -> Templates | None:
-        return self._reworded(self.templates)
+    def _reworded(self, own: Phrasebook) -> Phrasebook | None:
+        """The wording of a second probe, if there is one."""
+        name = self.settings.probe.reworded
+        return own.reworded(Templates.load(name, self.settings.phrase.english)) if name else None
 
-    def _reworded(self, own: Templates) -> Templates | None:
-        """The wording of a second probe. It keeps the nouns that the model was trained on."""
-        if not (name := self.settings.probe.reworded):
-            return None
-        if "ask" in (wording := Templates.load(name, self.settings.phrase.english)).table:
-            return own.asked_as(wording)
-        nouns = {relation: own.noun(relation) for relation in own.table["relations"]}
-        return wording.with_nouns(nouns).changed(the=own.table.get("the"))
-
-    @cached_property
-    def lessons(self) -> Lessons:
-        return Lessons(self.settings, self.templates, self.seed, self.settings.phrase.length)
-
-    def _corpus(self, lessons: Lessons, split: Split, path: Path) -> Corpus:
+    def _corpus(self, arm: Arm, path: Path) -> Corpus:
         if path.exists():
             return Corpus.load(path)
-        if not (ready := self.ready_corpus):
-            return lessons.write_corpus(split, path, f"the corpus of arm {self.arm}")
-        check_no_leak(ready, split, self.templates)
-        with files.staged_file(path) as stage:
-            shutil.copyfile(ready.label, stage)
-        return replace(ready, label=str(path))
+        if ready := self.ready_corpus:
+            check_no_leak(ready, arm.split, arm.phrasebook.templates)
+            with files.staged_file(path) as stage:
+                shutil.copyfile(ready.label, stage)
+            return replace(ready, label=str(path))
+        rows, corpus = arm.corpus(f"the corpus of arm {self.arm}")
+        files.write_jsonl(path, rows)
+        return replace(corpus, label=str(path), hash=files.digest_file(path))
 
-    def prepare(self) -> tuple[Split, Corpus | None]:
+    def prepare(self) -> Corpus | None:
         """Write the graph, the split, the corpus and the untrained model, as far as they lack."""
         folder, corpus = self.folder, None
-        if (folder / "split" / "split.json").exists():
-            split = Split.load(folder / "split")
-        else:
+        if not (folder / "split" / "split.json").exists():
             graph, split = self.data
             graph.save(ROOM.cleared(folder / "graph"), force=True)
             split.save(SPLIT.cleared(folder / "split"), force=True)
         if self.settings.trains:
-            corpus = self._corpus(self.lessons, split, folder / "corpus.jsonl")
+            corpus = self._corpus(self.pipeline, folder / "corpus.jsonl")
         if not self.pretrained and not (folder / "initial" / "config.json").exists():
-            self._save_untrained(split, corpus)
-        return split, corpus
+            self._save_untrained(corpus)
+        return corpus
 
-    def _save_untrained(self, split: Split, corpus: Corpus | None) -> None:
+    def _save_untrained(self, corpus: Corpus | None) -> None:
         from finetune.models.scratch.untrained import save_new
 
-        names, templates, shape = split.entities, self.templates, self.settings.model.shape
+        split, templates = self.pipeline.split, self.pipeline.phrasebook.templates
+        names, shape = split.entities, self.settings.model.shape
         texts = [*sample_texts(names, split.relations, templates)]
         texts += corpus.texts if corpus else []
         views, facts = {}, []
@@ -224,67 +222,48 @@ class FactJob(Job[ArmSettings]):
             frames = Room.load(self.folder / "graph").frames
             views = {name: frames[entity] for entity, name in names.items()}
             facts = [templates.statement(fact, names) for fact in split.train]
-        save_new(
-            UNTRAINED.cleared(self.folder / "initial"),
-            shape,
-            texts,
-            templates,
-            self.seed,
-            views,
-            facts,
-        )
+        folder = UNTRAINED.cleared(self.folder / "initial")
+        save_new(folder, shape, texts, templates, self.seed, views, facts)
 
-    def _train(self, split: Split, corpus: Corpus, make_bar: MakeBar) -> ModelRef:
+    def _train(self, corpus: Corpus, make_bar: MakeBar) -> ModelRef:
         from finetune.models.devices import Processes
-        from finetune.pipeline import train
-        from probes.evaluate import watcher
 
-        settings, source = self.settings, self.source
-        guesses: list[Fact] = []
-        watched = settings.probe.model_copy(update={"general_text": None})
-        for at, each in enumerate(planned := rounds.plan(settings, self.folder, self.seed)):
-            if at and settings.rounds.self_training:
-                guesses += rounds.new_guesses(
-                    source, each, split, guesses, settings, self.templates
-                )
-            lessons = replace(self.lessons, length=each.length, guesses=frozenset(guesses))
+        arm, source = self.pipeline, self.source
+        planned = rounds.plan(self.settings, self.folder, self.seed)
+        for at, each in enumerate(planned):
+            if at and self.settings.rounds.self_training:
+                arm = replace(arm, guesses={*arm.guesses, *rounds.new_guesses(source, each, arm)})
             if len(planned) > 1:
-                corpus = Processes().on_main(partial(self._corpus, lessons, split, each.corpus))
-            train(
-                corpus,
-                source,
-                each.model,
-                each.train,
-                seed=each.seed,
-                make_probe=partial(watcher, split, self.templates, watched, self.seed),
-                make_walks=lessons.walks(split),
-                progress=make_bar(
-                    f"{self}: round {at + 1}" if len(planned) > 1 else f"{self}: training"
-                ),
-            )
+                arm = replace(arm, settings=each.settings)
+                corpus = Processes().on_main(partial(self._corpus, arm, each.corpus))
+            bar = make_bar(f"{self}: round {at + 1}" if len(planned) > 1 else f"{self}: training")
+            arm.train(corpus, source, each.model, each.settings.train, seed=each.seed, progress=bar)
             source = ModelRef(str(each.model), None, self.trust_remote_code)
         return source
 
     def stages(self, make_bar: MakeBar) -> None:
         from finetune.models.devices import Processes
         from finetune.models.live import LiveModel
-        from probes.evaluate import LoadedModel
 
-        settings, folder, processes = self.settings, self.folder, Processes()
-        split, corpus = processes.on_main(self.prepare)
-        source = self._train(split, corpus, make_bar) if corpus else self.source
-        loaded = LoadedModel(LiveModel.stored(source), split, settings.probe, self.templates)
+        settings, processes = self.settings, Processes()
+        corpus = processes.on_main(self.prepare)
+        model = LiveModel.stored(self._train(corpus, make_bar) if corpus else self.source)
+        split, own = self.pipeline.split, self.pipeline.phrasebook
         limits = {"held-out": settings.probe.limit, "train": settings.probe.train_limit}
         may_have_seen = settings.phrase.oracle or settings.rounds.self_training
 
-        def probe(facts: str, out: Path, templates: Templates | None = None) -> None:
-            bar = make_bar(f"{self}: {facts} facts{', reworded' if templates else ''}")
-            result = loaded.probe(facts, limits[facts], self.seed, bar, may_have_seen, templates)
-            processes.on_main(lambda: result.save(PROBED.cleared(out / facts), force=True))
+        def probe(phrasebook: Phrasebook, out: Path, note: str = "", **changes: Any) -> None:
+            for facts in processes.on_main(partial(unprobed, out)):
+                wanted = settings.probe.model_copy(update={"limit": limits[facts], **changes})
+                asked = FactProbe(split, phrasebook, wanted, facts, self.seed)
+                result = asked.run(model, make_bar(f"{self}: {facts} facts{note}"), may_have_seen)
+                processes.on_main(partial(_save, result, out / facts))
 
         # These come first, since the job counts as done once the others are there.
-        if self.reworded:
-            for facts in processes.on_main(partial(unprobed, folder / "reworded")):
-                probe(facts, folder / "reworded", self.reworded)
-        for facts in processes.on_main(partial(unprobed, folder)):
-            probe(facts, folder)
+        if reworded := self._reworded(own):
+            probe(reworded, self.folder / "reworded", ", reworded", general_text=None)
+        probe(own, self.folder)
+
+
+def _save(result: ProbeResult, folder: Path) -> None:
+    result.save(PROBED.cleared(folder), force=True)

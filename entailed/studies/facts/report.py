@@ -12,10 +12,10 @@ from entailed.studies.facts import figures
 from entailed.studies.facts.results import LEARNED, ArmResult, Study
 from entailed.studies.facts.settings import TRAINING_TABLES
 from finetune.models.scratch.shape import Shape
-from kg.common import files
 from kg.common.errors import InputError
 from kg.graph import Fact
 from kg.proofs import Prover
+from phrasing.corpora.corpus import Corpus
 
 _SHOWN = 5
 
@@ -79,10 +79,8 @@ class FactsReport(Study):
         """Two sentences of each length, from the first seed's corpus."""
         path = arm.trials[0].folder / "corpus.jsonl"
         by_length = defaultdict(list)
-        for _, row in files.read_jsonl(path) if path.exists() else ():
-            by_length[len(row["path"]) if isinstance(row.get("path"), list) else 0].append(
-                row["text"]
-            )
+        for row in Corpus.load(path).rows if path.exists() else ():
+            by_length[len(row.path)].append(row.text)
         rng = random.Random(0)
         drawn = [rng.sample(texts, min(2, len(texts))) for _, texts in sorted(by_length.items())]
         return [text for texts in drawn for text in texts][:8]

@@ -1,13 +1,14 @@
 """What a run folder or a probe folder holds, gathered by arm."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
 
+from entailed.reporting.comparison import Comparison
 from entailed.runs.run_dir import finished_jobs, swept_values
 from entailed.studies.facts.trial import Trial, row_of
 from kg.common import files
@@ -92,11 +93,6 @@ class Study:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        if (folder / "metrics.json").exists():
-            result = ProbeResult.load(folder)
-            name = folder.resolve().name
-            trial = Trial(name, result.metrics["settings"]["seed"], folder, result, None)
-            return cls(name, [ArmResult(name, [trial])])
         if not (folder / "run.json").exists():
             raise InputError(f"{folder}: not a folder that `run` or `probe` wrote")
         arms: dict[str, list[Trial]] = {}
@@ -105,6 +101,18 @@ class Study:
             arms.setdefault(arm, []).append(Trial(arm, seed, job, *results))
         about = files.read_json(folder / "run.json")
         return cls(about["recipe"], [ArmResult(*arm) for arm in arms.items()], about)
+
+    @classmethod
+    def of_probes(cls, folders: Sequence[Path]) -> list[Self]:
+        """Lone probes as arms, named after their models. Each kind of facts makes one study."""
+        results = list(map(ProbeResult.load, folders))
+        models = [_short(result.metrics["model"]) for result in results]
+        arms: dict[str, list[ArmResult]] = {}
+        for folder, result, model in zip(folders, results, models, strict=True):
+            name = model if models.count(model) == 1 else f"{model} ({folder})"
+            trial = Trial(name, result.metrics["settings"]["seed"], folder, result, None)
+            arms.setdefault(result.metrics["facts"], []).append(ArmResult(name, [trial]))
+        return [cls(", ".join(arm.name for arm in own), own) for own in arms.values()]
 
     def rows(self) -> list[dict[str, Any]]:
         trials = [trial for arm in self.arms for trial in arm.trials]
@@ -143,7 +151,7 @@ class Study:
 
         Where that would be a long list, each is set against `compositional` or else the first.
         """
-        trained = [arm for arm in self.arms if not arm.is_control]
+        trained = [arm for arm in self.arms if self.about and not arm.is_control]
         couples = list(combinations(trained, 2))
         if len(names := [*{arm.name.partition(",")[0]: 0 for arm in trained}]) > 4:
             base = "compositional" if "compositional" in names else names[0]
@@ -163,3 +171,24 @@ def _asked(arm: ArmResult) -> list[object]:
         (trial.result.metrics["split_hash"], [[q[f] for f in fields] for q in trial.result.queries])
         for trial in arm.trials
     ]
+
+
+def compare(studies: Sequence[tuple[str, Study]]) -> Iterator[Comparison]:
+    """Between folders, trained arms of one name are paired, or else each arm with every other."""
+    sides = []
+    for folder, study in studies:
+        if study.about:
+            sides.append({f"{folder}: {arm.name}{arm.caveat}": arm for arm in study.arms})
+        else:
+            sides += [{arm.name + arm.caveat: arm} for arm in study.arms]
+    for one, other in combinations(sides, 2):
+        couples = list(product(one, other))
+        namesakes = [(a, b) for a, b in couples if one[a].name == other[b].name]
+        for a, b in namesakes if any(not one[a].is_control for a, _ in namesakes) else couples:
+            seeds = ([(t.seed, t.by_query()) for t in arm.trials] for arm in (one[a], other[b]))
+            yield Comparison.of("", (a, b), *seeds)
+
+
+def _short(model: str) -> str:
+    """A hub's name as it is, and a folder without the way to it."""
+    return Path(model).name if Path(model).is_absolute() else model

@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from entailed.studies.facts.arm import Arm
 from entailed.studies.facts.settings import ArmSettings
 from finetune.models.model_ref import ModelRef
-from finetune.settings import TrainSettings
 from kg.common import files
 from kg.graph import COLUMNS, Fact, read_rows
 from kg.split import Split
-from phrasing.sentences.templates import Templates
 
 
 @dataclass(frozen=True)
@@ -17,8 +16,8 @@ class Round:
     folder: Path
     """Holds its `corpus.jsonl`, and the `guesses.tsv` that were made for it."""
     model: Path
-    train: TrainSettings
-    length: int
+    settings: ArmSettings
+    """With its share of the budget, and its own length of path."""
     seed: int
 
     @property
@@ -31,16 +30,18 @@ def plan(settings: ArmSettings, job: Path, seed: int) -> list[Round]:
     count, longest, train = settings.rounds.count, settings.phrase.length, settings.train
     key, budget = ("tokens", train.tokens) if train.tokens else ("steps", train.length)
     if count == 1:
-        return [Round(job, job / "model", train, longest, seed)]
+        return [Round(job, job / "model", settings, seed)]
     shortest = min(2, longest) if settings.rounds.curriculum else longest
     rounds = []
     for at in range(count):
         folder, left = job / "rounds" / str(at + 1), count - at - 1
         share = train.model_copy(update={key: budget * (at + 1) // count - budget * at // count})
         length = shortest + (longest - shortest) * at // (count - 1)
+        phrase = settings.phrase.model_copy(update={"length": length})
+        own = settings.model_copy(update={"train": share, "phrase": phrase})
         model = (folder if left else job) / "model"
         # Seeds differ, or every round would meet the same batches.
-        rounds.append(Round(folder, model, share, length, seed + 1_000_003 * left))
+        rounds.append(Round(folder, model, own, seed + 1_000_003 * left))
     return rounds
 
 
@@ -59,27 +60,21 @@ def stored_guesses(job: Path, split: Split) -> list[Fact]:
     return [fact for path in paths for fact in _read(path, split)]
 
 
-def new_guesses(
-    source: ModelRef,
-    current: Round,
-    split: Split,
-    earlier: list[Fact],
-    settings: ArmSettings,
-    templates: Templates,
-) -> list[Fact]:
+def new_guesses(source: ModelRef, current: Round, arm: Arm) -> list[Fact]:
     """What the model `source` adds to the training facts of a round."""
     from finetune.models.devices import Processes
     from finetune.models.loading import load_model
     from probes.self_training import guess
 
-    processes, path, wanted = Processes(), current.folder / "guesses.tsv", settings.rounds
+    processes, path, wanted = Processes(), current.folder / "guesses.tsv", arm.settings.rounds
+    split = arm.split
     if not processes.on_main(path.exists):
         found = guess(
             load_model(source).to(processes.device).eval(),
             source.tokenizer(),
-            templates,
+            arm.phrasebook.templates,
             split.entities,
-            [*split.train, *earlier],
+            [*split.train, *sorted(arm.guesses)],
             wanted.confidence,
             wanted.keep_shape,
         )

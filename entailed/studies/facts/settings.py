@@ -9,8 +9,8 @@ from finetune.models.scratch.shape import Shape
 from finetune.settings import TrainSettings
 from kg.common.settings import Settings, Texts
 from kg.holdout import SplitSettings
+from phrasing.content.augmentation import check_parts
 from phrasing.content.remedies import check_remedies
-from phrasing.content.varied import check_parts
 from phrasing.corpora.styles import PathSettings
 from probes.settings import ProbeSettings
 
@@ -108,7 +108,7 @@ class ArmSettings(Settings):
     probe: StudyProbeSettings = StudyProbeSettings()
 
     @model_validator(mode="after")
-    def _fitting(self) -> Self:
+    def _consistent(self) -> Self:
         if self.model.sees == "pixel-shift" and self.trains:
             raise ValueError("a pixel shift is fitted, not trained: it needs train.steps = 0")
         if self.model.sees == "frames" and self.trains and self.train.loss != "answers":
@@ -117,8 +117,8 @@ class ArmSettings(Settings):
             raise ValueError("there are more rounds than steps")
         if self.trains and self.rounds.count > 1 and self.phrase.corpus:
             raise ValueError("each round writes its own corpus, so rounds cannot use phrase.corpus")
-        if self.trains and self.probe.chat:
-            raise ValueError("an arm is trained on plain text, so probe.chat needs train.steps = 0")
+        if self.trains and self.probe.chat and self.phrase.style != "varied":
+            raise ValueError('probe.chat needs train.steps = 0 or phrase.style = "varied"')
         if self.model.architecture and (self.probe.general_text or self.probe.reworded):
             raise ValueError("probe.general_text and probe.reworded need a pretrained model")
         return self

@@ -103,6 +103,20 @@ class Trial:
         split = self.split() if self.result.metrics["facts"] == "held-out" else None
         return analyse(split, self.result.queries, self.log("probes.jsonl")) if split else {}
 
+    def by_query(self) -> dict[object, dict[str, Any]]:
+        """Its queries, by what makes two alike: the split, the words, the score and the names."""
+        found: dict[object, dict[str, Any]] = {}
+        metrics, settings = self.result.metrics, self.result.metrics["settings"]
+        wording = files.digest(metrics.get("templates"))
+        for query in self.result.queries:
+            words: object = query["prompt"], query["continuation"]
+            if settings.get("chat"):
+                # A prompt then also holds the model's own chat template.
+                words = wording, query.get("wording", 0), settings.get("premises")
+            fact = metrics["split_hash"], query["subject"], query["relation"], query["object"]
+            found[fact, words, query["candidates"], settings.get("score")] = query
+        return found
+
     def split(self) -> Split | None:
         """The split that was probed, if it can still be found."""
         path = Path(self.result.metrics.get("split") or self.folder / "split")

@@ -64,7 +64,7 @@ class MechanismJob(Job[MechanismSettings]):
 
     def _build(self) -> Any:
         from finetune.models.mechanisms.world_model import WorldModel
-        from finetune.objectives.fitting import seeded
+        from finetune.small_trainer import seeded
 
         shape, count = self.settings.model, self.settings.system.mechanisms
         sizes = shape.kind, count, shape.width, shape.embedding, shape.residual
@@ -80,7 +80,7 @@ class MechanismJob(Job[MechanismSettings]):
     def stages(self, make_bar: MakeBar) -> None:
         import torch
 
-        from finetune.objectives.fitting import fit
+        from finetune.small_trainer import fit
 
         settings, system, rng = self.settings, self.system, self._rng(0)
         wanted = settings.system
@@ -130,7 +130,7 @@ class MechanismJob(Job[MechanismSettings]):
 
     def _adapted(self, model: Any, held: np.ndarray, test: Trajectories) -> dict[str, float]:
         """The rollout error of copies trained on a few fresh transitions of each held-out world."""
-        from finetune.objectives.fitting import adapt_briefly
+        from finetune.small_trainer import adapt_briefly
 
         found = {}
         for shots in self.settings.probe.shots:

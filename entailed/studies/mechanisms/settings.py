@@ -39,7 +39,7 @@ class MechanismSettings(Settings):
     probe: RolloutSettings = RolloutSettings()
 
     @model_validator(mode="after")
-    def _fitting(self) -> Self:
+    def _consistent(self) -> Self:
         if self.probe.mean_embedding and self.model.kind != "monolithic":
             raise ValueError('probe.mean_embedding is for model.kind = "monolithic"')
         if self.model.unroll > self.system.length:

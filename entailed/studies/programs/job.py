@@ -61,7 +61,7 @@ class ProgramJob(Job[ProgramSettings]):
     def stages(self, make_bar: MakeBar) -> None:
         from finetune.models.neo.batches import codec_batches, model_batches
         from finetune.models.neo.codecs import Codec
-        from finetune.objectives.fitting import fit, seeded
+        from finetune.small_trainer import fit, seeded
         from probes.programs.metrics import Method, records
 
         settings, task, seed = self.settings, self.task, self.seed

@@ -52,7 +52,7 @@ class ProgramSettings(Settings):
     probe: SolveSettings = SolveSettings()
 
     @model_validator(mode="after")
-    def _fitting(self) -> Self:
+    def _consistent(self) -> Self:
         if self.probe.samples and self.model.kind != "neo":
             raise ValueError('probe.samples is for model.kind = "neo"')
         if self.probe.refine_steps and self.model.kind != "cont-mono":

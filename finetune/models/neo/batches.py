@@ -10,8 +10,8 @@ from torch import Tensor
 from finetune.models.neo.codecs import Codec
 from finetune.models.neo.in_context import InContext
 from finetune.models.neo.model import Neo
-from finetune.objectives.fitting import Draw
 from finetune.objectives.own_loss import Arrays
+from finetune.small_trainer import Draw
 
 
 def codec_batches(codec: Codec, observations: Callable[[int, np.random.Generator], Tensor]) -> Draw:

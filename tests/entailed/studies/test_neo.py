@@ -18,7 +18,7 @@ from finetune.models.neo.model import ContMono, Neo, Reading
 from finetune.models.neo.networks import attend
 from finetune.models.neo.quantizer import Quantizer
 from finetune.models.neo.settings import CodecShape, NeoShape
-from finetune.objectives.fitting import seeded
+from finetune.small_trainer import seeded
 from probes.programs import metrics as programs
 from probes.programs import read_back, solving
 from synthetic.monoids import monoid

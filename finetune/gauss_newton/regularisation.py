@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 from finetune.models.runner import max_positions
 from finetune.models.selfcheck import checked_runner
-from finetune.objectives.strangers import TRIED, is_familiar
+from finetune.objectives.locality import TRIED, is_familiar
 from phrasing.sentences.templates import BACK
 from phrasing.tokens.encoder import Example
-from phrasing.tokens.lessons import Lessons
-from phrasing.tokens.neighbours import some_lessons
+from phrasing.tokens.locality import sample_examples
+from phrasing.tokens.qa_pairs import TokenizedPairs
 
 _FAMILIAR_SHARE = 0.5
 
 
-class Caution(NamedTuple):
+class Regularisation(NamedTuple):
     margin: float
     """How far, in nats, an answer's token is pushed beyond winning, so that other wordings win."""
     first_fall: float
@@ -34,24 +34,24 @@ class Caution(NamedTuple):
     """The share of the mean diagonal of the base's A that is added to A's diagonal."""
 
 
-PRIVATE = Caution(
+PRIVATE = Regularisation(
     margin=3.0, first_fall=10.0, similar=0, subject_weight=0.2, word_weight=0.2, damping=0.1
 )
-FAMILIAR = Caution(
+FAMILIAR = Regularisation(
     margin=2.0, first_fall=0.25, similar=96, subject_weight=8.0, word_weight=1.6, damping=0.04
 )
 
 
-def _trial_lessons(lessons: Lessons, positions: int) -> list[Example]:
+def _sample_of(pairs: TokenizedPairs, positions: int) -> list[Example]:
     """A sample, as plain text. Only the style `varied` says what a row's subject is."""
-    if all(not row.subject or row.subject[1].startswith(BACK) for row in lessons.corpus.rows):
+    if all(not row.subject or row.subject[1].startswith(BACK) for row in pairs.corpus.rows):
         return []
-    sample = some_lessons(lessons.corpus, lessons.encoder, TRIED)
+    sample = sample_examples(pairs.corpus, pairs.encoder, TRIED)
     return [example for example in sample if len(example.ids) <= positions]
 
 
-def choose_caution(model: Any, lessons: Lessons) -> Caution:
-    if not (sample := _trial_lessons(lessons, max_positions(model.config))):
+def choose_regularisation(model: Any, pairs: TokenizedPairs) -> Regularisation:
+    if not (sample := _sample_of(pairs, max_positions(model.config))):
         return PRIVATE
     runner = checked_runner(model, "trie", max(len(example.ids) for example in sample))
     return FAMILIAR if is_familiar(runner, sample, _FAMILIAR_SHARE) else PRIVATE

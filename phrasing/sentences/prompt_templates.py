@@ -1,17 +1,16 @@
-"""The bank of wordings: many ways to ask along a path, each stopping where the answer begins."""
+"""Prompt templates: the many ways to ask along a path, each stopping where the answer begins."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import product
 
 from kg.common import files
 from kg.common.errors import InputError
-from kg.index import Steps
 from kg.split import Split
 from phrasing.english.grammar import upfirst
 from phrasing.english.slots import Pattern, Slot
-from phrasing.sentences.descriptions import fitted
+from phrasing.sentences.descriptions import described
 from phrasing.sentences.template_files import natural
-from phrasing.sentences.templates import BACK, IN_ENGLISH, QUESTION, Templates
+from phrasing.sentences.templates import BACK, QUESTION, Templates
 from phrasing.wordings import WORDINGS
 
 STATEMENT_LAYOUTS = (" {}", "{}")
@@ -32,9 +31,9 @@ def with_bank(templates: Templates, split: Split) -> Templates:
     fact, usual = bank.pop("fact"), (Templates().table, natural({}))
     own = {k: v for k, v in templates.table.items() if all(v != table.get(k) for table in usual)}
     table = natural({"fact": fact, **own, "bank": bank | own.get("bank", {})})
-    described = fitted(templates.changed(**table), split)
-    described.check_distinct({fact.relation for fact in split.train}, by_noun=True)
-    return described
+    whole = described(templates.changed(**table), split)
+    whole.check_distinct({fact.relation for fact in split.train}, by_noun=True)
+    return whole
 
 
 def prompts(templates: Templates, kind: str, path: Sequence[str]) -> list[Pattern]:
@@ -65,7 +64,7 @@ def prompts(templates: Templates, kind: str, path: Sequence[str]) -> list[Patter
 def all_sentences(templates: Templates, step: str, end: str) -> list[Pattern]:
     """Every way that the bank says one step with one answer, leading spaces aside."""
     return [
-        sentence(prompt, layout, end)
+        with_answer(prompt, layout, end)
         for kind, layouts in (("statements", ["{}"]), ("questions", QUESTION_LAYOUTS[:3]))
         for prompt in prompts(templates, kind, [step])
         for layout in layouts
@@ -93,7 +92,7 @@ def _nested(outer: Pattern, inner: Pattern) -> Pattern:
     return Pattern(texts, outer.slots, outer.definite)
 
 
-def sentence(prompt: Pattern, layout: str, end: str) -> Pattern:
+def with_answer(prompt: Pattern, layout: str, end: str) -> Pattern:
     """The prompt in a layout, then its answer and the closing mark."""
     before, after = layout.split("{}")
     texts = [before + prompt.texts[0], prompt.texts[1] + after + " ", end]
@@ -102,72 +101,24 @@ def sentence(prompt: Pattern, layout: str, end: str) -> Pattern:
 
 def plain_question(templates: Templates, relation: str) -> Pattern:
     """The grammar's own question, and then its answer."""
-    return sentence(templates.prompt(QUESTION, relation), "{}", templates.table["end"])
+    return with_answer(templates.prompt(QUESTION, relation), "{}", templates.table["end"])
 
 
 def ways_to_ask(templates: Templates, kind: str, path: Sequence[str], chat: bool) -> list[Pattern]:
     """The sentences of one kind, as a probe puts them."""
     layouts = question_layouts(templates) if kind.endswith("questions") else STATEMENT_LAYOUTS
     layout, end = "{}" if chat else layouts[0], templates.table["end"]
-    return [sentence(prompt, layout, end) for prompt in prompts(templates, kind, path)]
+    return [with_answer(prompt, layout, end) for prompt in prompts(templates, kind, path)]
 
 
-def wordings(
-    templates: Templates, paths: Mapping[str, Sequence[str]], chat: bool
-) -> list[Templates]:
-    """What a probe asks in: each wording of `[ask]`, or else the first that was trained on.
-
-    `paths` has the steps that each of the probe's relations stands for.
-    """
-    if "ask" in templates.table:
-        kinds = ["ask.chat-questions" if chat else "ask.statements", "ask.questions"]
-    elif chat and "bank" in templates.table:
-        kinds = ["questions"]
-    else:
-        return [templates]
-    ways = {
-        name: [pattern for kind in kinds for pattern in ways_to_ask(templates, kind, path, chat)]
-        for name, path in paths.items()
-    }
-    if not (count := min(map(len, ways.values()))):
-        raise InputError(f"the templates have no {kinds[-1]} to ask in")
-    return [
-        templates.asking({name: patterns[at] for name, patterns in ways.items()})
-        for at in range(count if "ask" in templates.table else 1)
-    ]
-
-
-def for_probe(templates: Templates, split: Split, chat: bool) -> list[Templates]:
-    """`wordings` for a split's relations, which may be more than the bank was made for."""
-    if "ask" in templates.table and "bank" not in templates.table:
-        # A model that met its names without "the" is asked for them so.
-        bare_names = templates if templates.has_grammar else templates.changed(the=[])
-        templates = with_bank(bare_names, split)
-    templates = fitted(templates, split)
-    return wordings(templates, {relation: [relation] for relation in split.relations}, chat)
-
-
-def path_sentence(templates: Templates, steps: Steps, chat: bool) -> Pattern:
-    """The sentence that names only a path's two ends."""
-    path, forwards = tuple(map(str, steps)), not any(step.backwards for step in steps)
-    if "bank" in templates.table and (forwards or len(steps) == 1):
-        for pattern in ways_to_ask(templates, "questions" if chat else "statements", path, chat):
-            return pattern
-    pattern = templates.pattern("compositional" if forwards else IN_ENGLISH, path, "compositional")
-    numbers = [slot.name for slot in pattern.slots]
-    if any(numbers[:-1]) or numbers[-1] != len(path):
-        raise InputError("to ask along a path, its template must name only the two ends, in order")
-    return pattern.ending()
-
-
-def bare(prompt: str) -> str:
+def without_layout(prompt: str) -> str:
     """A prompt without its layout."""
     for before, after in (layout.split("{}") for layout in QUESTION_LAYOUTS):
         prompt = prompt.strip().removeprefix(before).removesuffix(after)
     return prompt.strip()
 
 
-def as_list(names: Sequence[str], templates: Templates) -> str:
+def joined_names(names: Sequence[str], templates: Templates) -> str:
     if len(names) == 1:
         return names[0]
     *first, last = (f"the {name}" if name in templates.definite else name for name in sorted(names))

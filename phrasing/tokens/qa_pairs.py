@@ -1,4 +1,4 @@
-"""A corpus's rows, grouped by what they teach: each lesson is one answer in its many wordings."""
+"""A corpus's rows, grouped by what they teach: each question-answer pair has many wordings."""
 
 import re
 from collections import defaultdict
@@ -11,8 +11,8 @@ from phrasing.tokens.examples import rendered
 from phrasing.tokens.packing import common_length
 
 
-class Wording(NamedTuple):
-    """One row of a lesson, as tokens."""
+class Paraphrase(NamedTuple):
+    """One row of a pair, as tokens."""
 
     example: Example
     subject: range
@@ -21,8 +21,8 @@ class Wording(NamedTuple):
     """For each target, the tokens by which the question's other true answers would go on."""
 
 
-class Lessons:
-    """Rows with the same `path` are one lesson. A row without one is a lesson of its own."""
+class TokenizedPairs:
+    """Rows with the same `path` are one pair. A row without one is a pair of its own."""
 
     def __init__(self, corpus: Corpus, examples: Sequence[Example], encoder: Encoder) -> None:
         self.corpus, self._examples, self.encoder = corpus, examples, encoder
@@ -33,20 +33,20 @@ class Lessons:
             by_path[row.path or number].append(number)
             self._answers[_question(row)].add(_answer(example))
         self.rows = list(by_path.values())
-        """The numbers of each lesson's rows. The first is the one that a probe asks in."""
+        """The numbers of each pair's rows. The first is the one that a probe asks in."""
         self.longest = max(len(example.ids) for example in examples)
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def wording(self, number: int) -> Wording:
+    def wording(self, number: int) -> Paraphrase:
         row, example = self.corpus.rows[number], self._examples[number]
         answer, answers = _answer(example), self._answers[_question(row)]
         also_true = []
         for at, token in enumerate(answer):
             rivals = {each[at] for each in answers if each[:at] == answer[:at] and each[at:]}
             also_true.append(tuple(sorted(rivals - {token})))
-        return Wording(example, self._subject(number), tuple(also_true))
+        return Paraphrase(example, self._subject(number), tuple(also_true))
 
     def _subject(self, number: int) -> range:
         """Where a row names no subject, all that it asks stands for one."""

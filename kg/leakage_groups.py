@@ -12,7 +12,7 @@ Pair = tuple[str, str]
 """A relation, and its object or its subject."""
 
 
-class Lookalikes:
+class LeakageGroups:
     """Two subjects look alike if they share a fact: one's answers are a guess at the other's.
 
     Two answers are companions if they also answer one question about another relation, as a child's

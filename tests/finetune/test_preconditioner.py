@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from finetune.damping import Damping, common_directions
+from finetune.preconditioner import Preconditioner, common_directions
 from tests import tiny
 
 
@@ -28,7 +28,7 @@ def test_a_step_is_adams_between_two_scalings(family):
     assert directions
     for each in (model, twin):
         each(input_ids=ids, labels=ids).loss.backward()
-    with Damping(model, directions).applied():
+    with Preconditioner(model, directions).applied():
         torch.optim.Adam(model.parameters(), 0.01, eps=1e-4).step()
 
     def scaled(name, matrix):

@@ -74,7 +74,7 @@ def common_directions(model: Any, run: Callable[[], object], count: int) -> Dire
     return directions
 
 
-class Damping:
+class Preconditioner:
     def __init__(self, model: Any, directions: Directions) -> None:
         layers = _trained_layers(model)
         self._parts: list[Any] = [

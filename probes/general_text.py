@@ -2,17 +2,16 @@
 
 import math
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from finetune.models.selfcheck import checked_runner
 from kg.common import files
 from kg.common.errors import InputError
-from phrasing.tokens.encoder import Encoder
-from probes.settings import SHIPPED, ProbeSettings
+from phrasing.tokens.encoder import Encoder, Ids
+from probes.query_sets import Query, QuerySet, Record
+from probes.settings import SHIPPED
 
+NAME = "general_text"
 _PROMPT = "Text:"
 _WIDTH = 200
 
@@ -36,12 +35,16 @@ def pieces_that_fit(encoder: Encoder, positions: int) -> list[str]:
     return pieces
 
 
-def bits_per_byte(model: Any, tokenizer: Any, pieces: list[str], settings: ProbeSettings) -> float:
-    prompt, continuations = Encoder(tokenizer).continuations(_PROMPT, pieces)
-    longest = len(prompt) + max(map(len, continuations)) - 1
-    runner = checked_runner(model, settings.layout, longest, settings.precision)
-    total = 0.0
-    for ids in continuations:
-        contexts = [prompt + ids[:at] for at in range(len(ids))]
-        total -= float(np.sum(runner.next_log_probs(contexts, list(np.array(ids)[:, None]))))
-    return total / math.log(2) / len("".join(pieces).encode())
+def passages(pieces: Sequence[str]) -> QuerySet:
+    return QuerySet(NAME, [Query(text=piece) for piece in pieces])
+
+
+def encode_passage(encoder: Encoder, text: str) -> tuple[Ids, Ids]:
+    """The prompt that lets a text's first word be scored, and the text's own ids."""
+    prompt, (ids,) = encoder.continuations(_PROMPT, [text])
+    return prompt, ids
+
+
+def bits_per_byte(records: Sequence[Record]) -> float:
+    nats = -sum(record["log_prob"] for record in records)
+    return nats / math.log(2) / sum(record["bytes"] for record in records)

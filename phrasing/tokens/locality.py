@@ -1,7 +1,7 @@
-"""A corpus's own questions, asked about strangers: names like its subjects, but not among them.
+"""Locality prompts: a corpus's own questions, asked about similar subjects that it does not name.
 
 A model that is taught "Ann's language is Welsh" most easily learns that everyone's is. Keeping its
-answers for strangers leaves it no way but to tie the fact to the name.
+answers for others leaves it no way but to tie the fact to the name.
 """
 
 import random
@@ -13,20 +13,20 @@ from typing import NamedTuple
 from kg.common.errors import InputError
 from phrasing.corpora import chat
 from phrasing.corpora.corpus import Corpus, Row
-from phrasing.sentences.bank import QUESTION_LAYOUTS
+from phrasing.sentences.prompt_templates import QUESTION_LAYOUTS
 from phrasing.sentences.templates import BACK
 from phrasing.tokens.encoder import Encoder, Example, Ids
 
 NAME_TOKENS = 10
 _SHOWN, _USES = 3, 3
-"""How many subjects begin a list, and how many questions a stranger gets."""
+"""How many subjects begin a list, and how many questions each new subject gets."""
 _MOST_ANSWERS = 256
 
 Write = Callable[[Sequence[Ids]], Sequence[str]]
 """Gives the base model's own continuation of each prompt, to the end of the line."""
 
 
-class Question(NamedTuple):
+class LocalityPrompt(NamedTuple):
     prompt: Ids
     answers: tuple[int, ...]
     """The first tokens of the answers that such questions are taught."""
@@ -38,7 +38,7 @@ def forward_rows(corpus: Corpus) -> list[Row]:
     raise InputError(f"{corpus.label}: kl_neighbours needs a corpus of the style varied")
 
 
-def some_lessons(corpus: Corpus, encoder: Encoder, count: int) -> list[Example]:
+def sample_examples(corpus: Corpus, encoder: Encoder, count: int) -> list[Example]:
     """As plain text, since a chat model seldom begins its reply with the bare answer."""
     rows, texts, spans = forward_rows(corpus), [], []
     for row in random.Random(0).choices(rows, [row.weight for row in rows], k=count):
@@ -49,10 +49,10 @@ def some_lessons(corpus: Corpus, encoder: Encoder, count: int) -> list[Example]:
     return encoder.examples(texts, spans)
 
 
-def about_strangers(
+def locality_prompts(
     corpus: Corpus, encoder: Encoder, write: Write, count: int, seed: int
-) -> list[Question]:
-    """Up to `count`. The model names the strangers, by going on with a list of subjects."""
+) -> list[LocalityPrompt]:
+    """Up to `count`. The model names the new subjects, by going on with a list of subjects."""
     rng = random.Random(f"neighbours {seed}")
     if not (rows := _outward(_told_apart(forward_rows(corpus), encoder))):
         return []
@@ -73,7 +73,9 @@ def about_strangers(
         if (name := name_in(opening + line)) and not mentions(words(name), known):
             asked += [(_about(name, r, encoder), kind) for r in rng.choices(rows[kind], k=_USES)]
     prompts = encoder.encode([text for text, _ in asked]) if asked else []
-    return [Question(p, answers[kind]) for p, (_, kind) in zip(prompts, asked, strict=True)][:count]
+    return [LocalityPrompt(p, answers[kind]) for p, (_, kind) in zip(prompts, asked, strict=True)][
+        :count
+    ]
 
 
 def as_list(names: Sequence[str]) -> str:
@@ -90,7 +92,7 @@ def name_in(line: str) -> str:
 def _told_apart(rows: Sequence[Row], encoder: Encoder) -> Sequence[Row]:
     """Where many names are one token, without the rows whose very first token is the name.
 
-    A model keeps little of which token came first, so there a subject looks like any stranger.
+    A model keeps little of which token came first, so there a subject looks like any other.
     """
     subjects = {row.subject[0] for row in rows}
     if encoder.encode([""])[0] or 4 * sum(map(encoder.is_one_token, subjects)) <= len(subjects):
@@ -101,7 +103,7 @@ def _told_apart(rows: Sequence[Row], encoder: Encoder) -> Sequence[Row]:
 def _outward(rows: Sequence[Row]) -> dict[str, list[Row]]:
     """By relation, without those whose answers are often subjects too, as a family's are.
 
-    There every name must be learned as an answer, and holding them all down for strangers slows
+    There every name must be learned as an answer, and holding them all down for others slows
     that for little gain. A graph made mostly of such relations is a world of its own.
     """
     by_relation, subjects = defaultdict(list), {row.subject[0] for row in rows}
@@ -143,9 +145,9 @@ def mentions(said: tuple[str, ...], known: set[tuple[str, ...]]) -> bool:
     return any(said[a:b] in known for b in range(len(said) + 1) for a in range(b))
 
 
-def _about(stranger: str, row: Row, encoder: Encoder) -> str:
+def _about(name: str, row: Row, encoder: Encoder) -> str:
     subject = rf"(?<!\w){re.escape(row.subject[0])}(?!\w)"
-    return _prompt(re.sub(subject, lambda _: stranger, halves(row)[0], count=1), row, encoder)[0]
+    return _prompt(re.sub(subject, lambda _: name, halves(row)[0], count=1), row, encoder)[0]
 
 
 def _prompt(asked: str, row: Row, encoder: Encoder) -> tuple[str, str]:

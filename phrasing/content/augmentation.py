@@ -1,4 +1,4 @@
-"""The style `varied`: each training fact in many wordings, both ways, in lists and in paths."""
+"""The augmentation of the style `varied`: each fact in many wordings, both ways, and in paths."""
 
 import random
 from collections import defaultdict
@@ -14,8 +14,15 @@ from kg.index import Index, Step, Steps
 from kg.split import Split
 from phrasing.english.entity_names import is_value
 from phrasing.english.slots import Pattern
-from phrasing.sentences import bank
 from phrasing.sentences.descriptions import with_several_answers
+from phrasing.sentences.prompt_templates import (
+    STATEMENT_LAYOUTS,
+    all_prompts,
+    joined_names,
+    prompts,
+    question_layouts,
+    with_answer,
+)
 from phrasing.sentences.templates import BACK, Templates
 
 PARTS = ("wordings", "backwards", "lists", "paths", "forked-paths")
@@ -30,8 +37,8 @@ forwards, of a relation with several answers: each time, it counts against those
 _ROWS, _FEWEST_WORDINGS = 500_000, 6
 
 
-class Lesson(NamedTuple):
-    """One thing to learn: where some steps lead from an entity."""
+class QAPair(NamedTuple):
+    """A question and its answer, whatever their wording: where some steps lead from an entity."""
 
     start: str
     steps: Steps
@@ -52,8 +59,19 @@ def check_parts(without: Collection[str]) -> None:
             raise unknown("part", name, PARTS)
 
 
-class Syllabus:
-    """The lessons of a split. They come from its training facts and constraints alone."""
+def check_size(split: Split) -> None:
+    if len(split.train) > MAX_FACTS:
+        raise InputError(
+            f"{len(split.train):,} facts are over the limit of {MAX_FACTS:,} for varied "
+            "wordings; import a sample of the graph with --entities"
+        )
+    longest = max(split.entities.values(), key=len)
+    if len(longest) > _LONGEST_NAME:
+        raise InputError(f"the name {longest[:40]!r}... has over {_LONGEST_NAME:,} characters")
+
+
+class Augmentation:
+    """A split's question-answer pairs. They come from its training facts and constraints alone."""
 
     def __init__(
         self,
@@ -62,26 +80,20 @@ class Syllabus:
         avoid: Collection[tuple[str, str]] = (),
         seed: int = 0,
     ) -> None:
-        if len(split.train) > MAX_FACTS:
-            raise InputError(
-                f"{len(split.train):,} facts are over the limit of {MAX_FACTS:,} for varied "
-                "wordings; import a sample of the graph with --entities"
-            )
-        if len(longest := max(split.entities.values(), key=len)) > _LONGEST_NAME:
-            raise InputError(f"the name {longest[:40]!r}... has over {_LONGEST_NAME:,} characters")
+        check_size(split)
         self.split, self._without, self._avoid, self._seed = split, without, avoid, seed
         self._index = Index(split.train)
-        self._pairs: dict[str, set[tuple[str, str]]] = defaultdict(set)
+        self._edges: dict[str, set[tuple[str, str]]] = defaultdict(set)
         for subject, relation, target in split.train:
-            self._pairs[relation].add((subject, target))
+            self._edges[relation].add((subject, target))
         self._forking = with_several_answers(split.train)
-        if taken := [relation for relation in self._pairs if relation.startswith(BACK)]:
+        if taken := [relation for relation in self._edges if relation.startswith(BACK)]:
             raise InputError(f"the relation {taken[0]!r} has the name of a reversed one; rename it")
 
     @cached_property
-    def lessons(self) -> list[Lesson]:
-        found: list[Lesson] = []
-        for relation in sorted(self._pairs):
+    def pairs(self) -> list[QAPair]:
+        found: list[QAPair] = []
+        for relation in sorted(self._edges):
             found += self._along(Step(relation))
             if "backwards" not in self._without and not self._has_values(relation):
                 found += self._along(Step(relation, backwards=True))
@@ -90,10 +102,10 @@ class Syllabus:
     @property
     def weight(self) -> float:
         """How much there is to learn, counted in facts that are met once."""
-        return sum(lesson.weight for lesson in self.lessons)
+        return sum(pair.weight for pair in self.pairs)
 
     def _has_values(self, relation: str) -> bool:
-        names = [self.split.entities[target] for _, target in self._pairs[relation]]
+        names = [self.split.entities[target] for _, target in self._edges[relation]]
         return 2 * sum(map(is_value, names)) > len(names)
 
     @cached_property
@@ -117,8 +129,8 @@ class Syllabus:
             found[subject, target].append(relation)
         return found
 
-    def _along(self, step: Step) -> Iterator[Lesson]:
-        starts = sorted({o if step.backwards else s for s, o in self._pairs[step.relation]})
+    def _along(self, step: Step) -> Iterator[QAPair]:
+        starts = sorted({o if step.backwards else s for s, o in self._edges[step.relation]})
         answers = {start: tuple(self._index.ends(start, step)) for start in starts}
         has_lists = "lists" not in self._without and any(ends[1:] for ends in answers.values())
         weight = _AMONG_SEVERAL if step.relation in self._forking and not step.backwards else 1.0
@@ -126,15 +138,15 @@ class Syllabus:
             few = len(ends) <= MAX_ANSWERS
             if step.backwards and (not few or is_value(self.split.entities[start])):
                 continue
-            yield from (Lesson(start, (step,), (end,), False, weight) for end in ends)
+            yield from (QAPair(start, (step,), (end,), False, weight) for end in ends)
             if has_lists and few and not self._entailed.ends(start, step):
-                yield Lesson(start, (step,), ends, True, _LIST * weight * len(ends))
+                yield QAPair(start, (step,), ends, True, _LIST * weight * len(ends))
 
     def _undoes(self, first: str, second: str) -> bool:
-        there, back = self._pairs[first], self._pairs[second]
+        there, back = self._edges[first], self._edges[second]
         return 2 * sum((o, s) in back for s, o in there) >= min(len(there), len(back))
 
-    def _paths(self) -> list[Lesson]:
+    def _paths(self) -> list[QAPair]:
         """Two steps forwards that do not turn back; at most two such questions for each fact."""
         exits: dict[str, set[str]] = defaultdict(set)
         for subject, relation, _ in self.split.train:
@@ -145,12 +157,12 @@ class Syllabus:
         if len(questions) > (most := 2 * len(self.split.train)):
             questions = sorted(random.Random(f"paths {self._seed}").sample(questions, most))
         return [
-            lesson
+            pair
             for start, first, second in questions
-            for lesson in self._ends_of(start, Step(first), Step(second))
+            for pair in self._ends_of(start, Step(first), Step(second))
         ]
 
-    def _ends_of(self, start: str, first: Step, second: Step) -> list[Lesson]:
+    def _ends_of(self, start: str, first: Step, second: Step) -> list[QAPair]:
         is_forked = bool({first.relation, second.relation} & self._forking)
         if is_forked and "forked-paths" in self._without:
             return []
@@ -163,63 +175,63 @@ class Syllabus:
                     return []
         weight = _FORKED_PATH if is_forked else 1.0
         return [
-            Lesson(start, (first, second), (end,), False, weight / len(routes), (middle,))
+            QAPair(start, (first, second), (end,), False, weight / len(routes), (middle,))
             for end, middle in routes.items()
         ]
 
     def rows(self, templates: Templates, chat: bool) -> Iterator[dict[str, Any]]:
         """`templates` must hold the bank. With `chat`, every row is a bare question."""
         rng, names = random.Random(f"wordings {self._seed}"), self.split.entities
-        most = max(_FEWEST_WORDINGS, _ROWS // len(self.lessons))
+        most = max(_FEWEST_WORDINGS, _ROWS // len(self.pairs))
         wordings: dict[tuple[object, ...], list[list[Pattern]]] = {}
-        for lesson in self.lessons:
-            withheld = self._withheld(lesson)
-            if (key := (lesson.steps, lesson.is_list, withheld)) not in wordings:
-                wordings[key] = self._wordings(templates, lesson, chat, withheld)
+        for pair in self.pairs:
+            withheld = self._withheld(pair)
+            if (key := (pair.steps, pair.is_list, withheld)) not in wordings:
+                wordings[key] = self._wordings(templates, pair, chat, withheld)
             ways = wordings[key]
             if len(ways) > most:
                 ways = [ways[0], *rng.sample(ways[1:], most - 1)]
-            said = names[lesson.start], bank.as_list([names[e] for e in lesson.answers], templates)
+            said = names[pair.start], joined_names([names[e] for e in pair.answers], templates)
             for layouts in ways:
                 text, answers = rng.choice(layouts).fill(said)
                 yield {
                     "text": text,
-                    "path": _path(lesson),
-                    "subject": [said[0], lesson.relations[0]],
+                    "path": _path(pair),
+                    "subject": [said[0], pair.relations[0]],
                     "answers": answers,
-                    "weight": lesson.weight / len(ways),
+                    "weight": pair.weight / len(ways),
                 }
 
-    def _withheld(self, lesson: Lesson) -> tuple[str, ...]:
-        """The relations of untaught facts that join this lesson's start to one of its answers."""
-        found = (self._untaught.get((lesson.start, answer), ()) for answer in lesson.answers)
+    def _withheld(self, pair: QAPair) -> tuple[str, ...]:
+        """The relations of untaught facts that join this pair's start to one of its answers."""
+        found = (self._untaught.get((pair.start, answer), ()) for answer in pair.answers)
         return tuple(sorted({relation for relations in found for relation in relations}))
 
     def _wordings(
-        self, templates: Templates, lesson: Lesson, chat: bool, withheld: Sequence[str]
+        self, templates: Templates, pair: QAPair, chat: bool, withheld: Sequence[str]
     ) -> list[list[Pattern]]:
         """Each wording in each of its layouts. The first is the one that a probe asks in.
 
         "Who does Ann manage?" asks backwards along `manager`, but also along `manages`. If a fact
         of that relation is withheld, such a wording would give it away, and is left out.
         """
-        taken = {_gist(each) for name in withheld for each in bank.all_prompts(templates, name)}
+        taken = {_gist(each) for name in withheld for each in all_prompts(templates, name)}
         path, end, prefix = (
-            lesson.relations,
+            pair.relations,
             templates.table["end"],
-            "list-" if lesson.is_list else "",
+            "list-" if pair.is_list else "",
         )
         forms: dict[str, Sequence[str]] = {"questions": ["{}"]}
         if not chat:
-            questions = bank.question_layouts(templates)
-            forms = {"statements": bank.STATEMENT_LAYOUTS, "questions": questions}
+            questions = question_layouts(templates)
+            forms = {"statements": STATEMENT_LAYOUTS, "questions": questions}
         ways = [
-            [bank.sentence(prompt, layout, end) for layout in layouts]
+            [with_answer(prompt, layout, end) for layout in layouts]
             for form, layouts in forms.items()
-            for prompt in bank.prompts(templates, prefix + form, path)
+            for prompt in prompts(templates, prefix + form, path)
             if _gist(prompt) not in taken
         ]
-        if len(path) == 1 and not (chat or lesson.is_list or lesson.steps[0].backwards):
+        if len(path) == 1 and not (chat or pair.is_list or pair.steps[0].backwards):
             keys = templates.keys(f"relations.{path[0]}.paraphrases")
             own = templates.statements(path[0]) + [templates.pattern(key, path) for key in keys]
             ways[:0] = [[pattern] for pattern in own]
@@ -230,8 +242,8 @@ def _gist(prompt: Pattern) -> tuple[str, ...]:
     return tuple(text.strip().casefold() for text in prompt.texts)
 
 
-def _path(lesson: Lesson) -> list[str]:
+def _path(pair: QAPair) -> list[str]:
     """A list has no one end, so its path stops at the relation."""
-    stops = [lesson.start, *lesson.via]
-    walked = [part for pair in zip(stops, lesson.relations, strict=True) for part in pair]
-    return walked if lesson.is_list else [*walked, *lesson.answers]
+    stops = [pair.start, *pair.via]
+    walked = [part for pair in zip(stops, pair.relations, strict=True) for part in pair]
+    return walked if pair.is_list else [*walked, *pair.answers]
