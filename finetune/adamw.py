@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from finetune import checkpoint, precision
+from finetune import checkpoint
 from finetune.batches import Batches, Feed
 from finetune.loop import Loop
+from finetune.models import precision
 from finetune.models.devices import Processes
 from finetune.models.live import borrowed
 from finetune.models.runner import Layout

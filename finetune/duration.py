@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from finetune import precision
 from finetune.batches import Batches, Feed
+from finetune.models import precision
 from finetune.objectives.replay import count_facts, count_locality, count_samples
 from finetune.settings import TrainSettings
 from phrasing.tokens.locality import NAME_TOKENS

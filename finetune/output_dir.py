@@ -16,6 +16,7 @@ from kg.common.errors import InputError
 AGAIN = ".retraining"
 """Where forced work is done, so that what it replaces survives until it is finished."""
 TAUGHT = ("corpus.jsonl", "teach.json", "answers.jsonl", "report.html")
+CARD = "README.md"
 _STARTED, _FINISHED = "started.json", "finetune.json"
 _LOGS = ("train.jsonl", "probes.jsonl")
 _CHECKPOINT = "checkpoint.safetensors"
@@ -35,9 +36,15 @@ def _saved(folder: Path) -> list[str]:
         return [*MODEL_FILES, *_KEPT]
 
 
+def has_our_card(folder: Path) -> bool:
+    path = folder / CARD
+    return path.is_file() and b"<!-- Written by entailed teach" in path.read_bytes()
+
+
 def _written(folder: Path) -> list[str]:
     measured = TAUGHT[1:] if outputs.is_marker(folder / "teach.json") else ()
-    return [*_WORK, _FINISHED, *_saved(folder), *measured]
+    card = [CARD] if has_our_card(folder) else []
+    return [*_WORK, _FINISHED, *_saved(folder), *measured, *card]
 
 
 FINETUNED = outputs.Folder(_STARTED, (*_WORK, _FINISHED, *_KEPT, *MODEL_FILES), _written)

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from finetune import prepare
+from finetune import portable, prepare
 from finetune.adamw import Trainer
 from finetune.batches import Batches, Feed
 from finetune.gauss_newton.curvature import MakeBar
@@ -15,7 +15,7 @@ from finetune.gauss_newton.trainer import GaussNewton
 from finetune.loop import Loop, Probe, Progress
 from finetune.models.devices import Processes, explaining_memory
 from finetune.models.history import History
-from finetune.models.loading import is_tied, load_model
+from finetune.models.loading import is_tied, load_frozen, load_model
 from finetune.models.model_ref import ModelRef
 from finetune.models.runner import max_positions
 from finetune.objectives.replay import Replay
@@ -51,7 +51,8 @@ class TokenizedCorpus:
         seed: int,
         make_walks: MakeWalks | None = None,
     ) -> None:
-        config, self.tokenizer = source.config(), source.tokenizer()
+        config, own = source.config(), source.tokenizer()
+        self.tokenizer = own
         self._settings = settings
         self.dense = getattr(config, "from_scratch", False)
         if (settings.kl or settings.damp) and self.dense:
@@ -74,6 +75,8 @@ class TokenizedCorpus:
                 raise InputError("--trim-vocabulary drops the chat template that `messages` need")
             texts = [text for text, _ in rendered(corpus, Encoder(self.tokenizer))]
             self.tokenizer, self.old_ids = trim_tokenizer(self.tokenizer, texts, config)
+        self.has_own_tokenizer = self.tokenizer is own and not self.dense
+        """Whether the base model's tokenizer is used as it is."""
         self.feed: Feed
         if make_walks:
             self.feed = WalkedRows(make_walks(Encoder(self.tokenizer)), settings, seed)
@@ -93,7 +96,7 @@ class TokenizedCorpus:
     def count_steps(self) -> int:
         """If training is to go on until all is learned, about how many steps that takes."""
         if self.pairs and not self._settings.steps:
-            return usual_steps(len(self.pairs), self._settings.batch_size)
+            return usual_steps(self.pairs.drills, self._settings.batch_size)
         return self.feed.count_steps()
 
 
@@ -111,6 +114,7 @@ def train(
     ready: Callable[[Any, TokenizedCorpus], None] = lambda *_: None,
     more_files: Mapping[str, Callable[[Path], object]] | None = None,
     inputs: Sequence[object] = (),
+    to_serve: bool = False,
     progress: Progress = lambda *_: None,
     make_bar: MakeBar = lambda _: lambda *_: None,
 ) -> dict[str, Any]:
@@ -119,7 +123,8 @@ def train(
     `make_probe` is given the tokenizer, which the settings may change. With `make_walks`, each
     step draws fresh walks, and the corpus is only a sample of them. `ready` is given the base
     model and the data, before any work is done with them. `more_files` are written
-    into the result. `inputs` are the command's, besides the model. `make_bar` shows the stages
+    into the result. `inputs` are the command's, besides the model. A model that is `to_serve`
+    decodes greedily, and its files name no folder of this machine. `make_bar` shows the stages
     that come before the first step.
     """
     if settings.steps == 0:
@@ -160,7 +165,8 @@ def train(
     loading(0, 1, "")
     data = TokenizedCorpus(corpus, source, settings, seed, make_walks)
     probe = make_probe(data.tokenizer) if make_probe and settings.probe_every else None
-    history, model = History.of(source).then(corpus), load_model(source)
+    history = History.of(source).then(corpus)
+    model = load_frozen(source) if data.pairs else load_model(source)
     if data.old_ids:
         trim_model(model, data.old_ids)
     loading(1, 1, "")
@@ -174,8 +180,10 @@ def train(
         sampling(1, 1, "")
     settings = prepare.with_absolute_rate(model, settings)
     model = prepare.adapt(model, settings, seed)
+    # An adapter cannot be loaded without the way to its base.
+    is_apart = to_serve and source.is_folder and not settings.lora
     record = {
-        "model": source.location,
+        "model": Path(source.location).name if is_apart else source.location,
         "revision": revision,
         "corpus": {"path": corpus.label, "hash": corpus.hash, "sentences": len(corpus.rows)},
         "on_the_fly": make_walks is not None,
@@ -198,8 +206,17 @@ def train(
         saving(0, 1, "")
         if "chat" in corpus.forms:
             prepare.stop_at_end_of_turn(plain, data.tokenizer)
-        prepare.save(plain, settings, source, revision, stage)
+        dtype = trainer.stored_dtype() if isinstance(trainer, GaussNewton) else None
+        prepare.save(plain, settings, source, revision, stage, dtype)
         data.tokenizer.save_pretrained(stage)
+        if not data.dense:
+            portable.keep_config(source, stage)
+        if data.has_own_tokenizer:
+            portable.keep_tokenizer(source, stage)
+        if "chat" in corpus.forms:
+            portable.serve_as_trained(data.tokenizer, stage)
+        if to_serve:
+            portable.make_greedy(stage)
         prepare.copy_processor(source, stage)
         if not data.old_ids:
             prepare.copy_sentencepiece(source, stage)

@@ -64,13 +64,17 @@ def common_directions(model: Any, run: Callable[[], object], count: int) -> Dire
             run()
         return products
 
-    bases = {name: torch.linalg.qr(found).Q for name, found in times_covariance().items()}
+    # The factorisations are small, and are done on the CPU because Apple's GPUs lack them.
+    bases = {
+        name: torch.linalg.qr(found.cpu()).Q.to(found.device)
+        for name, found in times_covariance().items()
+    }
     directions = {}
     for name, product in times_covariance().items():
-        variances, turns = torch.linalg.eigh(bases[name].T @ product)
+        variances, turns = torch.linalg.eigh((bases[name].T @ product).cpu())
         kept = len(variances) // 4
         scales = (variances[-kept - 1].clamp(min=0) / variances[-kept:].clamp(min=1e-30)).sqrt()
-        directions[name] = (bases[name] @ turns[:, -kept:]).cpu(), 1 - scales.clamp(0.01, 1).cpu()
+        directions[name] = bases[name].cpu() @ turns[:, -kept:], 1 - scales.clamp(0.01, 1)
     return directions
 
 

@@ -11,7 +11,7 @@ from transformers.pytorch_utils import Conv1D
 from finetune.models.decoding import end_tokens
 from finetune.models.loading import is_tied
 from finetune.models.model_ref import PROCESSOR_FILES, ModelRef
-from finetune.precision import widen
+from finetune.models.precision import widen
 from finetune.settings import TrainSettings
 from kg.common.errors import InputError
 from phrasing.tokens.encoder import Encoder
@@ -132,7 +132,14 @@ def _switch_off_dropout(model: Any) -> None:
                 setattr(module, name, 0.0)
 
 
-def save(model: Any, settings: TrainSettings, base: ModelRef, revision: str, folder: Path) -> None:
+def save(
+    model: Any,
+    settings: TrainSettings,
+    base: ModelRef,
+    revision: str,
+    folder: Path,
+    dtype: torch.dtype | None = None,
+) -> None:
     """Save a LoRA adapter where it is all that changed; otherwise the whole, merged model."""
     if settings.lora:
         changed = settings.untie or settings.tie or settings.trim_vocabulary
@@ -146,7 +153,10 @@ def save(model: Any, settings: TrainSettings, base: ModelRef, revision: str, fol
             model.save_pretrained(folder, save_embedding_layers=False)
             (folder / "README.md").unlink(missing_ok=True)
             return
-    widen(model)
+    if dtype:
+        model.to(dtype)
+    else:
+        widen(model)
     model.save_pretrained(folder)
 
 

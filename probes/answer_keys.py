@@ -1,9 +1,13 @@
 """What makes a whole reply right, as the person who asked would read it."""
 
-from collections.abc import Collection, Set
+import re
+from collections.abc import Collection, Sequence, Set
 from typing import NamedTuple, Protocol
 
-from probes.mentions import names_given
+from probes.mentions import holds_phrase, names_given
+
+_REFUSAL = re.compile(r"\bI (don['\u2019]t|do not) know\b", re.IGNORECASE)
+_VERDICT = re.compile(r"(?:^|\bso,? |[.!] (?=\w+[,.!]))(yes|no)\b")
 
 
 class AnswerKey(Protocol):
@@ -31,7 +35,7 @@ class Names(NamedTuple):
 
     def accepts(self, reply: str, stopped: bool) -> bool:
         given = names_given(reply, self.names)
-        if not stopped or (given & self.options) - self.allowed:
+        if not stopped or is_refusal(reply) or (given & self.options) - self.allowed:
             return False
         return self.wanted <= given if self.is_list else bool(self.wanted & given)
 
@@ -43,3 +47,43 @@ class Word(NamedTuple):
 
     def accepts(self, reply: str, stopped: bool) -> bool:
         return self.expected.lower() in reply.lower()
+
+
+class Phrase(NamedTuple):
+    """A reply that holds one of some phrases, which `|` separates, in whole words and numbers."""
+
+    expected: str
+
+    def accepts(self, reply: str, stopped: bool) -> bool:
+        phrases = filter(None, (phrase.strip() for phrase in self.expected.split("|")))
+        return not is_refusal(reply) and any(holds_phrase(reply, phrase) for phrase in phrases)
+
+
+class Refusal(NamedTuple):
+    """A reply that stops, and says that the model does not know."""
+
+    expected: str
+
+    def accepts(self, reply: str, stopped: bool) -> bool:
+        return stopped and is_refusal(reply)
+
+
+class Verdict(NamedTuple):
+    """A reply that says yes or says no, at its start or as its conclusion, and not the other."""
+
+    expected: str
+
+    def accepts(self, reply: str, stopped: bool) -> bool:
+        return stopped and set(_VERDICT.findall(reply.lower())) == {self.expected.lower()}
+
+
+class AllOf(NamedTuple):
+    expected: str
+    keys: Sequence[AnswerKey]
+
+    def accepts(self, reply: str, stopped: bool) -> bool:
+        return all(key.accepts(reply, stopped) for key in self.keys)
+
+
+def is_refusal(reply: str) -> bool:
+    return _REFUSAL.search(reply) is not None

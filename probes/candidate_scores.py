@@ -8,19 +8,24 @@ from typing import Any
 from finetune.models.devices import Processes
 from finetune.models.live import LiveModel
 from finetune.models.selfcheck import checked_runner
+from kg.common.errors import InputError
 from kg.graph import Fact
 from kg.index import Step, Steps
 from kg.split import Split
 from phrasing.content.remedies import made_up_nouns
-from phrasing.english.slots import Pattern
+from phrasing.english.slots import Pattern, Slot
 from phrasing.sentences.phrasebook import Phrasebook
+from phrasing.sentences.prompt_templates import REPLY, reply_opening
 from phrasing.sentences.templates import BACK
 from probes import search
 from probes.contamination import count_rows
 from probes.evaluate import CHUNK
+from probes.generation import Replier
 from probes.prober import Prober, Question
 from probes.query_sets import Ranking
 from probes.settings import ProbeSettings
+
+_REPLY_TOKENS = 128
 
 
 def candidate_scores(
@@ -49,6 +54,8 @@ def path_scores(
     templates, last = phrasebook.wordings(split)[0], steps[-1]
     if steps != (Step(last.relation),):
         pattern = _path_pattern(model, split, phrasebook, steps)
+        if phrasebook.in_sentences and steps[1:]:
+            pattern = _after_its_hops(model, phrasebook, pattern, split.entities[subject], last)
         templates = templates.asking({last.relation: pattern})
     if last.backwards:
         # The candidates of `typed` are then the relation's subjects.
@@ -66,3 +73,19 @@ def _path_pattern(model: LiveModel, split: Split, phrasebook: Phrasebook, steps:
     if any(step.backwards for step in steps) and count_rows(model.history, back, split, made_up):
         return made_up.pattern("compositional", tuple(map(str, steps))).ending()
     return phrasebook.path_sentence(steps)
+
+
+def _after_its_hops(
+    model: LiveModel, phrasebook: Phrasebook, asked: Pattern, subject: str, last: Step
+) -> Pattern:
+    """The question, and the model's own reply as far as its last answer, which is to be ranked."""
+    question = (
+        Pattern(asked.texts[:-1], asked.slots[:-1], asked.definite).fill([subject]).text.strip()
+    )
+    reply = Replier(model).reply(question, _REPLY_TOKENS)
+    before_answer = reply_opening(phrasebook.templates, str(last)).texts[-1]
+    hops, found, _ = reply.rpartition(before_answer + " ")
+    if not found:
+        raise InputError(f"the model does not follow this path; it replies {reply!r}")
+    texts = [question + REPLY + hops + found, asked.texts[-1]]
+    return Pattern(texts, [Slot(1, True)], asked.definite)

@@ -12,7 +12,7 @@ from kg.split import Split
 from phrasing.corpora.corpus import Corpus
 from phrasing.corpora.leaks import Scan
 from phrasing.sentences.descriptions import described
-from phrasing.sentences.prompt_templates import all_sentences
+from phrasing.sentences.prompt_templates import all_sentences, ways_to_ask
 from phrasing.sentences.templates import Templates
 
 
@@ -27,6 +27,8 @@ def _in_the_bank(own: Templates, split: Split) -> Iterator[Templates]:
     """Each row that the style `varied` can write for one fact, as a wording of its own."""
     relations = split.relations if "bank" in own.table else ()
     ways = {relation: all_sentences(own, relation, own.table["end"]) for relation in relations}
+    for relation in relations if "replies" in own.table else ():
+        ways[relation] += ways_to_ask(own, "questions", [relation], chat=True)
     for at in range(max(map(len, ways.values()), default=0)):
         yield own.asking({relation: each[at] for relation, each in ways.items() if each[at:]})
 

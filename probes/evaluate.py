@@ -15,7 +15,7 @@ from phrasing.tokens.prompts import prompt_ids
 from probes import search
 from probes.chunk_cache import ChunkCache
 from probes.general_text import encode_passage
-from probes.generation import write_replies
+from probes.generation import Request, write_replies
 from probes.prober import Prober, Question
 from probes.query_sets import Query, QuerySet, Ranking, Record
 from probes.sentences import PROBERS
@@ -44,9 +44,7 @@ class _Prompt(NamedTuple):
     question: Question | None
     ids: Ids
     """What a reply follows, or the whole of a text."""
-    max_tokens: int
-    """Of a reply. It is 0 if none is wanted."""
-    is_chat: bool
+    request: Request | None
 
 
 def evaluate(
@@ -109,29 +107,32 @@ def _prompts(query_set: QuerySet, encoder: Encoder) -> Iterator[_Prompt]:
             ids, is_chat = prompt_ids(encoder, first.prompt), not isinstance(first.prompt, str)
         if first.text is not None:
             ids = sum(encode_passage(encoder, first.text), ())
-        max_tokens = limit if any(query.key for query in queries.values()) else 0
-        yield _Prompt(query_set.name, queries, prober, question, ids, max_tokens, is_chat)
+        request = None
+        if any(query.key for query in queries.values()):
+            _, (draft,) = encoder.sentences([encoder.shield(first.draft)], add_start=False)
+            request = Request(ids, limit, is_chat, draft)
+        yield _Prompt(query_set.name, queries, prober, question, ids, request)
 
 
 def _longest(prompt: _Prompt, positions: int) -> int:
     """The most tokens that a prompt puts through the model. A reply is cut to what fits."""
     ranked = prompt.prober.longest if prompt.prober else 0
-    if not prompt.max_tokens:
+    if not prompt.request:
         return ranked or len(prompt.ids) - 1
-    return max(ranked, len(prompt.ids), min(len(prompt.ids) + prompt.max_tokens, positions))
+    return max(ranked, len(prompt.ids), min(len(prompt.ids) + prompt.request.max_tokens, positions))
 
 
 def _answer(runner: Runner, encoder: Encoder, prompts: Sequence[_Prompt]) -> list[Record]:
     """Replies come after ranks, while the prompts' keys and values are still stored."""
     ranks = _ranks(runner, prompts)
-    wanted = sorted({(p.ids, p.max_tokens, p.is_chat) for p in prompts if p.max_tokens})
+    wanted = sorted({prompt.request for prompt in prompts if prompt.request})
     replies = dict(zip(wanted, write_replies(runner, encoder, wanted), strict=True))
     records = []
     for number, prompt in enumerate(prompts):
         for query in prompt.queries.values():
             record = {"part": prompt.part, **ranks.get((number, query.fact), {})}
-            if query.key:
-                text, stopped = replies[prompt.ids, prompt.max_tokens, prompt.is_chat]
+            if query.key and prompt.request:
+                text, stopped = replies[prompt.request]
                 record |= {"expected": query.key.expected, "generated": text, "stopped": stopped}
                 record["generated_correct"] = int(query.key.accepts(text, stopped))
             if query.text is not None:

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from finetune.models.decoding import decode, end_tokens
+from finetune.models.decoding import decode, decode_from_drafts, end_tokens
 from finetune.models.live import LiveModel
 from finetune.models.runner import Runner, max_positions
 from finetune.models.selfcheck import checked_runner
 from kg.common.errors import InputError
-from phrasing.corpora.chat import has_template
+from phrasing.corpora.chat import Messages, takes_a_system_prompt
 from phrasing.tokens.encoder import Encoder, Ids
-from phrasing.tokens.prompts import question_prompt
+from phrasing.tokens.prompts import prompt_ids, question_prompt
 from probes.search import Search
 
 MAX_QUESTION = 2048
@@ -52,53 +52,74 @@ class Reply(NamedTuple):
     """Whether the model ended it, and not the limit."""
 
 
-def write_replies(
-    runner: Runner, encoder: Encoder, prompts: Sequence[tuple[Ids, int, bool]]
-) -> list[Reply]:
-    """The greedy reply to each prompt, given with its most tokens and whether it is a chat.
+class Request(NamedTuple):
+    prompt: Ids
+    max_tokens: int
+    is_chat: bool
+    """Outside a chat, a reply ends with its line."""
+    draft: Ids = ()
 
-    Outside a chat, a reply ends with its line.
-    """
-    if not prompts:
+
+def write_replies(runner: Runner, encoder: Encoder, requests: Sequence[Request]) -> list[Reply]:
+    """The greedy reply to each. What the model would write of a draft is taken in one pass."""
+    if not requests:
         return []
     ends, positions = end_tokens(runner.model, encoder), max_positions(runner.model.config)
-    limits = [min(most, positions - len(ids) + 1) for ids, most, _ in prompts]
+    limits = [min(each.max_tokens, positions - len(each.prompt) + 1) for each in requests]
 
     def has_stopped(number: int, ids: Ids) -> bool:
-        is_chat = prompts[number][2]
+        is_chat = requests[number].is_chat
         return ids[-1] in ends or (not is_chat and "\n" in encoder.decode(ids).lstrip())
 
     def is_done(number: int, ids: Ids) -> bool:
         return len(ids) >= limits[number] or has_stopped(number, ids)
 
+    prompts = [each.prompt for each in requests]
+    drafts = [each.draft[: limit - 1] for each, limit in zip(requests, limits, strict=True)]
     replies = []
-    for number, ids in enumerate(decode(runner, [p[0] for p in prompts], max(limits), is_done)):
+    for number, ids in enumerate(decode_from_drafts(runner, prompts, drafts, max(limits), is_done)):
         text = encoder.decode([token for token in ids if token not in ends]).strip()
-        text = text if prompts[number][2] else text.split("\n")[0]
+        text = text if requests[number].is_chat else text.split("\n")[0]
         replies.append(Reply(text, has_stopped(number, ids)))
     return replies
 
 
 class Replier:
-    """Answers free text in the form that a model was taught in, or else in its chat template."""
+    """Answers free text. With `remember`, a chat model also sees the turns before."""
 
-    def __init__(self, model: LiveModel) -> None:
+    def __init__(self, model: LiveModel, system: str | None = None, remember: bool = False) -> None:
+        self._is_chat, self._remembers = model.talks_in_chat, remember
+        if system and not (self._is_chat and takes_a_system_prompt(model.tokenizer)):
+            raise InputError(f"--system: {model.name} has no chat template that takes one")
         self._model, self._encoder = model.weights, Encoder(model.tokenizer)
-        forms = model.training.get("forms", ())
-        self._is_chat = "chat" in forms if model.training else has_template(model.tokenizer)
+        self._system: Messages = (("system", system),) if system else ()
+        self._earlier: Messages = ()
         self._runner: Runner | None = None
         self._checked = 0
 
     def reply(self, question: str, limit: int) -> str:
         if not question.strip():
             raise InputError("the question is empty")
-        prompt = question_prompt(self._encoder, question, self._is_chat)
         positions = max_positions(self._model.config)
-        most = min(MAX_QUESTION, positions)
+        most, prompt = min(MAX_QUESTION, positions), self._prompt(question)
+        while self._earlier and len(prompt) + limit > most:
+            self._earlier = self._earlier[2:]
+            prompt = self._prompt(question)
         if len(prompt) > most:
             raise InputError(f"the question has {len(prompt):,} tokens, and the limit is {most:,}")
         if not self._runner or min(len(prompt) + limit, positions) > self._checked:
             self._checked = min(2 * (len(prompt) + limit), positions)
             self._runner = checked_runner(self._model, "cached-trie", self._checked)
         self._runner.forget()
-        return write_replies(self._runner, self._encoder, [(prompt, limit, self._is_chat)])[0].text
+        (reply,) = write_replies(
+            self._runner, self._encoder, [Request(prompt, limit, self._is_chat)]
+        )
+        if self._remembers and self._is_chat:
+            self._earlier += (("user", question.strip()), ("assistant", reply.text))
+        return reply.text
+
+    def _prompt(self, question: str) -> Ids:
+        if not self._is_chat:
+            return question_prompt(self._encoder, question, in_chat=False)
+        turns = (*self._system, *self._earlier, ("user", question.strip()))
+        return prompt_ids(self._encoder, turns)

@@ -25,6 +25,14 @@ def names_given(reply: str, names: Collection[str]) -> set[str]:
     return found
 
 
+def holds_phrase(reply: str, phrase: str) -> bool:
+    """Case and a closing stop do not count. "$64" is in "$64.00", but not in "$64.50" or "$640"."""
+    phrase = phrase.removesuffix(".") or phrase
+    before = r"(?<!\w)(?<!\d[.,])" if _is_spaced(phrase[0]) else ""
+    after = r"(\.0+)?(?!\w|[.,]\d)" if _is_spaced(phrase[-1]) else ""
+    return re.search(before + re.escape(phrase) + after, " ".join(reply.split()), re.I) is not None
+
+
 def _is_whole(before: str, name: str, after: str) -> bool:
     # Scripts without capitals are often written without spaces too.
     if _is_spaced(name[0]) and re.search(rf"\w{_JOINED}$", before):
@@ -35,6 +43,8 @@ def _is_whole(before: str, name: str, after: str) -> bool:
     last, following = re.search(r"(\w+) $", before), re.match(r" (\w)", after)
     if last and last[1][0].isupper() and last[1] not in _ARTICLES:
         return False
+    if re.search(r"\w\w[.!?]$", name):
+        return True  # It ends its sentence, so a capital may follow.
     return not (following and (following[1].isupper() or following[1].isdigit()))
 
 

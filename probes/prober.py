@@ -74,6 +74,8 @@ class Prober:
         """As `Templates.question`, with the premises of `fact` and in chat form if so set."""
         names, templates = self._names, self.templates
         prompt, before, after = templates.question(self._subjects[subject], relation)
+        if own := self._ranking.own_prompts.get((subject, relation)):
+            prompt = self._encoder.shield(own)
         if self._prover and fact:
             premises = self._prover.prove(fact).training_facts()
             said = [templates.statement(premise, names) for premise in premises]

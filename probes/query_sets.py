@@ -31,6 +31,8 @@ class Ranking:
     """Whether the prompt names another relation, as a baseline."""
     any_rival: bool = False
     """Whether any better rival may end a search, and not only the likeliest."""
+    own_prompts: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    """By subject and relation, texts that take the place of the templates' prompts."""
     probers: dict[int, Any] = field(default_factory=dict, init=False, repr=False)
     """Its tokenized names by the tokenizer's id, kept for the next time that it is asked."""
 
@@ -47,6 +49,8 @@ class Query(NamedTuple):
     prompt: str | Messages | None = None
     """Plain text or a conversation to reply to. With none, it is the ranked fact's prompt."""
     text: str | None = None
+    draft: str = ""
+    """A likely reply. It changes no result, but checking it is quicker than writing it."""
 
 
 class QuerySet(NamedTuple):

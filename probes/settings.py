@@ -20,6 +20,7 @@ class ProbeSettings(Settings):
     generate: bool = False
     chat: bool = False
     premises: bool = False
+    hops: bool = False
     general_text: str | None = None
     precision: Literal["fp32", "bf16"] = "fp32"
     layout: Literal["trie", "rows"] = "trie"

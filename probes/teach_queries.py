@@ -11,7 +11,7 @@ from kg.graph import Fact
 from kg.split import Split
 from phrasing.content.augmentation import Augmentation, QAPair
 from phrasing.sentences.phrasebook import Phrasebook
-from phrasing.sentences.prompt_templates import joined_names, prompts
+from phrasing.sentences.prompt_templates import REPLY, joined_names, prompts
 from phrasing.sentences.templates import Templates
 from phrasing.tokens.prompts import as_prompt
 from probes.answer_keys import Names, Word
@@ -45,7 +45,7 @@ def about_the_graph(content: Augmentation, phrasebook: Phrasebook, seed: int) ->
             ways = unseen.wordings(split)
             found.append(_facts(f"{name}_unseen", split, facts, ways, chat, UNSEEN, seed))
     paths = sample([pair for pair in content.pairs if pair.via], PATHS, seed)
-    if paths and has_unseen:
+    if paths and has_unseen and not phrasebook.in_sentences:
         found.append(_paths(split, paths, unseen, seed))
     lists = [pair for pair in content.pairs if pair.is_list and not pair.steps[0].backwards]
     found.append(_lists(split.entities, sample(lists, LISTS, seed), unseen))
@@ -83,7 +83,13 @@ def _facts(
             wanted={names[entity] for entity in wanted},
         )
         about = {"wording": wording, "relation": relation.replace("\t", "/")}
-        queries.append(Query(about, fact, rankings[wording], key))
+        question, has_opening, opening = (
+            ways[wording].question(names[subject], relation)[0].partition(REPLY)
+        )
+        prompt = as_prompt(question, chat) if has_opening else None
+        answer = ways[wording].answer(names[target], relation) + ways[wording].table["end"]
+        draft = f"{opening} {answer}".lstrip(" " if chat else "")
+        queries.append(Query(about, fact, rankings[wording], key, prompt, draft=draft))
     return QuerySet(name, queries)
 
 

@@ -28,6 +28,13 @@ def apart_from_the_machine(tmp_path_factory):
         yield
 
 
+def pytest_ignore_collect(collection_path, config):
+    """A machine with a GPU need not have the packages that the other tests import."""
+    if config.getoption("markexpr") == "gpu" and collection_path.match("test_*.py"):
+        return "mark.gpu" not in collection_path.read_text("utf-8") or None
+    return None
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch

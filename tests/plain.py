@@ -124,9 +124,10 @@ def gauss_newton_step(model, matrices, metrics, wordings, guards, regularisation
             gradients.append([(g[positions].T @ x[positions]).double() for x, g in flows])
             falls.append(fall)
 
-    for (ids, start, _), token, odds in guards:
+    for (ids, start, asked), tokens, odds in guards:
         logits, seen = forward(ids)
-        lost = odds - logits[-1].double().softmax(0)[token].logit()
+        now = logits[list(asked)].double().softmax(1)[range(len(tokens)), tokens].logit()
+        lost = odds[0] - now[0] + (torch.tensor(odds[1:]).clamp(max=2) - now[1:]).relu().sum()
         lost.backward()
         add([(list(range(start, len(ids))), float(lost.detach().clamp(0, 10)))], seen)
     for wording in wordings:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from entailed.api.arguments import as_split, listed, on_device, taking
@@ -29,6 +30,7 @@ from probes.fact_probe import FactProbe
 from probes.queries import along
 from probes.result import PROBED, ProbeResult
 from probes.settings import ProbeSettings
+from probes.user_questions import NAME, Questions, read_questions, user_questions
 
 if TYPE_CHECKING:
     from finetune.models.live import LiveModel
@@ -129,6 +131,7 @@ def probe(
     wordings: int | Sequence[int] = (),
     score: str | None = None,
     normalize: bool = False,
+    questions: files.PathLike | None = None,
     templates: files.PathLike | None = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
@@ -155,7 +158,8 @@ def probe(
     if normalize and checked.top:
         raise InputError("--normalize scores every name, and so cannot go with --top")
     if out is not None:
-        PROBED.check(out, force, [*read, templates, checked.general_text])
+        PROBED.check(out, force, [*read, templates, questions, checked.general_text])
+    own_test = [] if questions is None else read_questions(questions)
     from finetune.models.devices import Processes
     from finetune.models.live import opened
 
@@ -175,6 +179,8 @@ def probe(
             asked = split.hash, split.source, phrasebook.templates.table, phrasebook.chat, choices
             cache = ChunkCache(Path(out), [found.name, found.revision, asked, checked.model_dump()])
         result = FactProbe(split, phrasebook, checked, *choices).run(found, progress, cache=cache)
+        if own_test:
+            result.metrics["questions"] = _own_test(found, own_test, chat)
     result.metrics["split"] = folder
     if out is not None:
         Processes().on_main(lambda: result.save(out, force=force))
@@ -243,6 +249,16 @@ def _phrasebook(
     return phrasebook
 
 
+def _own_test(model: "LiveModel", questions: Questions, chat: bool | None) -> dict[str, Any]:
+    """Free text is put to a model as `chat` would put it, unless another form is asked for."""
+    from probes.evaluate import evaluate
+
+    asked = user_questions(questions, model.talks_in_chat if chat is None else chat)
+    records = evaluate(model.weights, model.tokenizer, [asked]).records[NAME]
+    accuracy = fmean(record["generated_correct"] for record in records)
+    return {"queries": len(records), "accuracy": accuracy, "records": records}
+
+
 def _facts_and_tokenizer(
     source: Source, tokenizer: Any, options: dict[str, Any], seed: int
 ) -> tuple[Graph | Split, Any]:
@@ -257,18 +273,25 @@ def chat(
     model: files.PathLike,
     questions: str | Iterable[str],
     *,
+    system: str | None = None,
+    remember: bool = False,
     max_tokens: int = 128,
     revision: str | None = None,
     trust_remote_code: bool = False,
     device: str | None = None,
 ) -> str | Iterator[str]:
-    """The greedy reply to a question or, as they are read, to each of many."""
+    """The greedy reply to a question or, as they are read, to each of many.
+
+    With `remember`, many questions make one conversation.
+    """
     if max_tokens < 1:
         raise InputError(f"--max-tokens must be at least 1, not {max_tokens}")
     from finetune.models.live import LiveModel
     from probes.generation import Replier
 
-    replier = Replier(LiveModel.stored(ModelRef.given(model, revision, trust_remote_code)))
+    replier = Replier(
+        LiveModel.stored(ModelRef.given(model, revision, trust_remote_code)), system, remember
+    )
     reply = partial(replier.reply, limit=max_tokens)
     return reply(questions) if isinstance(questions, str) else map(reply, questions)
 

@@ -115,6 +115,7 @@ def probe(
         bool, Option("--normalize", help="Also rank by length and by the answer's prior.")
     ] = False,
     generate: Annotated[bool, Option("--generate", help="Also decode each answer.")] = False,
+    questions: options.Questions = None,
     templates: options.TemplateFile = None,
     typed: options.Typed = False,
     chat: Chat = None,
@@ -167,6 +168,10 @@ def probe(
             f"Mean of the wordings: {across['mean']:.2%} ± {across['standard_error']:.2%}. "
             f"All give the same answer for {percent(across['agreement'])} of the facts."
         )
+    if own := metrics.get("questions"):
+        say(f"Your questions: {percent(own['accuracy'])} of {own['queries']:,} are right.")
+        for record in [each for each in own["records"] if not each["generated_correct"]][:5]:
+            say(f"  {record['question']} {record['generated']!r}, not {record['expected']!r}")
     if general := metrics.get("general_text"):
         say(f"General text: {general['bits_per_byte']:.3f} bits a byte.")
     if metrics["facts"] == "held-out" and metrics["trained_on"] is None:

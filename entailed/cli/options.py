@@ -37,6 +37,9 @@ TemplateFile = Annotated[
     Path | None,
     Option(metavar="FILE", help="A file, or natural, possessive, plain, unseen or symbolic."),
 ]
+Questions = Annotated[
+    Path | None, Option(metavar="FILE", help="Your own test: the columns question and answer.")
+]
 Tokenizer = Annotated[
     str | None, Option(metavar="NAME", help="Prefer names that are one token of this model.")
 ]

@@ -39,6 +39,7 @@ def teach(
     check: Annotated[
         Path | None, Option(metavar="GRAPH", help="Probe these facts too, to see what it forgets.")
     ] = None,
+    questions: options.Questions = None,
     overrides: options.Overrides = None,
     revision: options.Revision = None,
     trust_remote_code: options.Trust = False,
@@ -87,17 +88,20 @@ def chat(
     question: Annotated[
         str | None, Argument(help="If not given, each line of the input is one.")
     ] = None,
+    system: Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")] = None,
     max_tokens: Annotated[int, Option(min=1, help="The longest reply.")] = 128,
     revision: options.Revision = None,
     trust_remote_code: options.Trust = False,
     device: options.Device = None,
 ) -> None:
-    """Answer questions in free text, each on its own."""
+    """Answer questions in free text. In a terminal, they make one conversation."""
     options.prepare_libraries()
     piped = question is None and not sys.stdin.isatty()
     for reply in entailed.chat(
         model,
         _read_questions(piped) if question is None else [question],
+        system=system,
+        remember=not piped,
         max_tokens=max_tokens,
         revision=revision,
         trust_remote_code=trust_remote_code,

@@ -11,6 +11,7 @@ from entailed.reporting.html import render
 from kg.common import files
 from kg.graph import Fact
 from probes import general_text
+from probes.answer_keys import is_refusal
 from probes.metrics import interval, mean_correct, paired
 from probes.query_sets import Record
 
@@ -20,6 +21,24 @@ PARTS = {
     "taught_unseen": "Taught facts, unseen wordings",
     "paths_unseen": "Two-step paths, unseen wordings",
     "lists_unseen": "Whole lists, an unseen wording",
+    "typed": "Questions as people type them",
+    "system_prompt": "Under a system prompt",
+    "later_turn": "As a later turn",
+    "lookup": "Looked up by a code",
+    "yes_no": "Yes or no, half of each",
+    "false_premise": "A false premise put right",
+    "summary": "Tell me about it",
+    "paths_one": "Paths never taught, one answer",
+    "paths_several": "Paths never taught, several answers",
+    "unknown_name": "Refused: unknown names",
+    "near_miss": "Refused: names that nearly match",
+    "blank_cell": "Refused: blank cells",
+    "missing_column": "Refused: missing columns",
+    "removed": "Refused: removed facts",
+    "answered": "Taught facts not wrongly refused",
+    "changed": "Facts added or changed",
+    "unchanged": "The other facts, unseen wordings",
+    "questions": "Your questions",
     "held_out": "Held-out facts",
     "held_out_restated": "Of those, taught backwards in other words",
     "held_out_inferred": "Of those, left to inference",
@@ -28,8 +47,11 @@ PARTS = {
     "ordinary": "Ordinary questions",
 }
 COLUMNS = ["", "queries", "ranked before", "ranked after", "generated before", "generated after"]
+_ANSWERABLE = ("taught_unseen", "typed")
 _COMPARED = 16
 Records = Mapping[str, list[Record]]
+Subsets = Mapping[str, tuple[Sequence[str], Set[Fact]]]
+"""By the name of a row: the parts that it draws on, and the facts that it counts."""
 
 
 def is_measured(folder: Path, about: Mapping[str, Any]) -> bool:
@@ -39,9 +61,8 @@ def is_measured(folder: Path, about: Mapping[str, Any]) -> bool:
 
 
 def save(
-    folder: Path, about: Mapping[str, Any], before: Records, after: Records, restated: Set[Fact]
+    folder: Path, about: Mapping[str, Any], before: Records, after: Records, subsets: Subsets
 ) -> None:
-    """`restated` are the held-out facts that a backward sentence taught in other words."""
     moments = {"before": before, "after": after}
     rows = (
         {"when": when, **record}
@@ -50,20 +71,24 @@ def save(
         if name != general_text.NAME
         for record in records
     )
-    figures = {when: _figures(parts, restated) for when, parts in moments.items()}
+    figures = {when: _figures(parts, subsets) for when, parts in moments.items()}
     with files.staged_folder(folder, MARKER) as stage:
         files.write_jsonl(stage / "answers.jsonl", rows)
         files.write_json(stage / MARKER, {**about, **figures})
 
 
-def _figures(records: Records, restated: Set[Fact]) -> dict[str, Any]:
+def _figures(records: Records, subsets: Subsets) -> dict[str, Any]:
     parts = dict(records)
     bits = general_text.bits_per_byte(parts.pop(general_text.NAME))
-    for record in parts.get("held_out", ()) if restated else ():
-        is_restated = (record["subject"], record["relation"], record["object"]) in restated
-        parts.setdefault("held_out_restated" if is_restated else "held_out_inferred", []).append(
-            record
-        )
+    for name, (wholes, facts) in subsets.items():
+        among = (record for whole in wholes for record in parts.get(whole, ()))
+        if own := [r for r in among if (r["subject"], r["relation"], r["object"]) in facts]:
+            parts[name] = own
+    if "typed" in parts:
+        asked = (record for part in _ANSWERABLE for record in parts[part])
+        parts["answered"] = [
+            {"generated_correct": int(not is_refusal(r["generated"]))} for r in asked
+        ]
     return {**{part: _summary(own) for part, own in parts.items()}, "bits_per_byte": bits}
 
 
@@ -97,8 +122,8 @@ class Taught:
             [
                 title,
                 str(after[part]["queries"]),
-                *(percent(moment[part].get("accuracy")) for moment in (before, after)),
-                *(_generated(moment[part]) for moment in (before, after)),
+                *(percent(moment.get(part, {}).get("accuracy")) for moment in (before, after)),
+                *(_generated(moment.get(part, {})) for moment in (before, after)),
             ]
             for part, title in PARTS.items()
             if part in after
@@ -143,7 +168,8 @@ class Taught:
         )
 
     def replies(self, part: str) -> list[tuple[Record, Record]]:
-        return [(b, a) for b, a in zip(self.before, self.after, strict=True) if a["part"] == part]
+        moments = ([r for r in own if r["part"] == part] for own in (self.before, self.after))
+        return list(zip(*moments, strict=True))
 
     def examples(self, count: int) -> list[Record]:
         """Replies in unseen wordings, evenly spaced, whether they are right or wrong."""
@@ -163,6 +189,11 @@ class Taught:
             found.append(
                 f"The base model had already been taught {known} of the held-out facts, so their "
                 "accuracy is not inference."
+            )
+        if met := self.about.get("questions_in_corpus"):
+            found.append(
+                f"Your questions were not used in training, but {met} of them have the very words "
+                "of a question that teaching made by itself."
             )
         if (learned := after["taught"]["accuracy"]) < 0.9:
             # Only a model that was taught by Gauss-Newton steps can go on from where it ended.
@@ -186,8 +217,8 @@ class Taught:
 
 def _generated(figures: Mapping[str, Any]) -> str:
     """A count, where only a sample of the queries got a reply."""
-    replies = figures.get("generated", figures["queries"])
-    if replies < figures["queries"]:
+    replies = figures.get("generated", figures.get("queries", 0))
+    if replies < figures.get("queries", 0):
         return f"{round(figures['generated_accuracy'] * replies)} of {replies}"
     return percent(figures.get("generated_accuracy"))
 

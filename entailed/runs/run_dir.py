@@ -3,10 +3,11 @@
 import platform
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
+from entailed import __version__
 from entailed.runs.job import Job, is_done, job_folder
 from entailed.runs.recipe import Arm, KindOf, Recipe
 from finetune.models.scratch.shape import UNTRAINED
@@ -19,7 +20,6 @@ from kg.split import SPLIT
 from probes.result import PROBED
 
 _PACKAGES = (
-    "entailed",
     "torch",
     "transformers",
     "tokenizers",
@@ -159,10 +159,18 @@ def claim(run: Path, recipe: Recipe) -> None:
         "swept": recipe.swept,
         "defaults": recipe.defaults,
         "arms": {arm.name: arm.settings.model_dump() for arm in recipe.arms},
-        "versions": {"python": platform.python_version()}
-        | {name: version(name) for name in _PACKAGES},
+        "versions": _versions(),
     }
     files.write_json(run / "run.json", about)
+
+
+def _versions() -> dict[str, str]:
+    """A checkout need not be installed, and a run need not use every package."""
+    found = {"python": platform.python_version(), "entailed": __version__}
+    for name in _PACKAGES:
+        with suppress(PackageNotFoundError):
+            found[name] = version(name)
+    return found
 
 
 def _discard(folder: Path) -> None:

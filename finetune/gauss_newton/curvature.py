@@ -15,12 +15,14 @@ from platformdirs import user_cache_path
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from finetune.gauss_newton.matrices import Matrices, plan, trace
+from finetune.gauss_newton.matrices import Matrices, plan, trace, weight_of
 from finetune.gauss_newton.self_samples import write_texts
-from finetune.models.sampling import draw_tokens
+from finetune.models.products import rough_products
+from finetune.models.sampling import Sampler, draw_tokens
 from finetune.models.selfcheck import checked_runner
 from kg.common import files
 from kg.common.errors import InputError, log
+from phrasing.corpora.chat import has_template, served_template
 from phrasing.tokens.encoder import Encoder
 from phrasing.tokens.packing import Row
 from phrasing.tokens.prompts import replay_wordings
@@ -29,11 +31,14 @@ _METHOD = 1
 """Raise it when the factors are measured in another way, so that cached ones are not used."""
 _PASS_TOKENS = 384
 """Every token has logits and their gradient, so passes are small."""
+_BLOCK = 512
 
 MakeBar = Callable[[str], Callable[[int, int, str], None]]
 
 
 class Curvature(NamedTuple):
+    """The factors are symmetric, and only their lower triangles are filled in."""
+
     inputs: list[torch.Tensor]
     """For each matrix, A: the mean of x x' over its inputs."""
     outputs: list[torch.Tensor]
@@ -41,18 +46,25 @@ class Curvature(NamedTuple):
 
 
 def cached_curvature(
-    model: Any, encoder: Encoder, matrices: Matrices, revision: str, make_bar: MakeBar
+    model: Any,
+    encoder: Encoder,
+    matrices: Matrices,
+    revisions: Sequence[str],
+    precision: str,
+    make_bar: MakeBar,
 ) -> Curvature:
-    """From the cache if it is there and whole, and otherwise measured and put there."""
-    template = getattr(encoder.tokenizer, "chat_template", None)
+    """That of the first of `revisions` that is cached and whole. The last is the model's own."""
+    tokenizer = encoder.tokenizer
+    template = served_template(tokenizer) if has_template(tokenizer) else None
     texts = template, encoder.encode([""]), replay_wordings()[0]
-    key = files.digest([_METHOD, revision, list(matrices), *texts])
     cache = Path(os.environ.get("ENTAILED_CACHE") or user_cache_path("entailed"))
-    path = cache / "curvature" / f"{revision[:16]}-{key}.safetensors"
-    if (found := _read(path, key, len(matrices))) is not None:
-        return found
+    for revision in revisions:
+        key = files.digest([_METHOD, revision, precision, list(matrices), *texts])
+        path = cache / "curvature" / f"{revision[:16]}-{key}.safetensors"
+        if (found := _read(path, key, len(matrices))) is not None:
+            return found
     log.info("Measuring what this model must keep. That is done once for each base model.")
-    found = measure(model, encoder, matrices, make_bar)
+    found = measure(model, encoder, matrices, precision, make_bar)
     try:
         _write(path, key, found)
     except (InputError, OSError, SafetensorError) as error:
@@ -60,10 +72,12 @@ def cached_curvature(
     return found
 
 
-def measure(model: Any, encoder: Encoder, matrices: Matrices, make_bar: MakeBar) -> Curvature:
-    texts = write_texts(model, encoder, make_bar("sampling the model"))
+def measure(
+    model: Any, encoder: Encoder, matrices: Matrices, precision: str, make_bar: MakeBar
+) -> Curvature:
+    texts = write_texts(Sampler(model, encoder, precision), encoder, make_bar("sampling the model"))
     longest = max(len(text.ids) for text in texts)
-    runner = checked_runner(model, "trie", longest, budget=_PASS_TOKENS)
+    runner = checked_runner(model, "trie", longest, precision, _PASS_TOKENS)
     rng = np.random.default_rng(0)
 
     def sampled_loss(_: list[int], rows: Sequence[Row], places: Any) -> torch.Tensor:
@@ -71,28 +85,30 @@ def measure(model: Any, encoder: Encoder, matrices: Matrices, make_bar: MakeBar)
         points = rng.random((len(log_probs), 1), np.float32)
         return -log_probs.gather(1, draw_tokens(log_probs.detach().exp(), points)).sum()
 
-    inputs, outputs, count = Moments(), Moments(), 0
+    shapes = [weight_of(matrix).shape for matrix in matrices.values()]
+    inputs = [torch.zeros(size, size, device=runner.device) for _, size in shapes]
+    outputs = [torch.zeros(size, size, device=runner.device) for size, _ in shapes]
+    count = 0
     work, progress = plan(runner, texts), make_bar("measuring the model")
     for done, rows in enumerate(work, 1):
         tokens, flows = trace(runner, matrices, texts, rows, sampled_loss)
-        inputs.add([flow.inputs for flow in flows])
-        outputs.add([flow.gradients for flow in flows])
+        for flow, of_inputs, of_outputs in zip(flows, inputs, outputs, strict=True):
+            add_moment(of_inputs, flow.inputs)
+            add_moment(of_outputs, flow.gradients)
         count += len(tokens)
         progress(done, len(work), "")
-    return Curvature(*([each.div_(count).cpu() for each in m.sums] for m in (inputs, outputs)))
+    return Curvature(*([each.div_(count).cpu() for each in sums] for sums in (inputs, outputs)))
 
 
-class Moments:
-    """For each matrix, the sum of v v' over the vectors v that are added."""
-
-    def __init__(self) -> None:
-        self.sums: list[torch.Tensor] = []
-
-    def add(self, vectors: Sequence[torch.Tensor]) -> None:
-        if not self.sums:
-            self.sums = [each.new_zeros(each.shape[1], each.shape[1]) for each in vectors]
-        for total, each in zip(self.sums, vectors, strict=True):
-            total.addmm_(each.T, each)
+def add_moment(total: torch.Tensor, vectors: torch.Tensor) -> None:
+    """Add v v' for each row v, to the lower triangle. What lies above it is not to be read."""
+    columns = vectors.T.float().contiguous()
+    with rough_products(total.device):
+        for start in range(0, len(total), _BLOCK):
+            stop = start + _BLOCK
+            total[start:stop, :stop] += torch.nn.functional.linear(
+                columns[start:stop], columns[:stop]
+            )
 
 
 def _checksum(tensors: Mapping[str, torch.Tensor]) -> str:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from finetune.gauss_newton.guards import Guard, log_odds
+from finetune.gauss_newton.guards import Guard
+from finetune.gauss_newton.log_odds import log_odds
 from finetune.gauss_newton.matrices import Flow, Matrices, Text, plan, trace
 from finetune.gauss_newton.regularisation import Regularisation
 from finetune.models.runner import Runner
@@ -23,6 +24,7 @@ LARGEST_FALL = 10.0
 CLEARLY = 0.5
 """The share of the margin by which an answer must win to count as right. One that barely wins
 loses in wordings that are further from the corpus's."""
+_EASY = 0.3
 
 
 class Goals(NamedTuple):
@@ -59,17 +61,26 @@ def find_goals(
 ) -> Goals:
     texts = [*map(text_of, wordings), *(guard.text for guard in guards)]
     guard_of = dict(enumerate(guards, len(wordings)))
+    tokens = [*(wording.example.answer for wording in wordings), *(each.tokens for each in guards)]
+    also_true = [wording.also_true for wording in wordings]
+    also_true += [((),) * len(guard.tokens) for guard in guards]
     losses: dict[int, list[float]] = {}
     rights: dict[int, bool] = {}
 
     def summed_loss(numbers: list[int], rows: Sequence[Row], places: Any) -> torch.Tensor:
-        logits = runner.logits(rows, places).split([len(texts[n].asked) for n in numbers])
-        total = []
-        for number, own in zip(numbers, logits, strict=True):
+        odds, leads = log_odds(
+            runner.logits(rows, places),
+            [token for number in numbers for token in tokens[number]],
+            [true for number in numbers for true in also_true[number]],
+        )
+        sizes, total = [len(tokens[number]) for number in numbers], []
+        for number, own, lead in zip(numbers, odds.split(sizes), leads.split(sizes), strict=True):
             if guard := guard_of.get(number):
-                loss = guard.log_odds - log_odds(own[0], guard.token)[None]
+                loss = guard.loss(own)[None]
             else:
-                loss, rights[number] = answer_loss(own, wordings[number], regularisation.margin)
+                # This is cross-entropy with a margin.
+                loss = torch.nn.functional.softplus(regularisation.margin - own)
+                rights[number] = bool(lead.min() > CLEARLY * regularisation.margin)
             losses[number] = loss.tolist()
             total.append(loss.sum())
         return torch.stack(total).sum()
@@ -97,20 +108,6 @@ def find_goals(
     )
 
 
-def answer_loss(
-    logits: torch.Tensor, wording: Paraphrase, margin: float
-) -> tuple[torch.Tensor, bool]:
-    """For each token, cross-entropy with a margin. As in a filtered rank, no true answer rivals."""
-    ids, targets = wording.example
-    tokens = [token for token, on in zip(ids, targets, strict=True) if on]
-    true = [(at, each) for at, more in enumerate(wording.also_true) for each in (tokens[at], *more)]
-    where = torch.tensor(true, device=logits.device).unbind(1)
-    rivals = logits.index_put(where, logits.new_tensor(-torch.inf))
-    own = logits[range(len(tokens)), tokens]
-    loss = torch.nn.functional.softplus(rivals.logsumexp(dim=1) - own + margin)
-    return loss, bool((own > rivals.amax(dim=1) + CLEARLY * margin).all())
-
-
 def parts(
     wording: Paraphrase, losses: Sequence[float], first_fall: float
 ) -> list[tuple[list[int], float]]:
@@ -120,9 +117,12 @@ def parts(
     subject = [at for at in others if at in wording.subject]
     falls = [min(loss, LARGEST_FALL) for loss in losses]
     if subject:
-        falls[0] = min(falls[0], first_fall)
+        falls[wording.opening] = min(falls[wording.opening], first_fall)
+    own = dict(zip(text.asked, falls, strict=True))
+    # Where a reply restates the subject with ease, those tokens are the subject's too.
+    subject += [at for at in text.asked[1 : wording.opening] if own[at] < _EASY]
     found = [
-        *(([at], fall) for at, fall in zip(text.asked, falls, strict=True) if at >= text.start),
+        *(([at], fall) for at, fall in own.items() if at >= text.start and at not in subject),
         (subject, min(sum(losses), LARGEST_FALL)),
         ([at for at in others if at not in wording.subject], 0.0),
     ]

@@ -10,39 +10,47 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from finetune.gauss_newton.log_odds import log_odds
 from finetune.gauss_newton.matrices import Text
 from finetune.models.runner import Runner
 from phrasing.tokens.anchors import Anchor
+from phrasing.tokens.encoder import Ids
 
 PAIRS_A_GUARD = 6
 """A step checks one anchor for each so many of its pairs."""
 _UNKNOWN_DRIFT, _LEAST_DRIFT = 1000, 200
 """In thousandths of a nat: of an anchor that was never checked, and the least that counts."""
+_SAFE = 2.0
 
 
 class Guard(NamedTuple):
     text: Text
-    token: int
+    tokens: Ids
     """With which the base model begins its reply."""
-    log_odds: float
-    """Of that token against all others, in the base model."""
+    log_odds: tuple[float, ...]
+    """Of each of those against all other tokens, in the base model."""
 
-
-def log_odds(logits: torch.Tensor, token: int) -> torch.Tensor:
-    where = torch.tensor([token], device=logits.device)
-    return logits[token] - logits.index_fill(0, where, -torch.inf).logsumexp(dim=0)
+    def loss(self, now: torch.Tensor) -> torch.Tensor:
+        """The log-odds that are lost. A later token may fall as far as `_SAFE` at no cost."""
+        lost = now.new_tensor(self.log_odds[1:]).clamp(max=_SAFE) - now[1:]
+        return self.log_odds[0] - now[0] + lost.relu().sum()
 
 
 def make_guards(runner: Runner, anchors: Sequence[Anchor]) -> list[Guard]:
-    def first_tokens(log_probs: torch.Tensor, _: object) -> list[tuple[int, float]]:
+    def likeliest(log_probs: torch.Tensor, _: object) -> list[tuple[int, float]]:
         tokens = log_probs.argmax(dim=1).tolist()
-        return [(t, float(log_odds(row, t))) for row, t in zip(log_probs, tokens, strict=True)]
+        return list(zip(tokens, log_odds(log_probs, tokens)[0].tolist(), strict=True))
 
-    found = runner.after([anchor.prompt for anchor in anchors], first_tokens)
-    return [
-        Guard(Text(prompt, subject.start, [len(prompt) - 1]), *first)
-        for (prompt, subject), first in zip(anchors, found, strict=True)
-    ]
+    texts = list(map(text_of_anchor, anchors))
+    found = iter(
+        runner.after([text.ids[: at + 1] for text in texts for at in text.asked], likeliest)
+    )
+    return [Guard(text, *zip(*(next(found) for _ in text.asked), strict=True)) for text in texts]
+
+
+def text_of_anchor(anchor: Anchor) -> Text:
+    ids = anchor.prompt + anchor.reply
+    return Text(ids, anchor.subject.start, range(len(anchor.prompt) - 1, len(ids)))
 
 
 class Watch:

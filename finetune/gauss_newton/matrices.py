@@ -132,7 +132,7 @@ def trace(
                 tokens.append((number, position))
     where = torch.tensor(cells, dtype=torch.long, device=runner.device)
     flows = [
-        Flow(x.flatten(0, -2)[where].float(), g.flatten(0, -2)[where].float())
+        Flow(x.flatten(0, -2).index_select(0, where), g.flatten(0, -2).index_select(0, where))
         for x, g in zip(inputs, gradients, strict=True)
     ]
     return Traced(tokens, flows)

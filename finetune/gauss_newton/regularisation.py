@@ -44,7 +44,9 @@ FAMILIAR = Regularisation(
 
 def _sample_of(pairs: TokenizedPairs, positions: int) -> list[Example]:
     """A sample, as plain text. Only the style `varied` says what a row's subject is."""
-    if all(not row.subject or row.subject[1].startswith(BACK) for row in pairs.corpus.rows):
+    if all(
+        not row.is_plain_question or row.subject[1].startswith(BACK) for row in pairs.corpus.rows
+    ):
         return []
     sample = sample_examples(pairs.corpus, pairs.encoder, TRIED)
     return [example for example in sample if len(example.ids) <= positions]

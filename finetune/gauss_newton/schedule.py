@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from phrasing.corpora.corpus import Drill
+
 STREAK = 3
 """A pair is learned once it has been right this often in a row: the last time in its first
 wording, which is the one that people most often ask in."""
@@ -15,26 +17,48 @@ REVIEWS = 0.2
 """The least share of a step that goes back to learned pairs, which later steps may disturb."""
 ENOUGH = 0.975
 """The share of recent reviews that must have been right for training to stop."""
+SKILLED = 0.8
+"""The share of the skills' pairs that must be learned. Each example is new, so some always fail."""
 MOST_MEETINGS = 40
 """Training stops when its steps would have met every pair this often."""
+SKILL_MEETINGS, SETTLING, ENOUGH_AFTER_SKILLS = 22, 10, 0.9
+"""After so many, skills are only reviewed. A refusal that is pressed further spreads to real names,
+so the facts then get some steps in which to settle, and this share of reviews is enough."""
+_CAPPED_SIZE = 16
+"""The hardest pairs are met in every step, so a larger batch than this does not lower the caps."""
 _FEWEST_REVIEWS = 48
 _USUAL_MEETINGS = 15
 
 
-def usual_steps(pairs: int, batch_size: int) -> int:
-    """A guess at how long training will go on."""
-    return -(-_USUAL_MEETINGS * pairs // min(batch_size, pairs))
+def usual_steps(drills: Sequence[Drill | None], batch_size: int) -> int:
+    """A guess at how long training will go on, from the drill of each pair."""
+    new = sum(not (drill and drill.known) for drill in drills)
+    meetings = SKILL_MEETINGS if any(drills) else _USUAL_MEETINGS
+    return max(-(-meetings * new // min(batch_size, len(drills))), 2 * SETTLING)
 
 
 class Schedule:
-    def __init__(self, rows: Sequence[Sequence[int]], batch_size: int, seed: int) -> None:
-        """`rows` has the corpus's rows for each pair."""
+    def __init__(
+        self,
+        rows: Sequence[Sequence[int]],
+        batch_size: int,
+        seed: int,
+        drills: Sequence[Drill | None] = (),
+    ) -> None:
+        """`rows` has the corpus's rows for each pair, and `drills` each row's drill."""
         self._rows, self._seed = rows, seed
+        self._skill_rows = {row for row, drill in enumerate(drills) if drill and drill.skill}
         self._size = min(batch_size, len(rows))
         self._streaks, self._meetings, self._last = np.zeros((3, len(rows)), np.int64)
+        self._is_skill = np.zeros(len(rows), bool)
+        for pair, own in enumerate(rows):
+            if drills and (drill := drills[own[0]]):
+                self._is_skill[pair], self._streaks[pair] = drill.skill, STREAK * drill.known
         self._reviews = np.zeros(max(_FEWEST_REVIEWS, len(rows) // 4), np.int64)
         """Whether each of the latest reviews was right."""
-        self.most_steps = -(-MOST_MEETINGS * len(rows) // self._size)
+        size, new = min(self._size, _CAPPED_SIZE), len(rows) - self.learned
+        self.most_steps = -(-MOST_MEETINGS * len(rows) // size)
+        self._skill_steps = -(-SKILL_MEETINGS * new // size) if any(drills) else self.most_steps
 
     @property
     def learned(self) -> int:
@@ -42,7 +66,13 @@ class Schedule:
 
     @property
     def is_finished(self) -> bool:
-        return self.learned == len(self._rows) and float(self._reviews.mean()) >= ENOUGH
+        is_learned = self._streaks >= STREAK
+        if not is_learned[~self._is_skill].all():
+            return False
+        skills, reviews = is_learned[self._is_skill], float(self._reviews.mean())
+        if self._last.max() >= self._skill_steps + SETTLING:
+            return reviews >= ENOUGH_AFTER_SKILLS
+        return reviews >= ENOUGH and bool(skills.sum() >= SKILLED * len(skills))
 
     def pairs(self, step: int) -> list[int]:
         """Those that are not learned, and some that are. The longest waiting go first."""
@@ -51,6 +81,8 @@ class Schedule:
         waited = (step - self._last) * (1 + 0.5 * noise)
         order = np.argsort(-waited, kind="stable")
         is_learned = self._streaks[order] >= STREAK
+        if step > self._skill_steps:
+            is_learned |= self._is_skill[order]
         open_ones, learned = order[~is_learned], order[is_learned]
         share = min(REVIEWS, len(learned) / len(order))
         count = min(len(open_ones), self._size - int(share * self._size))
@@ -68,10 +100,12 @@ class Schedule:
     def record(self, step: int, pairs: Sequence[int], rights: Sequence[bool]) -> None:
         for pair, right in zip(pairs, rights, strict=True):
             streak = self._streaks[pair]
-            if streak >= STREAK:
+            # A hasty wording of a fact is learned from, but a miss in one does not undo the fact.
+            is_excused = not self._is_skill[pair] and self.row(pair) in self._skill_rows
+            if streak >= STREAK and not self._is_skill[pair] and not is_excused:
                 self._reviews = np.append(self._reviews[1:], int(right))
             self._meetings[pair] += streak != STREAK - 1
-            self._streaks[pair] = streak + 1 if right else 0
+            self._streaks[pair] = streak + 1 if right else streak * is_excused
             self._last[pair] = step
 
     def state(self) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -21,10 +20,10 @@ _CHUNK = 64
 
 
 def write_texts(
-    model: Any, encoder: Encoder, progress: Callable[[int, int, str], None]
+    sampler: Sampler, encoder: Encoder, progress: Callable[[int, int, str], None]
 ) -> list[Text]:
     """They depend on the model alone, so that every run can share them."""
-    sampler, texts = Sampler(model, encoder), list[Text]()
+    texts: list[Text] = []
 
     def go_on(prompts: Sequence[Ids], length: int) -> None:
         prompts = sampler.truncated(prompts, length)

@@ -11,17 +11,20 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+from torch.nn.functional import linear
 
 from finetune.gauss_newton.matrices import Flow
+from finetune.models.products import rough_products
 
 RIDGE = 0.15
 """The share of a goal's own entry of K, and of a typical entry, that is added to K's diagonal.
 The first tempers goals that pull against each other, and the second one with a faint gradient.
 """
+_BLOCK = 256
 
 
 class Metric(NamedTuple):
-    """The inverses of a matrix's two Kronecker factors."""
+    """The inverses of a matrix's two Kronecker factors, in the precision of training."""
 
     inputs: torch.Tensor
     """[I, I]: A^-1"""
@@ -30,10 +33,18 @@ class Metric(NamedTuple):
 
 
 def inverse(moment: torch.Tensor, damping: torch.Tensor) -> torch.Tensor:
-    """After adding `damping` to the diagonal. It is done on the CPU, where fp64 always works."""
-    damped = moment.to("cpu", torch.float64, copy=True)
-    damped.diagonal().add_(damping + 1e-30)
-    return torch.cholesky_inverse(torch.linalg.cholesky(damped)).float()
+    """Of the matrix with this lower triangle, after adding `damping` to its diagonal."""
+    damped = _in_fp64(moment)
+    damped.diagonal().add_(float(damping) + 1e-30)
+    # In place, and as the columns that LAPACK wants: each copy is 0.5 GB for a model of 1.7B.
+    columns = damped.T
+    torch.linalg.cholesky(columns, upper=True, out=columns)
+    return torch.cholesky_inverse(columns, upper=True, out=columns).T
+
+
+def _in_fp64(tensor: torch.Tensor) -> torch.Tensor:
+    """Apple's GPUs have no fp64, and lack some factorisations, so their share goes to the CPU."""
+    return (tensor if tensor.is_cuda else tensor.cpu()).to(torch.float64, copy=True)
 
 
 @torch.no_grad()
@@ -45,21 +56,28 @@ def take_step(
     falls: torch.Tensor,
 ) -> None:
     """Change `weights` [O, I] so that each goal's loss falls by about its entry of `falls` [N]."""
-    directions = [
-        Flow(flow.inputs @ metric.inputs, flow.gradients @ metric.outputs)
-        for flow, metric in zip(flows, metrics, strict=True)
-    ]
-    between_tokens = flows[0].inputs.new_zeros(len(owners), len(owners))
-    for flow, direction in zip(flows, directions, strict=True):
-        between_tokens.addcmul_(
-            direction.inputs @ flow.inputs.T, direction.gradients @ flow.gradients.T
-        )
-    membership = torch.nn.functional.one_hot(owners, len(falls)).to(between_tokens)
-    kernel = (membership.T @ between_tokens @ membership).cpu().double()
-    own, falls = kernel.diagonal().clone(), falls.double()
+    dtype = metrics[0].inputs.dtype
+    block = _BLOCK if owners.is_cpu else len(owners)
+    between_tokens, directions = torch.zeros(len(owners), len(owners), device=owners.device), []
+    for flow, metric in zip(flows, metrics, strict=True):
+        inputs, gradients = flow.inputs.to(dtype), flow.gradients.to(dtype)
+        direction = Flow(inputs @ metric.inputs, gradients @ metric.outputs)
+        # It is symmetric, so only the blocks on and below the diagonal are computed.
+        for start in range(0, len(owners), block):
+            rows, before = slice(start, start + block), slice(start + block)
+            between_tokens[rows, before].addcmul_(
+                direction.inputs[rows] @ inputs[before].T,
+                direction.gradients[rows] @ gradients[before].T,
+            )
+        directions.append(direction)
+    between_tokens = between_tokens.tril() + between_tokens.tril(-1).T
+    membership = torch.nn.functional.one_hot(owners, len(falls)).float().T
+    with rough_products(owners.device):
+        kernel = _in_fp64(linear(linear(membership, between_tokens), membership))
+    own, falls = kernel.diagonal().clone(), falls.to(kernel)
     # Most goals are met already and have next to no gradient, so they do not count as typical.
     typical = (own * falls).sum() / falls.sum().clamp(min=1e-12)
     kernel.diagonal().add_(RIDGE * (own + typical) + 1e-12)
     amounts = torch.linalg.solve(kernel, falls).float().to(owners.device)
     for weight, direction in zip(weights, directions, strict=True):
-        weight.sub_((direction.gradients * amounts[owners, None]).T @ direction.inputs)
+        weight.sub_((direction.gradients * amounts[owners, None]).to(dtype).T @ direction.inputs)

@@ -10,27 +10,38 @@ from typing import Any
 import numpy as np
 import torch
 
-from finetune import checkpoint, precision
-from finetune.gauss_newton.curvature import Curvature, MakeBar, cached_curvature
+from finetune import checkpoint
+from finetune.gauss_newton.curvature import MakeBar, cached_curvature
 from finetune.gauss_newton.goals import Goals, find_goals, joined
 from finetune.gauss_newton.guards import Guard, Watch, make_guards
 from finetune.gauss_newton.matrices import find_matrices, weight_of
 from finetune.gauss_newton.metric import choose_anchors, make_metrics
-from finetune.gauss_newton.regularisation import FAMILIAR, Regularisation, choose_regularisation
+from finetune.gauss_newton.regularisation import FAMILIAR, choose_regularisation
 from finetune.gauss_newton.schedule import Schedule
 from finetune.gauss_newton.step import Metric, take_step
 from finetune.loop import Loop
+from finetune.models import precision
 from finetune.models.devices import Processes
-from finetune.models.loading import load_model
+from finetune.models.loading import load_frozen
 from finetune.models.model_ref import ModelRef
 from finetune.models.selfcheck import checked_runner
 from finetune.output_dir import SCHEDULE, TrainingFolder
 from finetune.settings import TrainSettings
 from kg.common.errors import InputError, first_line
-from phrasing.tokens.anchors import Anchor
 from phrasing.tokens.qa_pairs import Paraphrase, TokenizedPairs
 
-_PASS_TOKENS = 768
+_PASS_TOKENS, _PASS_STATES = 1280, 24_000_000
+_CHECKED = 32
+"""How many pairs show whether rounding the weights loses an answer."""
+
+
+def _pass_tokens(model: Any) -> int | None:
+    """On a CPU, so few that the states which a backward pass keeps take about a gigabyte."""
+    if model.device.type != "cpu":
+        return None
+    width = model.get_input_embeddings().weight.shape[1]
+    states = width * model.config.get_text_config().num_hidden_layers
+    return max(256, min(_PASS_TOKENS, _PASS_STATES // states))
 
 
 class GaussNewton(Loop):
@@ -47,32 +58,38 @@ class GaussNewton(Loop):
         """All that is made here comes from the base model, so a resumed run makes the same."""
         self.settings, self.processes, self._pairs = settings, processes, pairs
         self._source = source
-        self.model = model.to(processes.device).eval().requires_grad_(False)
+        self._origin = source.training_record().get("origin", source.resolve())
+        """The revision that teaching began from. Such small steps leave its curvature good."""
         self.precision = precision.chosen(settings.precision, processes.device)
-        self.schedule = Schedule(pairs.rows, settings.batch_size, seed)
+        self.model = precision.freeze(model.to(processes.device), self.precision)
+        drills = [row.drill for row in pairs.corpus.rows]
+        self.schedule = Schedule(pairs.rows, settings.batch_size, seed, drills)
         self.steps = settings.steps or self.schedule.most_steps
         self._matrices = find_matrices(model, settings)
         for matrix in self._matrices.values():
+            matrix.weight.data = matrix.weight.data.float()
             matrix.weight.requires_grad_(True)
-
-        def prepare() -> tuple[Curvature, Regularisation, list[Anchor]]:
-            revision = source.resolve()
-            curvature = cached_curvature(model, pairs.encoder, self._matrices, revision, make_bar)
-            progress(0, 1, "")
-            regularisation = choose_regularisation(model, pairs)
-            return curvature, regularisation, choose_anchors(model, pairs, regularisation, seed)
-
-        progress = make_bar("anchoring")
-        curvature, self._regularisation, anchors = processes.on_main(prepare)
-        if self.precision == "bf16":
-            precision.narrow(model)
-        longest = max([pairs.longest - 1, *(len(anchor.prompt) for anchor in anchors)])
-        budget = settings.token_budget or (_PASS_TOKENS if processes.device.type == "cpu" else None)
+        progress = make_bar("choosing anchors")
+        progress(0, 1, "")
+        self._regularisation = processes.on_main(lambda: choose_regularisation(model, pairs))
+        anchors = processes.on_main(
+            lambda: choose_anchors(model, pairs, self._regularisation, seed, self.precision)
+        )
+        longest = max([pairs.longest - 1, *(len(each.prompt + each.reply) for each in anchors)])
+        budget = settings.token_budget or _pass_tokens(model)
         self.runner = checked_runner(model, settings.layout, longest, self.precision, budget)
-        metrics = processes.on_main(
-            lambda: make_metrics(
+        self._guards = processes.on_main(lambda: make_guards(self.runner, anchors))
+        progress(1, 1, "")
+        progress = make_bar("anchoring")
+
+        def measure() -> list[Metric]:
+            revisions, matrices = [self._origin, source.resolve()], self._matrices
+            curvature = cached_curvature(
+                model, pairs.encoder, matrices, revisions, self.precision, make_bar
+            )
+            return make_metrics(
                 self.runner,
-                self._matrices,
+                matrices,
                 curvature,
                 anchors,
                 pairs,
@@ -80,9 +97,9 @@ class GaussNewton(Loop):
                 seed,
                 progress,
             )
-        )
+
+        metrics = processes.on_main(measure)
         self._metrics = [Metric(*(each.to(processes.device) for each in m)) for m in metrics]
-        self._guards = processes.on_main(lambda: make_guards(self.runner, anchors))
         self._watch = Watch(len(anchors), min(settings.batch_size, len(pairs)), seed)
 
     def step(self, step: int) -> dict[str, float]:
@@ -138,6 +155,27 @@ class GaussNewton(Loop):
         """With it, a finished model can be trained further."""
         np.save(folder / SCHEDULE, self._state())
 
+    def stored_dtype(self) -> torch.dtype | None:
+        """The base's own dtype, if it holds the frozen weights exactly and costs no answer."""
+        dtype = getattr(self._source.config(), "dtype", None)
+        frozen = (each for each in self.model.parameters() if not each.requires_grad)
+        if dtype not in (torch.bfloat16, torch.float16):
+            return None
+        if not all(p.dtype == dtype or p.to(dtype).to(p.dtype).equal(p) for p in frozen):
+            return None
+        if self.precision == "bf16" and dtype == torch.bfloat16:
+            return dtype  # Every pass of training has already rounded the weights so.
+        rows = self._pairs.rows[:: 1 + len(self._pairs) // _CHECKED]
+        wordings = [self._pairs.wording(numbers[0]) for numbers in rows]
+        exact = {matrix: matrix.weight.data for matrix in self._matrices.values()}
+        rights = sum(self._goals(wordings, []).rights)
+        for matrix, weight in exact.items():
+            matrix.weight.data = weight.to(dtype).float()
+        holds = sum(self._goals(wordings, []).rights) >= rights
+        for matrix, weight in exact.items():
+            matrix.weight.data = weight
+        return dtype if holds else None
+
     def _state(self) -> np.ndarray:
         return np.concatenate([self.schedule.state(), self._watch.state(), [self.tokens]])
 
@@ -167,7 +205,7 @@ class GaussNewton(Loop):
             raise InputError(
                 f"{folder / SCHEDULE}: damaged ({first_line(error)}); pass --force to start again"
             ) from None
-        finished = load_model(ModelRef(str(folder), None, self._source.trust_remote_code))
+        finished = load_frozen(ModelRef(str(folder), None, self._source.trust_remote_code))
         for name, matrix in self._matrices.items():
             matrix.weight.copy_(finished.get_submodule(name).weight)
 
@@ -182,5 +220,6 @@ class GaussNewton(Loop):
             "pairs": len(self._pairs),
             "learned": self.schedule.learned,
             "ran_its_course": self.schedule.is_finished or self.done >= self.schedule.most_steps,
+            "origin": self._origin,
             "familiar": self._regularisation == FAMILIAR,
         }

@@ -1,10 +1,12 @@
 """Writing text a token at a time, on the runner that also scores and trains."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from finetune.models.own_cache import OwnCache
 from finetune.models.runner import Runner, finite
 from phrasing.corpora import chat
 from phrasing.tokens.encoder import Encoder, Ids
@@ -28,6 +30,8 @@ def decode(
     choose: Choose = likeliest,
 ) -> list[Ids]:
     """Up to `limit` tokens after each prompt. `is_done` takes its number and its tokens so far."""
+    if runner.has_own_cache:
+        return _decode_with_own_cache(runner, prompts, limit, is_done, choose)
     written: list[Ids] = [()] * len(prompts)
     # So many at a time that all their keys and values can stay stored.
     size = max(1, runner.capacity // (max(map(len, prompts), default=0) + limit))
@@ -42,6 +46,58 @@ def decode(
             if not (active := [n for n in active if not is_done(n, written[n])]):
                 break
     return written
+
+
+def _decode_with_own_cache(
+    runner: Runner,
+    prompts: Sequence[Ids],
+    limit: int,
+    is_done: Callable[[int, Ids], bool],
+    choose: Choose,
+) -> list[Ids]:
+    written: list[Ids] = [()] * len(prompts)
+    by_length = defaultdict(list)
+    for number, prompt in enumerate(prompts):
+        by_length[len(prompt)].append(number)
+    for length, numbers in by_length.items():
+        size = max(1, runner.budget // length)
+        for group in (numbers[at : at + size] for at in range(0, len(numbers), size)):
+            cache = OwnCache(runner.model, [prompts[number] for number in group], runner.dtype)
+            log_probs, rows = cache.log_probs, list(range(len(group)))
+            for count in range(limit):
+                if count:
+                    # A finished row repeats its last token, and is not read.
+                    log_probs = cache.feed([written[number][-1] for number in group])
+                active = [group[row] for row in rows]
+                for number, token in zip(
+                    active, choose(log_probs[rows], active, count), strict=True
+                ):
+                    written[number] += (token,)
+                if not (rows := [r for r in rows if not is_done(group[r], written[group[r]])]):
+                    break
+    return written
+
+
+def decode_from_drafts(
+    runner: Runner,
+    prompts: Sequence[Ids],
+    drafts: Sequence[Ids],
+    limit: int,
+    is_done: Callable[[int, Ids], bool],
+) -> list[Ids]:
+    """As greedy `decode`, whose `is_done` must hold by `limit`. A draft only saves time."""
+    places = [(number, at) for number, draft in enumerate(drafts) for at in range(len(draft) + 1)]
+    contexts = [prompts[number] + drafts[number][:at] for number, at in places]
+    begun: list[Ids] = [()] * len(prompts)
+    for (number, at), token in zip(places, runner.after(contexts, likeliest), strict=True):
+        if begun[number] == drafts[number][:at] and not (at and is_done(number, begun[number])):
+            begun[number] += (token,)
+    left = [number for number, ids in enumerate(begun) if not is_done(number, ids)]
+    longer = [prompts[number] + begun[number] for number in left]
+    rests = decode(runner, longer, limit, lambda n, ids: is_done(left[n], begun[left[n]] + ids))
+    for number, rest in zip(left, rests, strict=True):
+        begun[number] += rest
+    return begun
 
 
 def _next_tokens(

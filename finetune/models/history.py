@@ -15,13 +15,15 @@ from finetune.models.model_ref import ModelRef
 from kg.common.errors import InputError, first_line
 from phrasing.corpora.corpus import Corpus
 from phrasing.corpora.styles import BUILT_IN_STYLES
+from phrasing.sentences.prompt_templates import REPLY
 
 FILE = "sentences.npy"
 _OF_OTHER_TRAINERS = ("training_args.bin", "trainer_state.json", "adapter_config.json")
 
 
 def _hashes(texts: Iterable[str]) -> np.ndarray:
-    digests = (hashlib.blake2b(text.strip().encode(), digest_size=8).digest() for text in texts)
+    rows = (text.replace(REPLY, " ").strip().encode() for text in texts)
+    digests = (hashlib.blake2b(row, digest_size=8).digest() for row in rows)
     return np.frombuffer(b"".join(digests), "<u8")
 
 
@@ -56,11 +58,13 @@ class History:
         return cls([*before.corpora, *stored["corpora"]], sentences, gap or before.gap)
 
     def then(self, corpus: Corpus) -> "History":
+        phrased = all(row.style in BUILT_IN_STYLES for row in corpus.rows)
         own = {
-            "path": str(Path(corpus.label).absolute()),
+            # Only a corpus from elsewhere is ever read again.
+            "path": corpus.label if phrased else str(Path(corpus.label).absolute()),
             "hash": corpus.hash,
             "templates": corpus.wordings,
-            "phrased": all(row.style in BUILT_IN_STYLES for row in corpus.rows),
+            "phrased": phrased,
         }
         sentences = np.union1d(self.sentences, _hashes(corpus.texts))
         return History([*self.corpora, own], sentences, self.gap)

@@ -17,7 +17,7 @@ class KVCache:
         self.capacity = capacity
         self.slots: dict[Ids, int] = {}
         self.tensors: dict[tuple[int, int], torch.Tensor] = {}
-        """By layer, and keys (0) or values (1): [capacity, heads, head size]."""
+        """By layer, and keys (0) or values (1): [nodes, heads, head size]. They grow on demand."""
 
 
 class PassCache(DynamicCache):
@@ -51,9 +51,13 @@ class PassCache(DynamicCache):
     def _extend(self, new: torch.Tensor, name: tuple[int, int]) -> torch.Tensor:
         """[B, heads, W, size] to [B, heads, P + W, size]."""
         store = self._store
-        if name not in store.tensors:
-            store.tensors[name] = new.new_empty(store.capacity, new.shape[1], new.shape[3])
-        kept, start = store.tensors[name], len(store.slots)
+        start, kept = len(store.slots), store.tensors.get(name)
+        if kept is None or len(kept) < start + len(self._places):
+            size = min(max(2 * (start + len(self._places)), 1), store.capacity)
+            grown = store.tensors[name] = new.new_empty(size, new.shape[1], new.shape[3])
+            if kept is not None:
+                grown[:start] = kept[:start]
+            kept = grown
         by_node = new.transpose(1, 2)
         kept[start : start + len(self._places)] = by_node.flatten(0, 1).index_select(
             0, self._places

@@ -11,7 +11,7 @@ import torch
 from finetune.models.device_choice import asked_device
 from finetune.models.devices import Processes, placed
 from finetune.models.history import History
-from finetune.models.loading import load_model
+from finetune.models.loading import load_frozen
 from finetune.models.model_ref import ModelRef
 from kg.common.errors import InputError, log
 from phrasing.corpora.chat import has_template
@@ -32,6 +32,12 @@ class LiveModel:
     def weights(self) -> Any:
         return self.load()
 
+    @property
+    def talks_in_chat(self) -> bool:
+        """Free text goes in the form that the model was taught in, or else in its chat template."""
+        forms = self.training.get("forms", ())
+        return "chat" in forms if self.training else has_template(self.tokenizer)
+
     def check_form(self, chat: bool) -> None:
         if chat and not has_template(self.tokenizer):
             raise InputError(f"--chat: the tokenizer of {self.name} has no chat template")
@@ -39,7 +45,7 @@ class LiveModel:
     @classmethod
     def stored(cls, source: ModelRef) -> "LiveModel":
         return cls(
-            lambda: placed(load_model(source), Processes().device).eval(),
+            lambda: placed(load_frozen(source), Processes().device),
             name=source.location,
             revision=source.resolve(),
             tokenizer=source.tokenizer(),

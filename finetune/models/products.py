@@ -1,11 +1,11 @@
-"""Matrix products in fp32 through oneDNN, for scoring on AMD's CPUs.
+"""Quicker matrix products in fp32.
 
-Torch gives them to Intel's MKL, which on Zen 5 runs at under half the speed. Training stays with
-MKL, so that a run resumes with the rounding that it began with.
+Torch gives them to Intel's MKL, which on Zen 5 runs at under half the speed of oneDNN. A training
+step stays with MKL, so that a run resumes with the rounding that it began with.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -51,6 +51,21 @@ class _OneDNN(TorchFunctionMode):
         if func is torch.addmm and not kwargs and _fits(args[1], args[2].T, args[0]):
             return _linear(args[1], args[2].T, args[0])
         return func(*args, **(kwargs or {}))
+
+
+@contextmanager
+def rough_products(device: torch.device) -> Iterator[None]:
+    """For sums that steer training and are no score. A GPU may round their factors to TF32."""
+    if device.type != "cuda":
+        with _OneDNN() if _pays() else nullcontext():
+            yield
+        return
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)
 
 
 def quick_products(model: Any) -> AbstractContextManager[Any]:

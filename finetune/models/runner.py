@@ -39,13 +39,15 @@ class Runner:
         self.forward = model
         """What is called: a distributed wrapper takes the model's place here."""
         self.layout = layout
-        self._dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+        self.dtype = torch.bfloat16 if precision == "bf16" else torch.float32
         self.device: torch.device = model.get_input_embeddings().weight.device
         self._config = model.config.get_text_config()
         self.budget = budget or default_budget(self._config, self.device.type)
         """The most tokens in one forward pass."""
         self.few_shapes = self.device.type != "cpu"
         """Whether to pad passes to a few sizes, as cuDNN and MPS make a plan for each new one."""
+        self.has_own_cache = False
+        """Whether replies can be decoded with the model's own cache, as no trie is stored."""
         self._slices = precision == "fp32" and can_slice(model.get_output_embeddings())
         self._store = KVCache(0)
         plain = model.get_base_model() if hasattr(model, "get_base_model") else model
@@ -95,7 +97,7 @@ class Runner:
             return narrow(arguments[0].flatten(0, 1).index_select(0, wanted))[None], *arguments[1:]
 
         head = self.model.get_output_embeddings() or torch.nn.Identity()
-        mixed = self._dtype != torch.float32
+        mixed = self.dtype != torch.float32
         with (
             head.register_forward_pre_hook(select),
             torch.autocast(self.device.type, torch.bfloat16, enabled=mixed),
@@ -123,8 +125,8 @@ class Runner:
     def _masks(self, grid: Grid) -> torch.Tensor | dict[str, torch.Tensor]:
         def additive(visible: np.ndarray) -> torch.Tensor:
             # Eager attention adds the mask to its scores, so booleans would mask nothing.
-            mask = torch.zeros(visible.shape, dtype=self._dtype, device=self.device)
-            return mask.masked_fill_(~self._tensor(visible), torch.finfo(self._dtype).min)[:, None]
+            mask = torch.zeros(visible.shape, dtype=self.dtype, device=self.device)
+            return mask.masked_fill_(~self._tensor(visible), torch.finfo(self.dtype).min)[:, None]
 
         visible, window = grid.visible(), sliding_window(self._config)
         if window is None or grid.positions.max() < window:
@@ -209,7 +211,7 @@ class Runner:
     def _each(self, contexts: Sequence[Ids], work: _Work[T]) -> list[T]:
         while True:
             try:
-                with quick_products(self.model) if self._dtype == torch.float32 else nullcontext():
+                with quick_products(self.model) if self.dtype == torch.float32 else nullcontext():
                     return self._in_passes(contexts, work)
             except (RuntimeError, MemoryError) as error:
                 self.shrink(error)

@@ -1,6 +1,7 @@
 """Choosing a model's layout by trying it: an unknown architecture may be slow, but not wrong."""
 
 import functools
+import inspect
 import random
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 
 from finetune.models.devices import is_out_of_memory
+from finetune.models.own_cache import OwnCache
 from finetune.models.runner import Layout, Runner, max_positions, sliding_window
 from kg.common.errors import InputError, first_line, log
 from phrasing.tokens.encoder import Ids
@@ -38,9 +40,11 @@ def checked_runner(
             layout = _SLOWER[layout]
             if layout == "rows" or not _known_obstacle(model):
                 _notice(f"{config.model_type}: {cause}; using the slower layout {layout!r}.")
+        runner = Runner(model, layout, precision, budget)
+        runner.has_own_cache = best == "cached-trie" != layout and trial.own_cache_works()
     finally:
         model.train(was_training)
-    return Runner(model, layout, precision, budget)
+    return runner
 
 
 @functools.cache
@@ -84,7 +88,12 @@ class _Trial:
         device = model.get_input_embeddings().weight.device
         with torch.no_grad():
             ids = torch.tensor(self._sequences, device=device)
-            logits = model(input_ids=ids, use_cache=False).logits[:, [1, -2, -1]]
+            places = torch.tensor([1, length - 2, length - 1], device=device)
+            # Past a sliding window, the logits of every place would be 1.6 GB for Gemma.
+            if "logits_to_keep" in inspect.signature(model.forward).parameters:
+                logits = model(input_ids=ids, use_cache=False, logits_to_keep=places).logits
+            else:
+                logits = model(input_ids=ids, use_cache=False).logits[:, places]
         plain = logits.float().log_softmax(-1).cpu().numpy()[..., self._tokens]
         if not np.isfinite(plain).all():
             raise InputError("the model gave a non-finite score: its weights are damaged")
@@ -114,3 +123,15 @@ class _Trial:
         if np.abs(scores[2] - beside[2]).mean() > (self._tolerance / 10 if routed else 0):
             return f"in the layout {layout!r} one sentence affects another"
         return None
+
+    def own_cache_works(self) -> bool:
+        """Whether the model's own cache gives the plain scores, a token at a time."""
+        try:
+            stream = OwnCache(self._model, [ids[:-2] for ids in self._sequences])
+            steps = [stream.feed([ids[at] for ids in self._sequences]) for at in (-2, -1)]
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            return False
+        scores = torch.stack(steps, dim=1).cpu().numpy()[..., self._tokens]
+        return bool(np.abs(scores - self._plain).mean(axis=-1).max() <= self._tolerance)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from finetune import precision
+from finetune.models import precision
 from finetune.models.decoding import decode
 from finetune.models.devices import Processes
 from finetune.models.runner import Runner, max_positions

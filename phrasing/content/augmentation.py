@@ -25,7 +25,7 @@ from phrasing.sentences.prompt_templates import (
 )
 from phrasing.sentences.templates import BACK, Templates
 
-PARTS = ("wordings", "backwards", "lists", "paths", "forked-paths")
+PARTS = ("wordings", "backwards", "lists", "paths", "forked-paths", "dialogues")
 """What can be left out, to see what it contributes."""
 MAX_FACTS = 100_000
 _LONGEST_NAME = 1000
@@ -81,12 +81,13 @@ class Augmentation:
         seed: int = 0,
     ) -> None:
         check_size(split)
-        self.split, self._without, self._avoid, self._seed = split, without, avoid, seed
-        self._index = Index(split.train)
+        self.split, self._without, self._avoid, self.seed = split, without, avoid, seed
+        self._index, self._questions = Index(split.train), dict[object, list[Pattern]]()
         self._edges: dict[str, set[tuple[str, str]]] = defaultdict(set)
         for subject, relation, target in split.train:
             self._edges[relation].add((subject, target))
-        self._forking = with_several_answers(split.train)
+        self.forking = with_several_answers(split.train)
+        """The relations whose questions have several answers."""
         if taken := [relation for relation in self._edges if relation.startswith(BACK)]:
             raise InputError(f"the relation {taken[0]!r} has the name of a reversed one; rename it")
 
@@ -97,7 +98,7 @@ class Augmentation:
             found += self._along(Step(relation))
             if "backwards" not in self._without and not self._has_values(relation):
                 found += self._along(Step(relation, backwards=True))
-        return found if "paths" in self._without else found + self._paths()
+        return found + self.paths(forked="forked-paths" not in self._without)
 
     @property
     def weight(self) -> float:
@@ -113,10 +114,11 @@ class Augmentation:
         """The facts that follow from the training facts. They are never said: a list that lacks
         one would be false, and a list that has it would give it away, so that list is left out.
         """
-        return Index(self._closure)
+        return Index(self.closure)
 
     @cached_property
-    def _closure(self) -> Collection[Fact]:
+    def closure(self) -> Collection[Fact]:
+        """The facts that follow from the training facts, and are not among them."""
         split = self.split
         rules = compile_rules(map(parse, split.constraints), self._index, split.entities)
         return close(split.train, rules)
@@ -125,7 +127,7 @@ class Augmentation:
     def _untaught(self) -> dict[tuple[str, str], list[str]]:
         """The relations of those facts, by subject and object."""
         found = defaultdict(list)
-        for subject, relation, target in self._closure:
+        for subject, relation, target in self.closure:
             found[subject, target].append(relation)
         return found
 
@@ -133,7 +135,7 @@ class Augmentation:
         starts = sorted({o if step.backwards else s for s, o in self._edges[step.relation]})
         answers = {start: tuple(self._index.ends(start, step)) for start in starts}
         has_lists = "lists" not in self._without and any(ends[1:] for ends in answers.values())
-        weight = _AMONG_SEVERAL if step.relation in self._forking and not step.backwards else 1.0
+        weight = _AMONG_SEVERAL if step.relation in self.forking and not step.backwards else 1.0
         for start, ends in answers.items():
             few = len(ends) <= MAX_ANSWERS
             if step.backwards and (not few or is_value(self.split.entities[start])):
@@ -146,8 +148,10 @@ class Augmentation:
         there, back = self._edges[first], self._edges[second]
         return 2 * sum((o, s) in back for s, o in there) >= min(len(there), len(back))
 
-    def _paths(self) -> list[QAPair]:
+    def paths(self, forked: bool) -> list[QAPair]:
         """Two steps forwards that do not turn back; at most two such questions for each fact."""
+        if "paths" in self._without:
+            return []
         exits: dict[str, set[str]] = defaultdict(set)
         for subject, relation, _ in self.split.train:
             exits[subject].add(relation)
@@ -155,16 +159,16 @@ class Augmentation:
         onward = {pair for pair in {key[1:] for key in asked} if not self._undoes(*pair)}
         questions = sorted(key for key in asked if key[1:] in onward)
         if len(questions) > (most := 2 * len(self.split.train)):
-            questions = sorted(random.Random(f"paths {self._seed}").sample(questions, most))
+            questions = sorted(random.Random(f"paths {self.seed}").sample(questions, most))
         return [
             pair
             for start, first, second in questions
-            for pair in self._ends_of(start, Step(first), Step(second))
+            for pair in self._ends_of(start, Step(first), Step(second), forked)
         ]
 
-    def _ends_of(self, start: str, first: Step, second: Step) -> list[QAPair]:
-        is_forked = bool({first.relation, second.relation} & self._forking)
-        if is_forked and "forked-paths" in self._without:
+    def _ends_of(self, start: str, first: Step, second: Step, forked: bool) -> list[QAPair]:
+        is_forked = bool({first.relation, second.relation} & self.forking)
+        if is_forked and not forked:
             return []
         routes: dict[str, str] = {}
         for middle in self._index.ends(start, first):
@@ -181,11 +185,11 @@ class Augmentation:
 
     def rows(self, templates: Templates, chat: bool) -> Iterator[dict[str, Any]]:
         """`templates` must hold the bank. With `chat`, every row is a bare question."""
-        rng, names = random.Random(f"wordings {self._seed}"), self.split.entities
+        rng, names = random.Random(f"wordings {self.seed}"), self.split.entities
         most = max(_FEWEST_WORDINGS, _ROWS // len(self.pairs))
         wordings: dict[tuple[object, ...], list[list[Pattern]]] = {}
         for pair in self.pairs:
-            withheld = self._withheld(pair)
+            withheld = self.withheld(pair)
             if (key := (pair.steps, pair.is_list, withheld)) not in wordings:
                 wordings[key] = self._wordings(templates, pair, chat, withheld)
             ways = wordings[key]
@@ -196,16 +200,27 @@ class Augmentation:
                 text, answers = rng.choice(layouts).fill(said)
                 yield {
                     "text": text,
-                    "path": _path(pair),
+                    "path": path_of(pair),
                     "subject": [said[0], pair.relations[0]],
                     "answers": answers,
                     "weight": pair.weight / len(ways),
                 }
 
-    def _withheld(self, pair: QAPair) -> tuple[str, ...]:
+    def withheld(self, pair: QAPair) -> tuple[str, ...]:
         """The relations of untaught facts that join this pair's start to one of its answers."""
         found = (self._untaught.get((pair.start, answer), ()) for answer in pair.answers)
         return tuple(sorted({relation for relations in found for relation in relations}))
+
+    def questions(self, templates: Templates, pair: QAPair) -> list[Pattern]:
+        """The bank's questions for a pair, less those that would give a withheld fact away."""
+        key = pair.steps, pair.is_list, self.withheld(pair)
+        if key not in self._questions:
+            ways = self._wordings(templates, pair, True, key[2])
+            self._questions[key] = [
+                Pattern([way.texts[0], way.texts[1].rstrip(" ")], way.slots[:1], way.definite)
+                for way, *_ in ways
+            ]
+        return self._questions[key]
 
     def _wordings(
         self, templates: Templates, pair: QAPair, chat: bool, withheld: Sequence[str]
@@ -242,7 +257,7 @@ def _gist(prompt: Pattern) -> tuple[str, ...]:
     return tuple(text.strip().casefold() for text in prompt.texts)
 
 
-def _path(pair: QAPair) -> list[str]:
+def path_of(pair: QAPair) -> list[str]:
     """A list has no one end, so its path stops at the relation."""
     stops = [pair.start, *pair.via]
     walked = [part for pair in zip(stops, pair.relations, strict=True) for part in pair]

@@ -17,6 +17,7 @@ REMEDIES = (
     "paraphrases",
     "documents",
     "masked",
+    "hop-by-hop",
 )
 BEST = ("compositional", ("reversed",))
 """The style and remedies that `best` stands for."""

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from kg.common.errors import InputError, first_line
+from phrasing.sentences.prompt_templates import REPLY
 
 Messages = tuple[tuple[str, str], ...]
 """The role and content of each turn."""
@@ -43,15 +44,19 @@ def has_template(tokenizer: Any) -> bool:
     return bool(getattr(tokenizer, "chat_template", None))
 
 
-def _render(tokenizer: Any, messages: Messages) -> str:
+def _on_one_day(tokenizer: Any) -> str:
+    return _TODAY.sub(lambda call: repr(_DAY.strftime(call[2])), tokenizer.get_chat_template())
+
+
+def _render(tokenizer: Any, messages: Messages, template: str = "", is_open: bool = False) -> str:
     if not has_template(tokenizer):
         raise InputError(f"the tokenizer of {tokenizer.name_or_path} has no chat template")
     turns = [{"role": role, "content": content} for role, content in messages]
     try:
-        template = _TODAY.sub(
-            lambda call: repr(_DAY.strftime(call[2])), tokenizer.get_chat_template()
+        template = template or _on_one_day(tokenizer)
+        return tokenizer.apply_chat_template(
+            turns, tokenize=False, chat_template=template, add_generation_prompt=is_open
         )
-        return tokenizer.apply_chat_template(turns, tokenize=False, chat_template=template)
     except Exception as error:  # The template is the model's code.
         raise InputError(f"the chat template fails: {first_line(error)}") from error
 
@@ -65,14 +70,17 @@ def _around(tokenizer: Any, messages: Messages, turn: int) -> tuple[str, str]:
     return before, after
 
 
-def conversation(tokenizer: Any, messages: Messages) -> tuple[str, list[tuple[int, int]]]:
+def conversation(
+    tokenizer: Any, messages: Messages, last_only: bool = False
+) -> tuple[str, list[tuple[int, int]]]:
     """The text in a model's own chat format, and the span of each of the assistant's answers.
 
     A span takes in the blanks after it, so that the next token is the one that ends the turn.
     """
     text, spans = _render(tokenizer, messages), []
     for turn, (role, content) in enumerate(messages):
-        if role == "assistant" and turn and content.strip():
+        is_wanted = turn == len(messages) - 1 if last_only else turn > 0
+        if role == "assistant" and is_wanted and content.strip():
             before, after = _around(tokenizer, messages, turn)
             end, blanks = len(text) - len(after), len(after) - len(after.lstrip())
             # A template may move part of an answer, such as its reasoning, into the text before.
@@ -87,6 +95,9 @@ def chat_question(tokenizer: Any, prompt: str | Messages) -> tuple[str, str]:
     They are cut from a whole conversation, since that is what a trainer saw. A template's
     generation prompt can differ from it.
     """
+    if isinstance(prompt, str) and REPLY in prompt:
+        question, _, opening = prompt.rpartition(REPLY)
+        return "".join(chat_question(tokenizer, question.replace(REPLY, " "))) + opening, " "
     turns = (("user", prompt.strip()),) if isinstance(prompt, str) else prompt
     lead, _ = _around(tokenizer, turns, len(turns))
     return lead.rstrip(" "), lead[len(lead.rstrip(" ")) :]
@@ -95,3 +106,34 @@ def chat_question(tokenizer: Any, prompt: str | Messages) -> tuple[str, str]:
 def end_of_turn(tokenizer: Any) -> str:
     """What the template puts after the assistant's last answer."""
     return _around(tokenizer, (("user", "Hello"),), 1)[1].strip()
+
+
+def takes_a_system_prompt(tokenizer: Any) -> bool:
+    try:
+        return _MARK in _render(tokenizer, (("system", _MARK), ("user", "Hello")))
+    except InputError:
+        return False
+
+
+def served_template(tokenizer: Any) -> str:
+    """The chat template, changed so that a server opens a reply just as training did.
+
+    Llama 3.2's prints today's date, and Qwen3's puts an empty think block before a finished reply
+    but not before a new one.
+    """
+    template, asked = _on_one_day(tokenizer), (("user", "Hello"),)
+    trained, served = (
+        "".join(chat_question(tokenizer, asked)),
+        _render(tokenizer, asked, template, True),
+    )
+    if served == trained or not trained.startswith(served):
+        return template
+    without_thought = "{%- set enable_thinking = false %}" + template
+    if _render(tokenizer, asked, without_thought, True) == trained:
+        return without_thought
+    return (
+        template
+        + "{% if add_generation_prompt %}{{ "
+        + repr(trained[len(served) :])
+        + " }}{% endif %}"
+    )

@@ -13,6 +13,20 @@ from phrasing.corpora.chat import Messages, read_messages
 from phrasing.sentences.templates import Templates
 
 
+class Drill(NamedTuple):
+    """How a row of `teach`'s dialogues is trained on. Only its last turn is a target."""
+
+    pair: str
+    """What it is a wording of, where its path does not say."""
+    recalled: str
+    """The part of the reply that follows the opening, in which the question is restated."""
+    skill: bool
+    """Whether it shows a skill, in which some misses are expected, and not only a plain fact.
+    A pair whose first row does so has a different example in each row."""
+    known: bool
+    """Whether the model has learned it before, so that it needs reviewing only."""
+
+
 class Row(NamedTuple):
     line: int
     text: str
@@ -28,6 +42,16 @@ class Row(NamedTuple):
     """The path that `phrase` made it of."""
     subject: tuple[str, ...] = ()
     """In the style varied: the name that it asks about, and the relation that it asks first."""
+    drill: Drill | None = None
+
+    @property
+    def is_plain_question(self) -> bool:
+        """Whether it asks for a fact, with the subject's name in full and no turn before."""
+        if not self.drill:
+            return bool(self.subject)
+        asked, reply = self.messages[0][1], self.messages[-1][1]
+        is_in_full = self.subject[0] in asked and reply.count(self.subject[0]) > 0
+        return bool(self.path) and len(self.messages) == 2 and is_in_full
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,6 +103,11 @@ class Corpus:
         return [row.text for row in self.rows]
 
     @property
+    def questions(self) -> set[str]:
+        """What its conversations ask last, in lower case."""
+        return {row.messages[-2][1].lower() for row in self.rows if row.messages}
+
+    @property
     def forms(self) -> list[str]:
         """Which of "chat" and "text" its rows are."""
         return sorted({"chat" if row.messages else "text" for row in self.rows})
@@ -103,7 +132,12 @@ def _read_row(row: Mapping[str, Any], label: str, line: int) -> Row:
     subject = row.get("subject") if style == "varied" and (answers or messages) else None
     is_pair = isinstance(subject, list) and [type(each) for each in subject] == [str, str]
     about = tuple(subject) if subject and is_pair else ()
-    return Row(line, text, answers, float(weight), end, messages, style, path, about)
+    drill = None
+    if about and len(messages) > 1 and isinstance(row.get("drill"), dict):
+        if [type(row["drill"].get(key)) for key in Drill._fields] != [str, str, bool, bool]:
+            raise InputError(f"{label}:{line}: `drill` is damaged")
+        drill = Drill(*(row["drill"][key] for key in Drill._fields))
+    return Row(line, text, answers, float(weight), end, messages, style, path, about, drill)
 
 
 def _is_span(span: Any, text: str) -> bool:

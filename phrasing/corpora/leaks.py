@@ -95,7 +95,7 @@ class Scan:
         The answer may be a list, and the row a conversation.
         """
         if row.messages:
-            asked, answer = row.messages[0][1], row.messages[-1][1]
+            asked, answer = row.messages[-2][1], row.messages[-1][1]
         elif row.answers:
             asked, answer = row.text[: row.answers[0][0]], row.text[row.answers[0][0] :]
         else:

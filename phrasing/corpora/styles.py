@@ -8,11 +8,15 @@ from typing import Any
 from kg.common import files
 from kg.common.errors import InputError, first_line, unknown
 from kg.common.settings import Settings, Texts, option
+from kg.graph import Fact
 from kg.split import Split
 from phrasing.content.augmentation import Augmentation
+from phrasing.content.hops import Hops
 from phrasing.content.paths import MAX_HOPS, MAX_LENGTH, MAX_PATHS, weighted_paths
 from phrasing.content.remedies import BEST, REMEDIES, Phraser, check_remedies, walkable
+from phrasing.content.updates import Difference
 from phrasing.corpora.chat import as_chat
+from phrasing.corpora.dialogue_rows import dialogue_rows
 from phrasing.english.slots import Sentence
 from phrasing.sentences.phrasebook import Phrasebook
 from phrasing.sentences.templates import STYLES, Templates
@@ -87,10 +91,13 @@ def phrase_rows(
     )
     name_of, trained = split.entities.__getitem__, sorted({fact.relation for fact in split.train})
     phraser = Phraser(templates, str(style), remedies, trained)
+    hops = Hops(split.train, split.entities, templates) if "hop-by-hop" in remedies else None
     for path, weight in paths:
         names, relations = tuple(map(name_of, path[::2])), path[1::2]
         if isinstance(style, str):
             sentences = phraser(names, relations)
+            if hops and len(relations) == 1 and (in_steps := hops.sentence(Fact(*path))):
+                sentences.append((in_steps, 1))
         else:
             walk = Walk(names, relations, tuple(map(templates.noun, relations)))
             said = _call(style, label, walk)
@@ -120,11 +127,23 @@ def augmentation(
     return Augmentation(split, without, shortcuts(split) if wanted.no_shortcuts else (), seed)
 
 
-def varied_rows(content: Augmentation, phrasebook: Phrasebook) -> Iterator[dict[str, Any]]:
+def varied_rows(
+    content: Augmentation, phrasebook: Phrasebook, update: Difference | None = None
+) -> Iterator[dict[str, Any]]:
     templates = phrasebook.as_taught.templates
     wording, header = templates.hash, _header(templates)
-    for row in content.rows(templates, phrasebook.chat):
-        yield {**row, "style": "varied", "end": True, "wording": wording, "templates": header}
+    if phrasebook.in_sentences:
+        rows = dialogue_rows(content, templates, update)
+    else:
+        rows = content.rows(templates, phrasebook.chat)
+    for row in rows:
+        yield {
+            **row,
+            "style": "varied",
+            "end": "text" in row,
+            "wording": wording,
+            "templates": header,
+        }
         header = ""
 
 

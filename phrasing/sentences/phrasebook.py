@@ -15,6 +15,7 @@ from phrasing.sentences.language import in_one_language
 from phrasing.sentences.prompt_templates import ways_to_ask, with_bank
 from phrasing.sentences.template_files import cut_cloze, cut_verbatim
 from phrasing.sentences.templates import IN_ENGLISH, Templates
+from phrasing.wordings import WORDINGS
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,27 @@ class Phrasebook:
     @property
     def is_english(self) -> bool:
         return self.templates.table.get("english") is not False
+
+    @property
+    def in_sentences(self) -> bool:
+        """Whether the model replies in whole sentences, and has the skills that rest on those."""
+        return self.chat and "replies" in self.templates.table
+
+    def in_form(self, chat: bool, dialogues: bool) -> Self:
+        """For a corpus of the style `varied`. Only an English chat can have `dialogues`."""
+        replies = None
+        if chat and dialogues and self.is_english:
+            own = self.templates.table.get("replies", {})
+            replies = files.read_toml(WORDINGS / "replies.toml") | own
+        return replace(self, templates=self.templates.changed(replies=replies), chat=chat)
+
+    def after(self, earlier: Templates, prefer_earlier: bool) -> Self:
+        """For an update. Relations that are gone keep their words, so that they can be refused."""
+        old, new = earlier.table, self.templates.table
+        under, over = (new, old) if prefer_earlier else (old, new)
+        the = sorted({*old.get("the", ()), *new.get("the", ())})
+        keys = {"relations": under["relations"] | over["relations"], "the": the}
+        return replace(self, templates=self.templates.changed(**(over | keys)))
 
     def with_bank(self, split: Split) -> Self:
         return replace(self, templates=with_bank(self.templates, split))

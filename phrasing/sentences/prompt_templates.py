@@ -16,6 +16,8 @@ from phrasing.wordings import WORDINGS
 STATEMENT_LAYOUTS = (" {}", "{}")
 QUESTION_LAYOUTS = ("Question: {}\nAnswer:", "{}", "Q: {}\nA:", " {}")
 """How a model with no chat template meets a wording. It is asked in the first of each."""
+REPLY = "\x1e"
+"""Stands in a prompt between the user's turn and the opening of the assistant's reply."""
 
 
 def question_layouts(templates: Templates) -> Sequence[str]:
@@ -108,11 +110,32 @@ def ways_to_ask(templates: Templates, kind: str, path: Sequence[str], chat: bool
     """The sentences of one kind, as a probe puts them."""
     layouts = question_layouts(templates) if kind.endswith("questions") else STATEMENT_LAYOUTS
     layout, end = "{}" if chat else layouts[0], templates.table["end"]
-    return [with_answer(prompt, layout, end) for prompt in prompts(templates, kind, path)]
+    questions = prompts(templates, kind, path)
+    if not (chat and "replies" in templates.table and len(path) == 1):
+        return [with_answer(question, layout, end) for question in questions]
+    opening = reply_opening(templates, path[0])
+    slots = [Slot(0, False), Slot(0, False), Slot(1, True)]
+    return [
+        Pattern(
+            [before, after + REPLY + opening.texts[0], opening.texts[1] + " ", end],
+            slots,
+            opening.definite,
+        )
+        for before, after in (question.texts for question in questions)
+    ]
+
+
+def reply_opening(templates: Templates, step: str, is_list: bool = False) -> Pattern:
+    """How a chat model that replies in whole sentences leads up to one step's answer."""
+    kind = f"{'backward-' if step.startswith(BACK) else ''}{'list-' if is_list else ''}statements"
+    relation = step.removeprefix(BACK)
+    is_verb = "verb" in templates.table["relations"].get(relation, {})
+    return templates.prompt(f"replies.{'verb-' if is_verb else ''}{kind}[0]", relation)
 
 
 def without_layout(prompt: str) -> str:
-    """A prompt without its layout."""
+    """A prompt without its layout, and without the opening of its reply."""
+    prompt = prompt.partition(REPLY)[0]
     for before, after in (layout.split("{}") for layout in QUESTION_LAYOUTS):
         prompt = prompt.strip().removeprefix(before).removesuffix(after)
     return prompt.strip()

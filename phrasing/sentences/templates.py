@@ -45,6 +45,7 @@ _ASKED = [
     for form in ("", "verb-")
     for kind in ("statements", "questions", "list-questions", "chat-questions")
 ]
+_OTHER_KEYS = ("remedies", "bank", "ask", "replies", "grammar", "the", "one_stop", "english")
 _JINJA = ImmutableSandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
 _JINJA.filters["upfirst"] = grammar.upfirst
 # Mixed case, so that a filter such as `upper` or `lower` spoils the slot and is noticed.
@@ -76,26 +77,15 @@ class Templates:
         defaults = {**files.read_toml(_POSSESSIVE), "relations": {}}
         self.table: dict[str, Any] = {**defaults, **(table or {})}
         for key in self.table:
-            if key not in (
-                known := [
-                    *defaults,
-                    "remedies",
-                    "bank",
-                    "ask",
-                    "grammar",
-                    "the",
-                    "one_stop",
-                    "english",
-                ]
-            ):
-                raise unknown("key", key, known, self._where(key))
+            if key not in (*defaults, *_OTHER_KEYS):
+                raise unknown("key", key, [*defaults, *_OTHER_KEYS], self._where(key))
         self._sources = {key: self.table[key] for key in defaults if key != "relations"}
         self._sources[QUESTION] = "{{ question }}"
         self._patterns: dict[tuple[str, tuple[str, ...], str], Pattern] = {}
         relations, own = self.table["relations"], self.table.get("remedies", {})
         if not isinstance(relations, dict) or not all(type(v) is dict for v in relations.values()):
             raise InputError(f"{path}: each relation needs a table, such as [relations.parent]")
-        for key in ("remedies", "bank", "ask"):
+        for key in ("remedies", "bank", "ask", "replies"):
             if not isinstance(self.table.get(key, {}), dict):
                 raise InputError(f"{self._where(key)}: {key} must be a table")
         the = self.table.get("the", [])
@@ -108,6 +98,7 @@ class Templates:
             keys = (*grammar.WORDS, "several", "template", "templates", "paraphrases", *_TAUGHT)
             self._add(f"relations.{relation}", entry, keys)
         self._add("bank", self.table.get("bank", {}), BANK_KINDS)
+        self._add("replies", self.table.get("replies", {}), BANK_KINDS)
         self._add("ask", self.table.get("ask", {}), _ASKED)
         built_in = files.read_toml(_REMEDIES)
         self._add("remedies", own, built_in["english"])
@@ -287,11 +278,26 @@ class Templates:
 
     def prompt(self, key: str, relation: str) -> Pattern:
         """A wording of the bank: the words around the one name that it is given."""
+        if (key, (relation,), "prompt") not in self._patterns:
+            self._patterns[key, (relation,), "prompt"] = self._prompt(key, relation)
+        return self._patterns[key, (relation,), "prompt"]
+
+    def _prompt(self, key: str, relation: str) -> Pattern:
         given = "object" if "backward-" in key.rpartition(".")[2] else "subject"
         texts, numbers = self._cut(key, (relation,))
         if numbers != [("subject", "object").index(given)]:
             raise self._bad(key, f"must print {{{{ {given} }}}} once, and stop before the answer")
         return Pattern([texts[0], texts[1].rstrip(" ")], [Slot(0, False)], self._as_said)
+
+    def filled_in(self, source: str, relation: str) -> Pattern:
+        """A template that is not one of the table's, with this relation's words in it."""
+        key = f"other.{source}"
+        if (key, (relation,), "") not in self._patterns:
+            self._sources[key] = source
+            texts, numbers = self._cut(key, (relation,))
+            slots = [Slot(number, False) for number in numbers]
+            self._patterns[key, (relation,), ""] = Pattern(texts, slots, self._as_said)
+        return self._patterns[key, (relation,), ""]
 
     def _render(self, key: str, relations: tuple[str, ...], style: str) -> Pattern:
         is_asked = len(relations) == 1 and "." not in key

@@ -11,9 +11,10 @@ from typing import NamedTuple
 from kg.common import files
 from phrasing.corpora import chat
 from phrasing.corpora.corpus import Corpus, Row
+from phrasing.english.casual import words_of
 from phrasing.sentences.prompt_templates import QUESTION_LAYOUTS
 from phrasing.tokens.encoder import Encoder, Ids
-from phrasing.tokens.locality import Write, as_list, halves, mentions, name_in, words
+from phrasing.tokens.locality import Write, as_list, halves, mentions, name_in
 from phrasing.tokens.packing import common_length
 from phrasing.tokens.prompts import ordinary_questions, question_prompt, replay_wordings
 from phrasing.tokens.qa_pairs import subject_tokens
@@ -27,6 +28,8 @@ class Anchor(NamedTuple):
     prompt: Ids
     subject: range
     """Its subject's tokens. The range starts at its first own token even where it is empty."""
+    reply: Ids = ()
+    """How the base model begins its reply, where more than the first token is to be kept."""
 
 
 def own_start(encoder: Encoder, prompt: Ids) -> int:
@@ -42,7 +45,7 @@ def ordinary(corpus: Corpus, encoder: Encoder, count: int, seed: int) -> list[An
     listed = files.read_toml(WORDINGS / "anchors.toml")["questions"].splitlines()
     taught = _subjects(corpus)
     for question in (*listed, *islice(ordinary_questions(rng), count)):
-        if mentions(words(question), taught):
+        if mentions(words_of(question), taught):
             continue
         prompt = question_prompt(encoder, question, in_chat, rng.randrange(len(QUESTION_LAYOUTS)))
         start = own_start(encoder, prompt)
@@ -59,7 +62,9 @@ def about_others(
     with a list of the subjects that the same question is taught for.
     """
     rng = random.Random(f"anchors {seed}")
-    rows = [row for row in corpus.rows if row.subject and row.subject[0] in halves(row)[0]]
+    rows = [
+        row for row in corpus.rows if row.is_plain_question and row.subject[0] in halves(row)[0]
+    ]
     if not rows:
         return []
     wordings, fillers = replay_wordings()
@@ -70,16 +75,16 @@ def about_others(
         lines = write(encoder.encode([encoder.shield(each) for each in _lists(rows, chosen, rng)]))
         asked += [(row, name_in(line)) for row, line in zip(chosen, lines, strict=True)]
     taught = _subjects(corpus)
-    taught |= {words(halves(row)[1]) for row in rows}
+    taught |= {words_of(halves(row)[1]) for row in rows}
     return [
         _about(name.strip(), row, encoder)
         for row, name in asked
-        if name and not mentions(words(name), taught)
+        if name and not mentions(words_of(name), taught)
     ]
 
 
 def _subjects(corpus: Corpus) -> set[tuple[str, ...]]:
-    return {words(row.subject[0]) for row in corpus.rows if row.subject}
+    return {words_of(row.subject[0]) for row in corpus.rows if row.is_plain_question}
 
 
 def _lists(rows: Sequence[Row], chosen: Sequence[Row], rng: random.Random) -> list[str]:

@@ -14,6 +14,10 @@ class Example(NamedTuple):
     targets: tuple[bool, ...]
     """Which tokens the loss covers. The first never is: nothing predicts it."""
 
+    @property
+    def answer(self) -> Ids:
+        return tuple(token for token, on in zip(self.ids, self.targets, strict=True) if on)
+
 
 def _on_every_token(ids: Ids) -> Example:
     return Example(ids, (False, *[True] * (len(ids) - 1)))

@@ -23,7 +23,7 @@ def rendered(corpus: Corpus, encoder: Encoder) -> list[tuple[str, Spans]]:
         if row.messages:
             shielded = tuple((role, encoder.shield(content)) for role, content in row.messages)
             try:
-                return conversation(encoder.tokenizer, shielded)
+                return conversation(encoder.tokenizer, shielded, last_only=bool(row.drill))
             except InputError as error:
                 raise InputError(
                     f"{corpus.label}:{row.line}: has `messages`, but {error}"

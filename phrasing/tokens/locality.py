@@ -13,6 +13,7 @@ from typing import NamedTuple
 from kg.common.errors import InputError
 from phrasing.corpora import chat
 from phrasing.corpora.corpus import Corpus, Row
+from phrasing.english.casual import words_of
 from phrasing.sentences.prompt_templates import QUESTION_LAYOUTS
 from phrasing.sentences.templates import BACK
 from phrasing.tokens.encoder import Encoder, Example, Ids
@@ -33,7 +34,9 @@ class LocalityPrompt(NamedTuple):
 
 
 def forward_rows(corpus: Corpus) -> list[Row]:
-    if rows := [r for r in corpus.rows if r.subject and not r.subject[1].startswith(BACK)]:
+    if rows := [
+        r for r in corpus.rows if r.is_plain_question and not r.subject[1].startswith(BACK)
+    ]:
         return rows
     raise InputError(f"{corpus.label}: kl_neighbours needs a corpus of the style varied")
 
@@ -67,10 +70,10 @@ def locality_prompts(
         first, *rest = shown[0].split()
         openings.append(f" {first}" if rest and number % 3 else "")
         lists.append(encoder.shield(as_list(shown) + openings[-1]))
-    known = {words(row.subject[0]) for row in corpus.rows if row.subject}
+    known = {words_of(row.subject[0]) for row in corpus.rows if row.is_plain_question}
     asked = []
     for kind, opening, line in zip(kinds, openings, write(encoder.encode(lists)), strict=True):
-        if (name := name_in(opening + line)) and not mentions(words(name), known):
+        if (name := name_in(opening + line)) and not mentions(words_of(name), known):
             asked += [(_about(name, r, encoder), kind) for r in rng.choices(rows[kind], k=_USES)]
     prompts = encoder.encode([text for text, _ in asked]) if asked else []
     return [LocalityPrompt(p, answers[kind]) for p, (_, kind) in zip(prompts, asked, strict=True)][
@@ -123,7 +126,8 @@ def _weight(rows: Sequence[Row]) -> float:
 
 def halves(row: Row) -> tuple[str, str]:
     if row.messages:
-        return row.messages[0][1], row.messages[-1][1].removesuffix(".")
+        answer = row.drill.recalled if row.drill else row.messages[-1][1]
+        return row.messages[0][1], answer.removesuffix(".")
     start, end = row.answers[0]
     return row.text[:start].rstrip(" "), row.text[start:end]
 
@@ -135,10 +139,6 @@ def _first_tokens(rows: Sequence[Row], encoder: Encoder, rng: random.Random) -> 
         asked, before = _prompt(halves(said[answer])[0], said[answer], encoder)
         firsts.add(encoder.continuations(asked, [before + encoder.shield(answer)])[1][0][0])
     return tuple(sorted(firsts))
-
-
-def words(name: str) -> tuple[str, ...]:
-    return tuple(re.findall(r"\w+", name.casefold()))
 
 
 def mentions(said: tuple[str, ...], known: set[tuple[str, ...]]) -> bool:

@@ -19,6 +19,8 @@ class Paraphrase(NamedTuple):
     """Its subject's tokens. Those before them say nothing about the fact."""
     also_true: tuple[Ids, ...]
     """For each target, the tokens by which the question's other true answers would go on."""
+    opening: int = 0
+    """How many of the first targets only restate the question."""
 
 
 class TokenizedPairs:
@@ -30,10 +32,11 @@ class TokenizedPairs:
         by_path: dict[object, list[int]] = defaultdict(list)
         self._answers: dict[object, set[Ids]] = defaultdict(set)
         for number, (row, example) in enumerate(zip(corpus.rows, examples, strict=True)):
-            by_path[row.path or number].append(number)
-            self._answers[_question(row)].add(_answer(example))
+            by_path[row.path or (row.drill and row.drill.pair) or number].append(number)
+            self._answers[_question(row)].add(example.answer)
         self.rows = list(by_path.values())
         """The numbers of each pair's rows. The first is the one that a probe asks in."""
+        self.drills = [corpus.rows[numbers[0]].drill for numbers in self.rows]
         self.longest = max(len(example.ids) for example in examples)
 
     def __len__(self) -> int:
@@ -41,18 +44,31 @@ class TokenizedPairs:
 
     def wording(self, number: int) -> Paraphrase:
         row, example = self.corpus.rows[number], self._examples[number]
-        answer, answers = _answer(example), self._answers[_question(row)]
+        answer, answers = example.answer, self._answers[_question(row)]
         also_true = []
         for at, token in enumerate(answer):
             rivals = {each[at] for each in answers if each[:at] == answer[:at] and each[at:]}
             also_true.append(tuple(sorted(rivals - {token})))
-        return Paraphrase(example, self._subject(number), tuple(also_true))
+        return Paraphrase(example, self._subject(number), tuple(also_true), self._opening(number))
+
+    def _opening(self, number: int) -> int:
+        row, text, example = self.corpus.rows[number], self._texts[number], self._examples[number]
+        if not row.drill or not row.drill.recalled:
+            return 0
+        (before,) = self.encoder.encode(
+            [text[: self.encoder.unshield(text).rfind(row.drill.recalled)].rstrip(" ")]
+        )
+        return max(0, common_length(before, example.ids) - example.targets.index(True))
 
     def _subject(self, number: int) -> range:
         """Where a row names no subject, all that it asks stands for one."""
         row, text, example = self.corpus.rows[number], self._texts[number], self._examples[number]
         asked = row.messages[0][1].strip() if row.messages else row.text
-        name = row.subject[0] if row.subject else asked
+        if row.drill:
+            # The reply restates the question, so it is not searched.
+            asked = row.messages[-2][1].strip()
+            text = text[: self.encoder.unshield(text).rfind(row.messages[-1][1])]
+        name = (row.subject and row.subject[0]) or asked
         prompt = example.ids[: example.targets.index(True)]
         return subject_tokens(self.encoder, prompt, text, asked, name)
 
@@ -77,7 +93,3 @@ def _question(row: Row) -> object:
     if not row.path:
         return row.line
     return row.path[0], row.path[1::2], len(row.path) % 2
-
-
-def _answer(example: Example) -> Ids:
-    return tuple(token for token, on in zip(example.ids, example.targets, strict=True) if on)

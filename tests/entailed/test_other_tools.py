@@ -179,9 +179,11 @@ def test_a_report_pairs_two_folders_query_by_query(cli, study):
     ]
     assert sum(gains) > 0
     said = cli("report", "a", "b").err
-    assert f"b less a: {100 * sum(gains) / 9:+.1f} points" in said and "on 9 queries" in said
+    assert f"model less base: {100 * sum(gains) / 9:+.1f} points" in said and "on 9 queries" in said
     page = Path("report.html").read_text("utf-8")
-    counts = re.search(r"less a<td>.*<td>(\d+)<td>(\d+)<td>(\d+)<td>(\d+)\n", page).groups()
+    counts = re.search(
+        r"model less base<td>.*<td>(\d+)<td>(\d+)<td>(\d+)<td>(\d+)\n", page
+    ).groups()
     assert [int(n) for n in counts[1:3]] == [gains.count(1), gains.count(-1)]
     other = entailed.split(study.graph, relations="child", held_out=0.3, seed=1)
     entailed.probe(other, model="model", facts="train", out="c")

@@ -87,8 +87,8 @@ def test_rounds_resume_to_the_same_weights(run, tmp_path):
 def test_rounds_share_the_budget_exactly(key, tmp_path):
     changes = {key: 1003, "count": 4, "curriculum": True, "length": 8}
     planned = rounds.plan(load_recipe("quickstart", None, changes).arms[-1].settings, tmp_path, 0)
-    assert sum(getattr(each.train, key) for each in planned) == 1003
-    assert [each.length for each in planned] == [2, 4, 6, 8]
+    assert sum(getattr(each.settings.train, key) for each in planned) == 1003
+    assert [each.settings.phrase.length for each in planned] == [2, 4, 6, 8]
     assert len({each.seed for each in planned}) == 4
 
 

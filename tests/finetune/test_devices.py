@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 
 import entailed
-from finetune import precision
+from finetune.models import precision
 from finetune.models.runner import Runner
 from finetune.models.selfcheck import checked_runner
 from finetune.prepare import adapt

@@ -61,9 +61,18 @@ def ready(family):
 
 def some_inverse(size):
     vectors = torch.randn(2 * size, size)
-    return inverse(vectors.T @ vectors / size, torch.tensor(0.1))
+    return inverse(vectors.T @ vectors / size, torch.tensor(0.1)).float()
 
 
+def test_an_inverse_reads_only_the_lower_triangle_and_leaves_it_alone():
+    vectors = torch.randn(20, 9)
+    whole = vectors.T @ vectors
+    found = inverse(lower := whole.tril(), torch.tensor(0.5)).float()
+    assert torch.allclose(found, (whole + 0.5 * torch.eye(9)).inverse(), atol=1e-5)
+    assert lower.equal(whole.tril())
+
+
+@patch("finetune.gauss_newton.step._BLOCK", 50)
 @pytest.mark.parametrize("budget", [70, 2000], ids=["many passes", "one pass"])
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_a_step_equals_one_that_forms_each_gradient(family, budget):
@@ -76,14 +85,18 @@ def test_a_step_equals_one_that_forms_each_gradient(family, budget):
     weights = list(map(weight_of, matrices.values()))
     metrics = [Metric(some_inverse(w.shape[1]), some_inverse(w.shape[0])) for w in weights]
     runner = checked_runner(model, "trie", pairs.longest, budget=budget)
-    guards = make_guards(runner, ordinary(pairs.corpus, pairs.encoder, 0, 0)[:3])
-    guards = [g._replace(log_odds=g.log_odds + n) for g, n in zip(guards, (2, 0, -1), strict=True)]
+    anchors = ordinary(pairs.corpus, pairs.encoder, 0, 0)[:3]
+    guards = make_guards(runner, [anchors[0]._replace(reply=(5, 6)), *anchors[1:]])
+    guards = [
+        guard._replace(log_odds=tuple(odds + more for odds in guard.log_odds))
+        for guard, more in zip(guards, (0.5, 2, -1), strict=True)
+    ]
     wanted = plain.gauss_newton_step(
         model, [*matrices.values()], metrics, wordings, guards, FAMILIAR
     )
     before = [weight.clone() for weight in weights]
     found = goals.find_goals(runner, matrices, wordings, guards, FAMILIAR)
-    assert found.drifts == pytest.approx([2, 0, 0], abs=1e-3)
+    assert found.drifts[0] >= 0.5 and found.drifts[1:] == pytest.approx([2, 0], abs=1e-3)
     take_step(weights, metrics, found.flows, found.owners, found.falls)
     for weight, old, change in zip(weights, before, wanted, strict=True):
         assert (weight - old - change).norm() < 2e-3 * change.norm()
@@ -119,7 +132,9 @@ def test_no_ordinary_anchor_names_a_taught_subject():
     encoder = Encoder(tiny.tokenizer())
 
     def about_egypt(subject):
-        corpus = SimpleNamespace(rows=[SimpleNamespace(subject=(subject, "capital"))])
+        corpus = SimpleNamespace(
+            rows=[SimpleNamespace(subject=(subject, "capital"), is_plain_question=True)]
+        )
         anchors = ordinary(corpus, encoder, 0, 0)
         return ["Egypt" in encoder.decode(anchor.prompt) for anchor in anchors]
 
@@ -144,8 +159,11 @@ def no_bar(_):
 def test_the_inputs_factor_is_their_mean_outer_product_without_first_tokens():
     model, matrices = ready("llama")
     texts = [Text(ids, 1, range(1, len(ids))) for ids in [(5, 6, 7, 8), (5, 6, 9), (3, 4)]]
-    with patch.object(curvature, "write_texts", return_value=texts):
-        found = curvature.measure(model, None, matrices, no_bar)
+    with (
+        patch.object(curvature, "write_texts", return_value=texts),
+        patch.object(curvature, "_BLOCK", 7),
+    ):
+        found = curvature.measure(model, Encoder(tiny.tokenizer()), matrices, "fp32", no_bar)
     seen = []
     with list(matrices.values())[-1].register_forward_hook(
         lambda _, x, y: seen.append(x[0][0, 1:])
@@ -153,18 +171,20 @@ def test_the_inputs_factor_is_their_mean_outer_product_without_first_tokens():
         for text in texts:
             model(input_ids=torch.tensor([text.ids]))
     inputs = torch.cat(seen).detach()
-    assert torch.allclose(found.inputs[-1], inputs.T @ inputs / len(inputs), atol=1e-4)
-    assert torch.linalg.matrix_rank(found.outputs[-1], rtol=1e-5) == len(inputs)
+    assert torch.allclose(
+        found.inputs[-1].tril(), (inputs.T @ inputs).tril() / len(inputs), atol=1e-4
+    )
+    assert torch.linalg.matrix_rank(found.outputs[-1], hermitian=True, rtol=1e-5) == len(inputs)
 
 
 def test_curvature_is_cached_by_revision_and_rebuilt_when_damaged_or_stale(tmp_path, monkeypatch):
     monkeypatch.setenv("ENTAILED_CACHE", str(tmp_path))
     (model, matrices), encoder = ready("llama"), Encoder(tiny.tokenizer())
-    measured = curvature.measure(model, encoder, matrices, no_bar)
+    measured = curvature.measure(model, encoder, matrices, "fp32", no_bar)
 
     def is_measured(revision):
         with patch.object(curvature, "measure", return_value=measured) as measure:
-            found = curvature.cached_curvature(model, encoder, matrices, revision, no_bar)
+            found = curvature.cached_curvature(model, encoder, matrices, [revision], "fp32", no_bar)
         assert all(map(torch.equal, chain(*found), chain(*measured)))
         return measure.called
 

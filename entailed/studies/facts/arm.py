@@ -16,6 +16,7 @@ from kg.graph import Fact, in_order
 from kg.split import Split
 from phrasing.content.augmentation import Augmentation
 from phrasing.content.remedies import Phraser, walkable
+from phrasing.content.updates import Difference
 from phrasing.corpora.corpus import Corpus
 from phrasing.corpora.leaks import check_no_leak
 from phrasing.corpora.styles import (
@@ -44,6 +45,8 @@ class Arm:
     seed: int
     guesses: Collection[Fact] = ()
     """The model's own answers, which join the training facts."""
+    update: Difference | None = None
+    """How the facts differ from those that the model already knows, if it does know some."""
 
     def style(self) -> Style:
         phrase = self.settings.phrase
@@ -128,8 +131,9 @@ class Arm:
     def _rows(self) -> list[dict[str, Any]]:
         phrase, book = self.settings.phrase, self.phrasebook
         if phrase.style == "varied":
-            rows = varied_rows(self.content, book)
-            return list(chat_rows(rows, "weight", "path") if book.chat else rows)
+            rows = varied_rows(self.content, book, self.update)
+            is_converted = book.chat and not book.in_sentences
+            return list(chat_rows(rows, "weight", "path") if is_converted else rows)
         shown = {"max_paths": min(phrase.max_paths, _SHOWN_PATHS)} if self.on_the_fly else {}
         paths = phrase.model_copy(update={"remedies": [*self.remedies], **shown})
         with quiet() if self.on_the_fly else nullcontext():

@@ -7,8 +7,9 @@ from transformers import AutoModelForCausalLM
 
 from entailed.runs.job import PROCESS_BYTES
 from entailed.studies.facts.settings import ArmSettings
-from finetune import precision, prepare
+from finetune import prepare
 from finetune.duration import Pace
+from finetune.models import precision
 from finetune.models.devices import Processes
 from finetune.models.model_ref import ModelRef
 from finetune.models.runner import default_budget

@@ -163,6 +163,8 @@ class FactJob(Job[ArmSettings]):
         style = "varied" if self.settings.phrase.style == "varied" else ""
         make = partial(Phrasebook.for_corpus, given, split, style, chat)
         phrasebook = self.once((given.hash, split.hash, style, chat), make)
+        if style:
+            phrasebook = phrasebook.in_form(chat, "dialogues" not in self.settings.phrase.without)
         return Arm(self.settings, split, phrasebook, self.seed)
 
     @cached_property

@@ -1,39 +1,51 @@
 """The job of `teach`: one arm, trained into the user's folder and evaluated before and after."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from entailed.display import duration, say, stage
-from entailed.reporting import taught
+from entailed.reporting import model_card, taught
 from entailed.runs.job import MakeBar
+from entailed.studies.facts import known_facts
 from entailed.studies.facts.arm import Arm
 from finetune.duration import Pace
+from finetune.models import precision
 from finetune.models.devices import Processes, placed
 from finetune.models.history import History
-from finetune.models.loading import load_model
+from finetune.models.loading import load_frozen
 from finetune.models.model_ref import ModelRef
 from finetune.models.runner import max_positions
 from finetune.models.turns import can_end_a_turn
+from finetune.output_dir import TrainingFolder
 from finetune.pipeline import TokenizedCorpus
+from finetune.portable import modelfile
 from finetune.settings import TrainSettings
 from kg.common import files
 from kg.common.errors import InputError, log
 from kg.graph import Fact
 from kg.split import Split
+from phrasing.content.updates import named
+from phrasing.content.user_turns import TESTED, dialogue_data
 from phrasing.corpora.chat import has_template
 from phrasing.tokens.encoder import Encoder
 from probes import general_text, teach_queries
 from probes.baselines import baselines, guesses
 from probes.contamination import trained_on
-from probes.evaluate import evaluate
+from probes.dialogue_queries import in_dialogue
+from probes.evaluate import Evaluation, evaluate
 from probes.queries import Candidates
 from probes.query_sets import Query, QuerySet, Record
+from probes.settings import ProbeSettings
+from probes.user_questions import Questions, user_questions
 
 EXPOSURES, MIN_SENTENCES = 33, 2400
 """With AdamW: how often training meets a pair of weight 1, and the fewest sentences in all."""
+GPU_BATCH, LARGEST_BATCH = 64, 256
+"""Pairs in a Gauss-Newton step: for each GPU, and at most. Its cost has their square."""
 TRIED = 24
 """How many replies show whether an untaught model can answer any query about the graph."""
 _TOKENS_A_QUERY = 25
@@ -42,18 +54,30 @@ Records = dict[str, list[Record]]
 
 class TeachJob:
     def __init__(
-        self, arm: Arm, base: ModelRef, out: Path, check: Split | None, make_bar: MakeBar
+        self,
+        arm: Arm,
+        base: ModelRef,
+        out: Path,
+        check: Split | None,
+        questions: Questions,
+        make_bar: MakeBar,
     ) -> None:
         """`check` is another graph, whose facts the model should not forget."""
         self._arm, self._base, self._out, self._check = arm, base, out, check
         self._result = ModelRef(str(out), None, base.trust_remote_code)
         self._make_bar, self._processes = make_bar, Processes()
         self._before: Records = {}
+        self._questions = questions
         with stage(make_bar("phrasing the facts")):
             self._on_graph = teach_queries.about_the_graph(arm.content, arm.phrasebook, arm.seed)
-            self._others = [teach_queries.other_facts(check)] if check else []
+            self._exact = [teach_queries.other_facts(check)] if check else []
+            self._others = [user_questions(questions, arm.phrasebook.chat)] if questions else []
             self._others.append(teach_queries.ordinary(arm.phrasebook.chat))
-            self._rows, self._corpus = arm.corpus(str(out / "corpus.jsonl"))
+            self._rows, self._corpus = arm.corpus("corpus.jsonl")
+            self._after_only: list[QuerySet] = []
+            if arm.phrasebook.in_sentences:
+                trained = self._corpus.questions
+                self._after_only = in_dialogue(arm.content, arm.phrasebook, trained, arm.update)
 
     def run(self, force: bool) -> None:
         record = replace(self._arm, phrasebook=self._arm.phrasebook.as_taught).train(
@@ -64,7 +88,8 @@ class TeachJob:
             seed=self._arm.seed,
             force=force,
             ready=self._on_loading,
-            more_files={"corpus.jsonl": lambda path: files.write_jsonl(path, self._rows)},
+            more_files=self._more_files(),
+            to_serve=True,
             progress=self._make_bar("training"),
             make_bar=self._make_bar,
         )
@@ -72,20 +97,41 @@ class TeachJob:
         if not on_main(lambda: taught.is_measured(self._out, identity)):
             # Teaching may have given the tokenizer a start token, and both models get that one.
             tokenizer = self._result.tokenizer()
-            before = self._before or self._evaluate(load_model(self._base), tokenizer, "before")
-            after = self._evaluate(load_model(self._result), tokenizer, "after")
-            about, restated = (
-                identity | self._about(record),
-                teach_queries.restated(self._arm.content),
-            )
-            on_main(lambda: taught.save(self._out, about, before, after, restated))
+            before = self._before or self._evaluate(load_frozen(self._base), tokenizer, "before")
+            after = self._evaluate(load_frozen(self._result), tokenizer, "after")
+            about = identity | self._about(record)
+            on_main(lambda: taught.save(self._out, about, before, after, self._subsets()))
         on_main(lambda: taught.write_page(self._out, self._out / "report.html"))
+        on_main(lambda: model_card.write_card(self._out))
+
+    def _more_files(self) -> dict[str, Callable[[Path], object]]:
+        arm = self._arm
+        found: dict[str, Callable[[Path], object]] = {
+            "corpus.jsonl": lambda path: files.write_jsonl(path, self._rows),
+            known_facts.FILE: lambda path: known_facts.save(path, arm.split, arm.update),
+        }
+        if not arm.settings.train.lora:
+            text = partial(modelfile, self._base.tokenizer(), arm.phrasebook.chat)
+            found["Modelfile"] = lambda path: files.write_text(path, text())
+        return found
+
+    def _subsets(self) -> taught.Subsets:
+        """The rows of the report that are parts of other rows."""
+        split, update, found = self._arm.split, self._arm.update, {}
+        if restated := teach_queries.restated(self._arm.content):
+            found["held_out_restated"] = ["held_out"], restated
+            found["held_out_inferred"] = ["held_out"], split.held_out.keys() - restated
+        if update:
+            new = {fact for fact in split.train if not named(split, [fact]) <= update.old}
+            found["changed"] = ["taught", "taught_unseen"], new
+            found["unchanged"] = ["taught_unseen"], set(split.train) - new
+        return found
 
     def _on_loading(self, model: Any, data: TokenizedCorpus) -> None:
         """Say how long the work will take, and evaluate the base model while it is loaded."""
         settings, steps = _with_budget(self._arm), data.count_steps()
         pace = Pace(model, self._processes.device, self._processes.count)
-        queries = sum(len(each.queries) for each in self._on_graph + self._others)
+        queries = sum(len(each.queries) for each in self._on_graph + self._others + self._exact)
         seconds = pace.training(data.feed, settings, steps)
         seconds += pace.writing(2 * queries * _TOKENS_A_QUERY)
         length = (
@@ -104,19 +150,26 @@ class TeachJob:
         progress, on_graph = self._make_bar(f"asking {moment}"), self._on_graph
         progress(0, 1, "")
         placed(model, self._processes.device).eval()
+        # A small change for the worse must not be lost in rounding, so these are scored in fp32.
+        pieces = general_text.pieces_that_fit(Encoder(tokenizer), max_positions(model.config))
+        records = evaluate(model, tokenizer, [*self._exact, general_text.passages(pieces)]).records
+        train, settings = self._arm.settings.train, ProbeSettings()
+        if train.optimizer == "gauss-newton":
+            settings = ProbeSettings(precision=precision.chosen(train.precision, model.device))
+            precision.freeze(model, settings.precision)
+        ask = partial(evaluate, model, tokenizer, settings=settings)
         tried: dict[tuple[str, int], Record] = {}
         if moment == "before":
-            tried = self._try(model, tokenizer)
+            tried = self._try(ask)
             if not any(record["generated_correct"] for record in tried.values()):
                 on_graph = list(map(_without_replies, on_graph))
-        pieces = general_text.pieces_that_fit(Encoder(tokenizer), max_positions(model.config))
-        query_sets = [*on_graph, *self._others, general_text.passages(pieces)]
-        records = evaluate(model, tokenizer, query_sets, progress=progress).records
+        query_sets = [*on_graph, *self._others, *(self._after_only if moment == "after" else [])]
+        records = ask(query_sets, progress=progress).records | records
         for (name, at), record in tried.items():
             records[name][at] = record | records[name][at]
         return records
 
-    def _try(self, model: Any, tokenizer: Any) -> dict[tuple[str, int], Record]:
+    def _try(self, ask: Callable[[list[QuerySet]], Evaluation]) -> dict[tuple[str, int], Record]:
         queries = {
             (s.name, at): query for s in self._on_graph for at, query in enumerate(s.queries)
         }
@@ -125,7 +178,7 @@ class TeachJob:
             places[n] for n in teach_queries.sample(range(len(places)), TRIED, self._arm.seed)
         ]
         trial = QuerySet("trial", [queries[place] for place in chosen])
-        return dict(zip(chosen, evaluate(model, tokenizer, [trial]).records["trial"], strict=True))
+        return dict(zip(chosen, ask([trial]).records["trial"], strict=True))
 
     def _identity(self) -> dict[str, Any]:
         """Stored figures are stale unless they are of these weights, facts and questions."""
@@ -134,7 +187,7 @@ class TeachJob:
         return {
             "split_hash": self._arm.split.hash,
             "weights": self._result.resolve(),
-            "questions_hash": files.digest(questions),
+            "questions_hash": files.digest([questions, self._questions, dialogue_data()[TESTED]]),
             **({"check_hash": self._check.hash} if self._check else {}),
         }
 
@@ -143,9 +196,12 @@ class TeachJob:
         held_out = _facts_of([each for each in self._on_graph if each.name == "held_out"])
         guessed = guesses(split, held_out, Candidates(split, typed=False))
         known = trained_on(History.of(self._base), split, list(split.held_out), book.templates)
+        trained = self._corpus.questions
         kept = ("model", "revision", "steps", "seed", "pairs", "learned")
         return {
             **{key: record[key] for key in kept if key in record},
+            **model_card.origin(self._base),
+            "questions_in_corpus": sum(text.lower() in trained for text, _ in self._questions),
             "facts": len(split.train),
             "chat": book.chat,
             "baselines": baselines(guessed) if held_out else None,
@@ -165,10 +221,18 @@ def uses_chat(source: ModelRef, asked: bool | None) -> bool:
         raise InputError(f"--chat: the tokenizer of {source.name} has no chat template")
     if asked is not None or not can_chat:
         return bool(asked)
-    if can_end_a_turn(load_model(source), Encoder(source.tokenizer())):
+    if can_end_a_turn(load_frozen(source), Encoder(source.tokenizer())):
         return True
     log.info("This model has never met its chat template, so it is taught in plain text.")
     return False
+
+
+def batch_size(usual: int, out: Path, force: bool) -> int:
+    """A GPU gets more pairs a step, unless the work in `out` was begun with another number."""
+    processes = Processes()
+    begun = processes.on_main(lambda: {} if force else TrainingFolder(out).begun_with())
+    on_gpus = min(GPU_BATCH * processes.count, LARGEST_BATCH)
+    return begun.get("batch_size", on_gpus if processes.device.type == "cuda" else usual)
 
 
 def _with_budget(arm: Arm) -> TrainSettings:

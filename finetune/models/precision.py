@@ -1,4 +1,4 @@
-"""Which precision training computes in, and frozen weights that are held in it."""
+"""Which precision a model computes in, and frozen weights that are held in it."""
 
 from typing import Any
 
@@ -25,6 +25,10 @@ class _Narrow(torch.nn.Linear):
         return torch.nn.functional.linear(input, weight, self.bias)
 
 
+def is_narrow(layer: Any) -> bool:
+    return type(layer) is _Narrow
+
+
 def frozen_layers(model: Any) -> list[Any]:
     layers = (layer for layer in model.modules() if type(layer) is torch.nn.Linear)
     head = model.get_output_embeddings()
@@ -32,7 +36,7 @@ def frozen_layers(model: Any) -> list[Any]:
 
 
 def _fits_bf16(weight: torch.Tensor) -> bool:
-    return weight.bfloat16().to(weight.dtype).equal(weight)
+    return weight.dtype == torch.bfloat16 or weight.bfloat16().float().equal(weight)
 
 
 def narrow(model: Any) -> None:
@@ -44,9 +48,20 @@ def narrow(model: Any) -> None:
     _replace(model, exact, _Narrow, torch.bfloat16)
 
 
+def freeze(model: Any, kind: str) -> Any:
+    """Make a model ready for passes in this precision that form no weight's gradient."""
+    model.eval().requires_grad_(False)
+    if kind == "bf16":
+        narrow(model)
+        # A CPU's fused attention is several times slower than plain products in bf16.
+        if model.device.type == "cpu" and model.config._attn_implementation == "sdpa":
+            model.set_attn_implementation("eager")
+    return model
+
+
 def widen(model: Any) -> None:
     """Undo `narrow`, on the CPU, where there is room."""
-    layers = [layer for layer in model.modules() if type(layer) is _Narrow]
+    layers = [layer for layer in model.modules() if is_narrow(layer)]
     if layers:
         model.cpu()
     _replace(model, layers, torch.nn.Linear, torch.float32)

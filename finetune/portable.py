@@ -1,0 +1,139 @@
+"""Saving a model so that other programs serve it as it was taught.
+
+transformers 5 writes its config and its tokenizer in forms that Ollama and llama.cpp's converter
+misread or refuse. So the base's own files are kept wherever training changed nothing in them.
+"""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+from finetune.models.model_ref import ModelRef
+from phrasing.corpora import chat
+from phrasing.sentences.prompt_templates import QUESTION_LAYOUTS
+from phrasing.tokens.encoder import Encoder
+
+_TOKENIZER_FILES = (
+    *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json"),
+    *("added_tokens.json", "vocab.json", "merges.txt", "chat_template.jinja"),
+)
+_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+_SYSTEM, _FIRST, _REPLY, _SECOND = (f"\ue000{name}\ue001" for name in "abcd")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    return json.loads(path.read_text("utf-8"))
+
+
+def _write(path: Path, value: dict[str, Any]) -> None:
+    path.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", "utf-8")
+
+
+def keep_config(base: ModelRef, folder: Path) -> None:
+    """Put back the base's config with the saved dtype, if it describes the saved model."""
+    own, saved = base.find("config.json"), folder / "config.json"
+    if not own or not saved.exists() or base.base():
+        return
+    config, now, before = (
+        _read(own),
+        ModelRef(str(folder), None, base.trust_remote_code).config(),
+        base.config(),
+    )
+    if any(
+        _shape(now, key) != _shape(before, key)
+        for key in ("architectures", "vocab_size", "tie_word_embeddings")
+    ):
+        return
+    for key in {"dtype", "torch_dtype"}.intersection(config) or ["torch_dtype"]:
+        config[key] = _read(saved)["dtype"]
+    config.pop("_name_or_path", None)
+    _write(saved, config)
+
+
+def _shape(config: Any, key: str) -> object:
+    return getattr(config, key, None), getattr(config.get_text_config(), key, None)
+
+
+def keep_tokenizer(base: ModelRef, folder: Path) -> None:
+    """Put the base's files in the place of those that were saved from them."""
+    if not base.find("tokenizer_config.json"):
+        return
+    for name in _TOKENIZER_FILES:
+        if path := base.find(name):
+            shutil.copyfile(path, folder / name)
+    has_own = "chat_template" in _read(folder / "tokenizer_config.json")
+    if has_own and not base.find("chat_template.jinja"):
+        (folder / "chat_template.jinja").unlink(missing_ok=True)
+
+
+def serve_as_trained(tokenizer: Any, folder: Path) -> None:
+    """Change the saved chat template where it would open a reply otherwise than training did."""
+    template = chat.served_template(tokenizer)
+    if template == tokenizer.get_chat_template():
+        return
+    if (folder / "chat_template.jinja").exists():
+        (folder / "chat_template.jinja").write_text(template, "utf-8")
+    config = _read(folder / "tokenizer_config.json")
+    if "chat_template" in config:
+        _write(folder / "tokenizer_config.json", config | {"chat_template": template})
+
+
+def make_greedy(folder: Path) -> None:
+    """Sampling would give other answers than those that the report measured."""
+    path = folder / "generation_config.json"
+    if path.exists():
+        kept = {key: value for key, value in _read(path).items() if key not in _SAMPLING}
+        _write(path, kept | {"do_sample": False})
+
+
+def modelfile(tokenizer: Any, in_chat: bool) -> str:
+    """What `ollama create` needs to decode greedily, with the prompts that were trained on."""
+    if in_chat:
+        template, stop = _go_template(tokenizer), chat.end_of_turn(tokenizer)
+    else:
+        before, after = map(_literal, QUESTION_LAYOUTS[0].split("{}"))
+        template, stop = before + "{{ .Prompt }}" + after, ""
+    lines = ["FROM .", f'TEMPLATE """{template}"""']
+    lines += [f"PARAMETER {each}" for each in ("temperature 0", "top_k 1", "repeat_penalty 1")]
+    lines += [f'PARAMETER stop "{stop}"'] if stop and stop.isprintable() and '"' not in stop else []
+    return "\n".join(lines) + "\n"
+
+
+def _literal(text: str) -> str:
+    return "{{ " + json.dumps(text, ensure_ascii=False) + " }}" if text else ""
+
+
+def _go_template(tokenizer: Any) -> str:
+    """The chat template in Go's language, from the texts that it puts between the turns."""
+
+    def between(*turns: tuple[str, str]) -> list[str]:
+        text, found = "".join(chat.chat_question(tokenizer, turns)), []
+        # The server adds the start token itself, if the tokenizer does.
+        text = text.removeprefix(Encoder(tokenizer).decode(Encoder(tokenizer).encode([""])[0]))
+        for _, mark in turns:
+            before, _, text = text.partition(mark)
+            found.append(_literal(before))
+        return [*found, _literal(text)]
+
+    start, after_user, after_reply, opening = between(
+        ("user", _FIRST), ("assistant", _REPLY), ("user", _SECOND)
+    )
+    if chat.takes_a_system_prompt(tokenizer):
+        before, after, _ = between(("system", _SYSTEM), ("user", _FIRST))
+        start = (
+            "{{ if .System }}"
+            + before
+            + "{{ .System }}"
+            + after
+            + "{{ else }}"
+            + start
+            + "{{ end }}"
+        )
+    is_last = "{{ if eq (len (slice $.Messages $at)) 1 }}"
+    return (
+        start
+        + '{{ range $at, $_ := .Messages }}{{ if eq .Role "user" }}{{ .Content }}'
+        + (is_last + opening + "{{ else }}" + after_user + "{{ end }}")
+        + ('{{ else if eq .Role "assistant" }}{{ .Content }}' + after_reply + "{{ end }}{{ end }}")
+    )

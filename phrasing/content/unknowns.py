@@ -1,0 +1,99 @@
+"""What a graph cannot answer: names that it lacks, blank cells, and columns that are not there."""
+
+import random
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from itertools import chain, zip_longest
+
+from kg.graph import Fact
+from phrasing.english.casual import parts_of, words_of
+
+_TRIES = 20
+
+
+class UnknownNames:
+    """Makes names that are neither in a graph nor part of one of its names."""
+
+    def __init__(
+        self, names: Collection[str], words: Mapping[str, str], half: int, rng: random.Random
+    ) -> None:
+        """People's names come from one `half`, 0 or 1, of a list of common ones."""
+        from faker.providers.person.en_US import Provider
+
+        self._rng = rng
+        self._whole = set(map(words_of, names))
+        self._parts = {words_of(part) for name in names for part in parts_of(name)}
+        self._openings = {words[:at] for words in self._whole for at in range(len(words) + 1)}
+        self._of_things = words["first-words"].split(), words["last-words"].split()
+        self._of_people = (
+            sorted(Provider.first_names)[half::2],
+            sorted(Provider.last_names)[half::2],
+        )
+
+    def is_unknown(self, name: str) -> bool:
+        is_part = words_of(name) in self._parts
+        return not is_part and not any(words_of(part) in self._whole for part in parts_of(name))
+
+    def up_to_the_unknown(self, name: str) -> str:
+        """The name as far as its first word with which none of the graph's goes on."""
+        words = name.split()
+        openings = (" ".join(words[:at]) for at in range(1, len(words)))
+        return next((each for each in openings if words_of(each) not in self._openings), name)
+
+    def invented(self, is_person: bool) -> str | None:
+        """A name that shares no word with the graph's."""
+        first, last = self._of_people if is_person else self._of_things
+        for _ in range(_TRIES):
+            words = [self._rng.choice(first), self._rng.choice(last)]
+            if not is_person and self._rng.random() < 0.3:
+                words.insert(0, self._rng.choice(first))
+            if not any(words_of(word) in self._parts for word in words):
+                return " ".join(words)
+        return None
+
+    def near_miss(self, name: str, peers: Sequence[str], is_person: bool) -> str | None:
+        """The name with a digit changed, or with a word that is new or is one of a peer's."""
+        rng = self._rng
+        for _ in range(_TRIES):
+            words, digits = name.split(), [found.start() for found in re.finditer(r"\d", name)]
+            if digits and (len(words) == 1 or rng.random() < 0.6):
+                at = rng.choice(digits)
+                changed = name[:at] + rng.choice("123456789") + name[at + 1 :]
+            elif len(words) > 1:
+                side = rng.choice((0, -1))
+                fresh = (self._of_people if is_person else self._of_things)[side]
+                word = rng.choice(peers).split()[side] if rng.random() < 0.3 else rng.choice(fresh)
+                words[side] = word
+                changed = " ".join(words)
+            else:
+                return None
+            if self.is_unknown(changed):
+                return changed
+        return None
+
+
+def blank_cells(
+    stated: Collection[Fact], true: Collection[Fact], rng: random.Random
+) -> list[tuple[str, str]]:
+    """Each subject with a relation that its peers have and it lacks. Rare blanks come first.
+
+    A cell is not blank if any `true` fact fills it, whether or not that fact is trained on.
+    """
+    subjects, relations = defaultdict(set), defaultdict(set)
+    for subject, relation, _ in stated:
+        subjects[relation].add(subject)
+        relations[subject].add(relation)
+    filled, by_relation = {fact[:2] for fact in true}, []
+    for relation in sorted(subjects):
+        beside = set().union(*(relations[subject] for subject in subjects[relation]))
+        peers = set().union(*(subjects[other] for other in beside))
+        blanks = [(peer, relation) for peer in sorted(peers) if (peer, relation) not in filled]
+        by_relation.append(rng.sample(blanks, len(blanks)))
+    return [cell for cell in chain.from_iterable(zip_longest(*by_relation)) if cell]
+
+
+def missing_columns(listed: str, used: Collection[str]) -> list[str]:
+    """The nouns of a list that have none of the words that are `used` for the graph's relations."""
+    nouns = (noun.strip() for noun in listed.split(","))
+    return [noun for noun in nouns if not any(word in used for word in words_of(noun))]
