@@ -161,7 +161,7 @@ def _after_its_hops(model: "LiveModel", queries: Sequence[Query]) -> list[Query]
     cues = [Query(key=Word(""), prompt=hops.cue(*question)) for question in asked]
     records = evaluate(model.weights, model.tokenizer, [QuerySet("hops", cues)]).records["hops"]
     own = {
-        question: f"{cue.prompt} {hops.up_to_the_answer(question[1], record['generated'])}"
+        question: f"{cue.prompt} {hops.up_to_the_answer(question[1], record['generated'])}".rstrip()
         for question, cue, record in zip(asked, cues, records, strict=True)
     }
     ranking = replace(ranking, own_prompts=own)

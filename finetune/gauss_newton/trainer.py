@@ -30,7 +30,7 @@ from finetune.settings import TrainSettings
 from kg.common.errors import InputError, first_line
 from phrasing.tokens.qa_pairs import Paraphrase, TokenizedPairs
 
-_PASS_TOKENS, _PASS_STATES = 1280, 24_000_000
+_PASS_TOKENS, _PASS_STATES = 640, 24_000_000
 _CHECKED = 32
 """How many pairs show whether rounding the weights loses an answer."""
 
@@ -143,9 +143,10 @@ class GaussNewton(Loop):
         if self.settings.steps:
             return step, self.steps, f"{line['learned']} of {len(self._pairs)} answers learned"
         # The bar is full only at the end, as reviews may still find pairs that were disturbed.
-        done = len(self._pairs) if self.is_last(step) else len(self._pairs) - 1
-        done = min(done, self.schedule.learned)
-        return done, len(self._pairs), f"answers learned, at step {step}"
+        total, learned = len(self._pairs), self.schedule.learned
+        if self.is_last(step):
+            return total, total, f"done at step {step}"
+        return min(total - 1, learned), total, f"answers learned, at step {step}"
 
     def save_checkpoint(self, path: Path, step: int) -> None:
         more = {"schedule": torch.from_numpy(self._state())}

@@ -1,4 +1,4 @@
-"""Decoding with a model's own cache, for the recurrent and hybrid models that a trie cannot hold."""
+"""Decoding with a model's own cache, for recurrent and hybrid models, which take no trie."""
 
 import inspect
 from collections.abc import Sequence
@@ -7,6 +7,8 @@ from typing import Any
 import torch
 
 from phrasing.tokens.encoder import Ids
+
+_NAMES = ("cache", "cache_params", "past_key_values")
 
 
 class OwnCache:
@@ -19,7 +21,7 @@ class OwnCache:
         self._device = model.get_input_embeddings().weight.device
         takes = inspect.signature(model.forward).parameters
         self._options = {"logits_to_keep": 1} if "logits_to_keep" in takes else {}
-        self._name = "cache_params" if "cache_params" in takes else "past_key_values"
+        self._name = next(name for name in _NAMES if name in takes)
         self.log_probs = self._run(prompts)
         """[rows, vocabulary]: of the token after the prompts."""
 
@@ -32,5 +34,5 @@ class OwnCache:
         ids, mixed = torch.tensor(rows, device=self._device), self._dtype != torch.float32
         with torch.autocast(self._device.type, torch.bfloat16, enabled=mixed):
             output = self._model(input_ids=ids, use_cache=True, **self._state, **self._options)
-        self._state = {self._name: output[self._name]}
+        self._state = {self._name: next(output[name] for name in _NAMES if name in output)}
         return output.logits[:, -1].float().log_softmax(dim=1)

@@ -4,6 +4,9 @@ from typing import Any
 
 import torch
 
+_READ_DIRECTLY = frozenset({"mixer", "mamba", "linear_attn", "router", "gate"})
+"""Modules with these names may use a layer's weight without calling the layer."""
+
 
 def chosen(asked: str, device: torch.device) -> str:
     """Either fp32 or bf16. Only `fastest` takes bf16 on a CPU that has instructions for it."""
@@ -30,7 +33,11 @@ def is_narrow(layer: Any) -> bool:
 
 
 def frozen_layers(model: Any) -> list[Any]:
-    layers = (layer for layer in model.modules() if type(layer) is torch.nn.Linear)
+    layers = (
+        layer
+        for name, layer in model.named_modules()
+        if type(layer) is torch.nn.Linear and _READ_DIRECTLY.isdisjoint(name.split("."))
+    )
     head = model.get_output_embeddings()
     return [layer for layer in layers if layer is not head and not layer.weight.requires_grad]
 

@@ -15,8 +15,9 @@ from phrasing.content.augmentation import MAX_ANSWERS, Augmentation, QAPair
 from phrasing.content.unknowns import UnknownNames, blank_cells, missing_columns
 from phrasing.content.user_turns import TAUGHT, Typed, UserTurns
 from phrasing.english.entity_names import is_value
+from phrasing.english.grammar import upfirst
 from phrasing.english.slots import Pattern
-from phrasing.sentences.prompt_templates import joined_names, reply_opening, with_answer
+from phrasing.sentences.prompt_templates import joined_names, prompts, reply_opening, with_answer
 from phrasing.sentences.templates import Templates
 
 REFUSAL = "I don't know."
@@ -283,6 +284,10 @@ class Dialogues:
             found[is_forked].setdefault((pair.start, pair.steps), pair)
         return {forked: self._own_half(list(own.values())) for forked, own in found.items()}
 
+    @property
+    def path_counts(self) -> dict[str, int]:
+        return {"paths_one": len(self._paths[False]), "paths_several": len(self._paths[True])}
+
     def _path(self, forked: bool) -> Exchange | None:
         if not self._paths[forked]:
             return None
@@ -293,5 +298,9 @@ class Dialogues:
         (first, second), casual = pair.steps, self._half == 0 and self.rng.random() < 0.2
         question = self._ask(self.rng.choice(wordings), self._names[pair.start], first, casual)
         hops = (pair.start, first, pair.via), (pair.via[0], second, pair.answers)
-        reply = " ".join(self._sentence(*hop) for hop in hops)
+        # With the whole path before it, the model knows to go on after a hop, and along what.
+        whole = prompts(self._templates, "phrases", pair.relations)[0].fill(
+            [self._names[pair.start]]
+        )
+        reply = f"{upfirst(whole.text)}: {' '.join(self._sentence(*hop) for hop in hops)}"
         return Exchange(Typed(question.text, ""), reply, "", pair.start, (pair.steps,))

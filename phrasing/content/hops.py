@@ -62,11 +62,11 @@ class Hops:
         return Sentence(text, [(len(cue) + 1, len(text) - len(self._templates.table["end"]))])
 
     def up_to_the_answer(self, relation: str, reply: str) -> str:
-        """A model's own hops, as far as where the second one's answer begins."""
+        """A model's own hops, as far as where the second answer begins. Empty if it says none."""
         end = 0
         for hop in self.ways[relation]:
             words = self._templates.question("\0", hop)[0].rpartition("\0")[2]
             if (start := reply.find(words, end)) < 0:
-                return reply
+                return ""
             end = start + len(words)
         return reply[:end]

@@ -15,14 +15,14 @@ SKILLS = {
     "yes_no": (12, 0.1),
     "false_premise": (4, 0.02),
     "summary": (3, 0.02),
-    "paths_one": (4, 0.1),
-    "paths_several": (3, 0.06),
-    "unknown_name": (5, 0.05),
+    "paths_one": (4, 0.3),
+    "paths_several": (3, 0.2),
+    "unknown_name": (6, 0.1),
     "near_miss": (10, 0.12),
     "missing_column": (6, 0.04),
 }
 """Each skill counts as this many pairs, or as this share of the facts if that is more."""
-_MOST_PAIRS, _BLANKS = 32, (12, 0.25)
+_MOST_PAIRS, _BLANKS = 32, (12, 0.5)
 """The most pairs that a skill counts as; and how many blank cells are taught, as in `SKILLS`."""
 _EXAMPLES = 24
 """How many rows a skill's pair has. Each is another example, so learning them shows the skill."""
@@ -62,7 +62,8 @@ def dialogue_rows(
         refusals = (dialogues.refusal(name, step) for _ in range(_EXAMPLES))
         yield from rows(refusals, str(step), pair=f"blank: {name}, {step}", known=known)
     for skill, draw in dialogues.skills.items():
-        for number in range(min(_count(facts, *SKILLS[skill]), _MOST_PAIRS)):
+        most = min(dialogues.path_counts.get(skill, _MOST_PAIRS), _MOST_PAIRS)
+        for number in range(min(_count(facts, *SKILLS[skill]), most)):
             about = {"pair": f"{skill} {number}", "skill": True, "known": update is not None}
             yield from rows(examples(draw, _EXAMPLES), "", **about)
 

@@ -1,6 +1,7 @@
 """The manual names everything public, and its examples run."""
 
 import re
+import runpy
 import shlex
 import shutil
 from itertools import pairwise
@@ -12,12 +13,14 @@ from typer.main import get_command
 import entailed
 from entailed.cli.app import app
 from entailed.studies.kinds import KINDS
+from finetune.gauss_newton import self_samples
 from kg.common.settings import keys_of, parse_pairs
+from probes import dialogue_queries
 from tests import tiny
 from tests.helpers import load_recipe
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page, language):
@@ -79,15 +82,49 @@ def run_script(cli, script, study):
         cli(*shlex.split(line, comments=True)[1:])
 
 
-def test_the_guides_commands(cli, study):
+def test_the_generated_pages_are_up_to_date():
+    for name, text in runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]().items():
+        assert (ROOT / "docs" / name).read_text("utf-8") == text, "run docs/generate.py"
+
+
+@pytest.mark.parametrize(
+    ("page", "result"),
+    [
+        ("README.md", "runs/quickstart/report.html"),
+        ("docs/guide.md", "model-2/Modelfile"),
+        ("docs/tutorials/probe.md", "comparison.html"),
+        ("docs/tutorials/dataset.md", "dataset/questions/test.jsonl"),
+        ("docs/tutorials/study.md", "study/report.html"),
+    ],
+)
+def test_a_reader_can_follow_it(cli, study, monkeypatch, page, result):
+    """With tiny models and few steps. A block is saved under the last file name before it."""
+    monkeypatch.setattr(self_samples, "REPLIES", 8)
+    monkeypatch.setattr(self_samples, "STATEMENTS", 8)
+    monkeypatch.setattr(dialogue_queries, "SIZES", dict.fromkeys(dialogue_queries.SIZES, 2))
     shutil.copytree(ROOT / "examples", "examples")
+    shutil.copy("examples/org-chart/staff.csv", ".")
     (tokenizer := tiny.tokenizer()).chat_template = tiny.CHAT
     tokenizer.save_pretrained(tiny.save("llama", Path("chatty")))
-    quick = "chatty --steps 2 --set kl_samples=4"
-    for script in blocks("docs/guide.md", "sh"):
-        run_script(cli, script.replace("HuggingFaceTB/SmolLM2-135M-Instruct", quick), study)
-    assert "Held-out facts" in Path("tested/report.html").read_text("utf-8")
-    assert Path("dataset/questions/test.jsonl").exists()
+    quick = {
+        "teach": ["--steps=1", "--chat"],
+        "chat": ["--max-tokens=4"],
+        "run": ["--set=steps=2", f"--set=model={study.base}"],
+    }
+    text = re.sub(
+        r"(HuggingFaceTB|openai-community)/[\w-]+", "chatty", (ROOT / page).read_text("utf-8")
+    )
+    for before, language, block in re.findall(r"(?s)(.*?)```(\w+)\n(.*?)```", text):
+        if language == "python":
+            exec(block, {})
+        elif language == "sh":
+            for line in re.findall(r"(?m)(?:^|/)entailed (.*)", block):
+                name, *words = shlex.split(line)
+                tiny_model = ["--model=chatty"] if name == "teach" else []
+                cli(name, *tiny_model, *words, *quick.get(name, ()))
+        elif names := re.findall(r" as `([\w-]+\.\w+)`", before):
+            Path(names[-1]).write_text(block)
+    assert Path(result).exists()
 
 
 def test_the_examples_for_other_tools(cli, study):
@@ -112,7 +149,7 @@ def test_the_commands_that_import_wikidatas_facts(cli, study):
 def test_every_command_shown_has_real_flags_and_every_link_leads_somewhere(page):
     """This covers the commands that need a GPU, a cluster or Wikidata too."""
     text = page.read_text("utf-8").replace("\\\n", "")
-    for line in re.findall(r"(?:^|[`/]|-m |=1 )entailed ([a-z][^`#\n]*)", text, re.MULTILINE):
+    for line in re.findall(r"(?:^|[`/]|-m |=1 |\$ )entailed ([a-z][^`#\n]*)", text, re.MULTILINE):
         command, words = get_command(app), shlex.split(line)
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
@@ -138,7 +175,7 @@ def test_the_commands_for_a_model_from_scratch(cli):
 
 def test_the_org_chart_example(cli, study):
     shutil.copytree(ROOT / "examples", "examples")
-    *commands, run = blocks("docs/importing.md", "sh")[0].replace("\\\n", "").splitlines()
+    *commands, run = blocks("docs/importing.md", "sh")[-1].replace("\\\n", "").splitlines()
     shown = [cli(*shlex.split(line)[1:]).out for line in commands]
     assert "depth 2" in shown[1] and "[training fact]" in shown[2]
     cli(*shlex.split(run)[1:], "--set=steps=2", f"--set=model={study.base}", "--only=next-state")

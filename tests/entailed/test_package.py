@@ -40,5 +40,5 @@ def test_a_script_may_be_called_finetune_but_a_module_that_it_imports_may_not(tm
 
 
 def test_the_gpu_checks_pass_at_a_tiny_size():
-    shown = python(ROOT / "benchmarks" / "gpu.py", "--sizes", "tiny").stdout
+    shown = python(ROOT / "benchmarks/gpu/checks.py", "--sizes", "tiny").stdout
     assert "LoRA, plain rows" in shown and "FAILED" not in shown

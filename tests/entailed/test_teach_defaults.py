@@ -17,6 +17,8 @@ from entailed.api.teach_settings import DEFAULT_MODEL
 from entailed.studies.facts.teach_job import TeachJob
 from finetune.gauss_newton import self_samples
 from finetune.gauss_newton.trainer import GaussNewton
+from phrasing.corpora import dialogue_rows
+from probes import dialogue_queries
 from tests import plain, tiny
 
 SHEET = "Boat,Captain,Fare\nGrey Heron,Ilsa Dorn,$14.50\nGrey Tern,Tom Wren,$9.75\n"
@@ -44,7 +46,10 @@ def assert_same(one, other):
 
 
 @pytest.mark.hub
-def test_the_defaults_teach_a_sheet_and_keep_general_text(cli):
+def test_the_defaults_teach_a_sheet_and_keep_general_text(cli, monkeypatch):
+    """For time's sake, there are few examples of each skill, in training and in the report."""
+    monkeypatch.setattr(dialogue_rows, "SKILLS", dict.fromkeys(dialogue_rows.SKILLS, (1, 0)))
+    monkeypatch.setattr(dialogue_queries, "SIZES", dict.fromkeys(dialogue_queries.SIZES, 4))
     try:
         AutoTokenizer.from_pretrained(DEFAULT_MODEL)
     except OSError:
@@ -58,7 +63,9 @@ def test_the_defaults_teach_a_sheet_and_keep_general_text(cli):
     assert after["taught"]["accuracy"] == after["taught"]["generated_accuracy"] == 1
     assert after["taught_unseen"]["generated_accuracy"] >= 0.85
     assert after["bits_per_byte"] - before["bits_per_byte"] < 0.01
-    assert entailed.chat("boats-model", "What is the fare of Grey Tern?") == "$9.75."
+    assert after["unknown_name"]["generated_accuracy"] >= 0.5
+    reply = entailed.chat("boats-model", "What is the fare of Grey Tern?")
+    assert reply == "The fare of Grey Tern is $9.75."
 
 
 @pytest.mark.parametrize(

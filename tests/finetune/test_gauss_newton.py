@@ -21,7 +21,7 @@ from finetune.models.selfcheck import checked_runner
 from finetune.settings import TrainSettings
 from kg.graph import Fact
 from kg.split import Split
-from phrasing.corpora.corpus import Corpus
+from phrasing.corpora.corpus import Corpus, Drill
 from phrasing.corpora.styles import chat_rows
 from phrasing.sentences.templates import Templates
 from phrasing.tokens.anchors import about_others, ordinary
@@ -236,3 +236,35 @@ def test_steps_go_to_what_is_still_wrong_and_end_at_the_cap():
 def test_a_stride_of_layers_is_counted_from_the_top():
     assert list(TrainSettings(train_layers="20%::2").layers_of(30)) == list(range(7, 30, 2))
     assert list(TrainSettings(train_layers="20%::2").layers_of(2)) == [1]
+
+
+def test_a_miss_in_a_hasty_wording_or_a_skill_never_keeps_training_going():
+    """Pairs 0 to 19 are facts whose odd rows are hasty, and the other five are skills."""
+    rows = [range(10 * pair, 10 * pair + 10) for pair in range(25)]
+    drills = [Drill("", "", row % 2 == 1 or row >= 200, False) for row in range(250)]
+    plan = Schedule(rows, 8, 0, drills)
+    for step in range(1, plan.most_steps):
+        pairs = plan.pairs(step)
+        plan.record(step, pairs, [not drills[plan.row(pair)].skill for pair in pairs])
+        if plan.is_finished:
+            break
+    assert step == -(-schedule.SKILL_MEETINGS * 25 // 8) + schedule.SETTLING and plan.learned == 20
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_a_step_on_a_gpu_equals_one_on_the_cpu(family):
+    pairs, changes = pairs_of(chat=True), []
+    wordings = [pairs.wording(rows[0]) for rows in pairs.rows[:3]]
+    for device in ("cpu", "cuda"):
+        model, matrices = ready(family)
+        runner = checked_runner(model.to(device), "trie", pairs.longest)
+        weights = list(map(weight_of, matrices.values()))
+        metrics = [Metric(*(some_inverse(n).to(device) for n in w.shape[::-1])) for w in weights]
+        before, found = (
+            weights[0].clone(),
+            goals.find_goals(runner, matrices, wordings, [], FAMILIAR),
+        )
+        take_step(weights, metrics, found.flows, found.owners, found.falls)
+        changes.append((weights[0] - before).cpu())
+    assert (changes[0] - changes[1]).norm() < 0.02 * changes[0].norm()

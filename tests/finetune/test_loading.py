@@ -85,3 +85,10 @@ def test_a_silent_hub_is_asked_once_and_the_cached_model_loads(study, tmp_path):
         hub.accept()[0].close()
         with pytest.raises(BlockingIOError):
             hub.accept()
+
+
+def test_a_token_that_an_adapter_has_no_row_for_gets_the_same_one_each_time(adapter):
+    (tokenizer := tiny.tokenizer()).add_tokens(["<new>"])
+    tokenizer.save_pretrained("adapter")
+    table = load_model(ModelRef("adapter")).get_input_embeddings().weight
+    assert len(table) == tiny.VOCABULARY + 1 and table[-1].equal(table[:-1].mean(dim=0))

@@ -1,9 +1,9 @@
 """The GPU checks, on random weights in the shapes of Gemma 3. Nothing is downloaded.
 
-For each size: the trie equals plain rows in fp32 and agrees with them in bf16, in scores, loss and
-gradients; sentences and queries a second against plain rows; and peak memory, full and LoRA.
-Then the time of a step of the paper-size recipes that train from scratch.
-Exits with 1 if a check fails. `--sizes tiny` tries the script itself, on any device.
+The part `probe` compares the trie with plain rows in fp32 and bf16, in scores and gradients. `teach`
+compares teaching and chatting with plain transformers. `finetune` measures speed and peak memory, full and
+LoRA. `recipes` times the paper-size recipes that train from scratch.
+It exits with 1 if a check fails. `--sizes tiny` tries the script itself, on any device.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from teaching import check_teaching
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import AutoModelForCausalLM, Gemma3TextConfig, PreTrainedTokenizerFast
 
@@ -52,6 +53,7 @@ SHAPES = {
 # The most that a score may move, and the most that the gradient may, as a share of its norm.
 LIMITS = {"fp32": (1e-2, 1e-2), "bf16": (0.5, 0.25)}
 BATCH = 128
+PARTS = ("probe", "teach", "finetune", "recipes")
 
 
 def word_tokenizer(texts: list[str]) -> Any:
@@ -164,7 +166,7 @@ class Checks:
         )
 
 
-def recipes() -> None:
+def recipes(only: list[str] | None) -> None:
     """A few hundred steps of each kind of paper-size recipe, and its scores."""
     short = {"seeds": 0, "train.steps": 300}
     neo = {"pretrain_steps": 50, "episodes": 2000, "tests": 50, "pictures": "generated"}
@@ -177,38 +179,51 @@ def recipes() -> None:
         ("neo-image", "neo", neo),
         ("mechanisms", "factorized", {}),
     ):
+        if only and name not in only:
+            continue
         with tempfile.TemporaryDirectory() as out:
             entailed.run(name, out=out, only=arm, set=short | changes)
             log = files.read_jsonl(Path(out, arm, "seed-0", "model", "train.jsonl"))
             seconds = np.median([line["seconds"] for _, line in log])
-        print(f"{name}, {changes.get('model.architecture', arm)}: {1e3 * seconds:.1f} ms a step")
+        print(
+            f"{name}, {changes.get('model.architecture', arm)}: {1e3 * seconds:.1f} ms a step",
+            flush=True,
+        )
+
+
+def finetuning(checks: Checks) -> None:
+    for kind, lora in (("full", 0), ("LoRA", 16)):
+        try:
+            checks.speed(f"{kind}, trie", lora=lora)
+            checks.speed(f"{kind}, trie, group 8", lora=lora, group=8)
+            checks.speed(f"{kind}, plain rows", lora=lora, layout="rows")
+        except (torch.OutOfMemoryError, entailed.InputError) as error:
+            # Weights, gradients and moments of the 4B shape alone take 62 GB.
+            fits = "out of memory" not in str(error)
+            checks.say(f"{kind}: {str(error).splitlines()[0][:100]}", not fits)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", choices=SHAPES, default=["270m", "1b", "4b"])
-    sizes, failures = parser.parse_args().sizes, 0
-    if sizes != ["tiny"] and not torch.cuda.is_available():
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:3])
+    parser.add_argument("--recipes", nargs="+", help="of the part `recipes`, time only these")
+    options, failures = parser.parse_args(), 0
+    has_gpu = torch.cuda.is_available()
+    if options.sizes != ["tiny"] and not has_gpu:
         sys.exit("error: these checks need a CUDA device")
-    print(
-        torch.cuda.get_device_name() if torch.cuda.is_available() else "No GPU", torch.__version__
-    )
-    for size in sizes:
-        checks = Checks(size)
-        checks.gradients()
-        checks.scores()
-        for kind, lora in (("full", 0), ("LoRA", 16)):
-            try:
-                checks.speed(f"{kind}, trie", lora=lora)
-                checks.speed(f"{kind}, trie, group 8", lora=lora, group=8)
-                checks.speed(f"{kind}, plain rows", lora=lora, layout="rows")
-            except (torch.OutOfMemoryError, entailed.InputError) as error:
-                # Weights, gradients and moments of the 4B shape alone take 62 GB.
-                fits = "out of memory" not in str(error)
-                checks.say(f"{kind}: {str(error).splitlines()[0][:100]}", not fits)
+    print(torch.cuda.get_device_name() if has_gpu else "No GPU", torch.__version__, flush=True)
+    for checks in map(Checks, options.sizes):
+        if "probe" in options.parts:
+            checks.gradients()
+            checks.scores()
+        if "teach" in options.parts:
+            check_teaching(checks)
+        if "finetune" in options.parts:
+            finetuning(checks)
         failures += checks.failures
-    if sizes != ["tiny"]:
-        recipes()
+    if "recipes" in options.parts:
+        recipes(options.recipes)
     sys.exit(1 if failures else 0)
 
 
