@@ -18,6 +18,7 @@ _TOKENIZER_FILES = (
     *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json"),
     *("added_tokens.json", "vocab.json", "merges.txt", "chat_template.jinja"),
 )
+_SHAPE = ("architectures", "vocab_size", "tie_word_embeddings")
 _SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 _SYSTEM, _FIRST, _REPLY, _SECOND = (f"\ue000{name}\ue001" for name in "abcd")
 
@@ -35,16 +36,10 @@ def keep_config(base: ModelRef, folder: Path) -> None:
     own, saved = base.find("config.json"), folder / "config.json"
     if not own or not saved.exists() or base.base():
         return
-    config, now, before = (
-        _read(own),
-        ModelRef(str(folder), None, base.trust_remote_code).config(),
-        base.config(),
-    )
-    if any(
-        _shape(now, key) != _shape(before, key)
-        for key in ("architectures", "vocab_size", "tie_word_embeddings")
-    ):
+    before, now = base.config(), ModelRef(str(folder), None, base.trust_remote_code).config()
+    if any(_shape(now, key) != _shape(before, key) for key in _SHAPE):
         return
+    config = _read(own)
     for key in {"dtype", "torch_dtype"}.intersection(config) or ["torch_dtype"]:
         config[key] = _read(saved)["dtype"]
     config.pop("_name_or_path", None)
@@ -121,15 +116,8 @@ def _go_template(tokenizer: Any) -> str:
     )
     if chat.takes_a_system_prompt(tokenizer):
         before, after, _ = between(("system", _SYSTEM), ("user", _FIRST))
-        start = (
-            "{{ if .System }}"
-            + before
-            + "{{ .System }}"
-            + after
-            + "{{ else }}"
-            + start
-            + "{{ end }}"
-        )
+        with_system = before + "{{ .System }}" + after
+        start = "{{ if .System }}" + with_system + "{{ else }}" + start + "{{ end }}"
     is_last = "{{ if eq (len (slice $.Messages $at)) 1 }}"
     return (
         start

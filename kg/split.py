@@ -30,6 +30,8 @@ SPLIT = outputs.Folder("split.json", ("entities.tsv", "train.tsv", "held_out.tsv
 
 @dataclass(frozen=True, repr=False)
 class Split:
+    """Training facts, and the held-out facts that follow from them, each with its proof depth."""
+
     entities: Mapping[str, str]
     """Id to name."""
     train: tuple[Fact, ...]

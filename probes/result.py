@@ -16,6 +16,8 @@ _FIELDS |= {"ties", "exact", "correct", "candidates", "predicted"}
 
 @dataclass(frozen=True, repr=False)
 class ProbeResult:
+    """A probe's figures, and its record of each query. docs/formats.md lists their fields."""
+
     metrics: dict[str, Any]
     """As in `metrics.json`."""
     queries: list[dict[str, Any]]

@@ -1,8 +1,8 @@
 """The GPU checks, on random weights in the shapes of Gemma 3. Nothing is downloaded.
 
-The part `probe` compares the trie with plain rows in fp32 and bf16, in scores and gradients. `teach`
-compares teaching and chatting with plain transformers. `finetune` measures speed and peak memory, full and
-LoRA. `recipes` times the paper-size recipes that train from scratch.
+The part `probe` compares the trie with plain rows in fp32 and bf16, in scores and gradients.
+`teach` compares teaching and chatting with plain transformers. `finetune` measures speed and peak
+memory, full and LoRA. `recipes` times the paper-size recipes that train from scratch.
 It exits with 1 if a check fails. `--sizes tiny` tries the script itself, on any device.
 """
 

@@ -23,6 +23,8 @@ _COST_NOTHING = {"lr", "weight_decay", "beta1", "beta2", "clip", "warmup", "deca
 
 @dataclass(frozen=True)
 class RunResult:
+    """A finished study: its folder, and the rows of its `results.csv`."""
+
     folder: Path
     rows: list[dict[str, Any]]
     """As in `results.csv`: a row per arm and seed. After a dry run, each job's estimate."""

@@ -44,7 +44,10 @@ def split(
 
 @app.command()
 def explain(
-    split: options.SplitFolder, subject: options.Entity, relation: str, object: options.Entity
+    split: options.SplitFolder,
+    subject: options.Entity,
+    relation: Annotated[str, Argument(help="A relation's name.")],
+    object: options.Entity,
 ) -> None:
     """Print the proof of a held-out fact."""
     say(entailed.explain(split, subject, relation, object))

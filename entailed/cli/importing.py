@@ -127,7 +127,7 @@ def room(
 
 @extract.command(epilog="Example: entailed extract wikidata family --entities 64 --out graph")
 def wikidata(
-    kind: Annotated[str, Argument(metavar="succession|family")],
+    kind: Annotated[str, Argument(metavar="succession|family", help="The kind of graph.")],
     out: GraphOut,
     root: Annotated[str | None, Option(metavar="QID", help="Where the family starts.")] = None,
     offices: Annotated[
@@ -194,7 +194,7 @@ def constraints(
 @app.command()
 def audit(
     train: Annotated[Path, Argument(metavar="TRAIN_FILE", help="Anything that `import` reads.")],
-    test: Annotated[Path, Argument(metavar="TEST_FILE")],
+    test: Annotated[Path, Argument(metavar="TEST_FILE", help="The test facts.")],
     constraints: options.Constraints = None,
     min_share: Annotated[float, Option(help="Of the constraints mined if none is given.")] = 0.8,
     valid: Annotated[

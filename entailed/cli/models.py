@@ -30,7 +30,7 @@ def scratch(
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
     architecture: Annotated[str, Option(help="transformer, gru, lstm or mamba.")] = "transformer",
     width: Annotated[int, Option(help="Units a layer.")] = 32,
-    layers: int = 2,
+    layers: Annotated[int, Option(help="How many layers.")] = 2,
     templates: Annotated[str, Option(metavar="FILE", help="The wording to read.")] = "symbolic",
     overrides: options.Overrides = None,
     seed: options.Seed = 0,

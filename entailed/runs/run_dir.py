@@ -7,7 +7,6 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from entailed import __version__
 from entailed.runs.job import Job, is_done, job_folder
 from entailed.runs.recipe import Arm, KindOf, Recipe
 from finetune.models.scratch.shape import UNTRAINED
@@ -20,6 +19,7 @@ from kg.split import SPLIT
 from probes.result import PROBED
 
 _PACKAGES = (
+    "entailed",
     "torch",
     "transformers",
     "tokenizers",
@@ -166,7 +166,7 @@ def claim(run: Path, recipe: Recipe) -> None:
 
 def _versions() -> dict[str, str]:
     """A checkout need not be installed, and a run need not use every package."""
-    found = {"python": platform.python_version(), "entailed": __version__}
+    found = {"python": platform.python_version()}
     for name in _PACKAGES:
         with suppress(PackageNotFoundError):
             found[name] = version(name)

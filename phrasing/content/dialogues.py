@@ -52,11 +52,8 @@ class Dialogues:
 
     def __init__(self, content: Augmentation, templates: Templates, side: str) -> None:
         split, self._content = content.split, content
-        self._names, self._index, self._half = (
-            split.entities,
-            Index(split.train),
-            int(side != TAUGHT),
-        )
+        self._names, self._index = split.entities, Index(split.train)
+        self._half = int(side != TAUGHT)
         self.rng = random.Random(f"dialogues {side} {content.seed}")
         self.user = UserTurns(split, templates, side, self.rng)
         self._unknown = UnknownNames(self._names.values(), self.user.data, self._half, self.rng)
@@ -150,7 +147,10 @@ class Dialogues:
         """After a greeting, or after a question about another fact."""
         asked, reply = self.rng.choice(self.user.data["greetings"])
         other = self.rng.choice(self.facts)
-        if self.rng.random() < 0.75 and (other.start, (other.steps,)) != exchange[3:5]:
+        if self.rng.random() < 0.75 and (other.start, (other.steps,)) != (
+            exchange.start,
+            exchange.paths,
+        ):
             earlier = self.answer(other)
             asked, reply = earlier.question.text, earlier.reply
         return exchange._replace(before=(("user", asked), ("assistant", reply)))

@@ -42,9 +42,10 @@ class Hops:
         }
         """For each composed relation, the two that it most often goes through."""
         self._routes = {
-            fact: own[way]
+            fact: hops
             for fact, own in routes.items()
-            if (way := self.ways.get(fact.relation)) in own
+            for way, hops in own.items()
+            if way == self.ways.get(fact.relation)
         }
 
     def cue(self, subject: str, relation: str) -> str:

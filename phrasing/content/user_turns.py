@@ -2,8 +2,8 @@
 
 import random
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -33,39 +33,46 @@ class Typed(NamedTuple):
     is_casual: bool = False
 
 
+def _everyday_questions(
+    words: Mapping[str, Sequence[str]], side: str
+) -> tuple[dict[str, list[str]], set[str]]:
+    """By relation, the everyday ways to ask for it; and all synonyms of the relations' `words`."""
+    questions: dict[str, list[str]] = defaultdict(list)
+    known: set[str] = set()
+    for group in dialogue_data()["everyday"]:
+        synonyms = set(group["words"].split())
+        meant = [relation for relation, own in words.items() if synonyms.intersection(own)]
+        if meant:
+            known |= synonyms
+        if len(meant) == 1:
+            questions[meant[0]] += group[side]
+    # A question that two relations would share is given to neither.
+    uses = Counter(text for own in questions.values() for text in own)
+    return {name: [t for t in own if uses[t] == 1] for name, own in questions.items()}, known
+
+
+def _other_names(split: Split, reserved: set[str]) -> dict[str, list[str]]:
+    """For each name, its short forms, and its aliases, which count twice."""
+    names = split.entities
+    found = short_names([name for name in names.values() if not is_value(name)], reserved)
+    for subject, relation, target in split.train:
+        if " ".join(words_of(relation.replace("_", " "))) in _ALIASES:
+            found.setdefault(names[subject], []).extend(2 * re.split("[,;] *", names[target]))
+    return found
+
+
 class UserTurns:
     """Its `side` is TAUGHT or TESTED, and the two have no wording in common."""
 
     def __init__(self, split: Split, templates: Templates, side: str, rng: random.Random) -> None:
-        self.templates, self.data, self._side, self._rng = (
-            templates,
-            dialogue_data()[side],
-            side,
-            rng,
-        )
-        self._names, self._wordings = split.entities, dict[object, list[Pattern]]()
-        own = {relation: words_of(templates.words(relation)) for relation in split.relations}
-        self.relation_words = {word for words in own.values() for word in words}
+        self.templates, self.data = templates, dialogue_data()[side]
+        self._side, self._rng = side, rng
+        self._wordings: dict[object, list[Pattern]] = {}
+        words = {relation: words_of(templates.words(relation)) for relation in split.relations}
+        self._everyday, synonyms = _everyday_questions(words, side)
+        self.relation_words = synonyms.union(*words.values())
         """The words for the graph's relations, and their everyday synonyms."""
-        self._everyday: dict[str, list[str]] = defaultdict(list)
-        for group in dialogue_data()["everyday"]:
-            synonyms = set(group["words"].split())
-            meant = [relation for relation, words in own.items() if synonyms.intersection(words)]
-            self.relation_words |= synonyms if meant else set()
-            if len(meant) == 1:
-                self._everyday[meant[0]] += group[side]
-        # A question that two relations would share is given to neither.
-        said = [text for texts in self._everyday.values() for text in texts]
-        self._everyday = {
-            r: [t for t in own if said.count(t) == 1] for r, own in self._everyday.items()
-        }
-        named = [name for name in self._names.values() if not is_value(name)]
-        self._other_names = defaultdict(list, short_names(named, self.relation_words))
-        for subject, relation, target in split.train:
-            if " ".join(words_of(relation.replace("_", " "))) in _ALIASES:
-                self._other_names[self._names[subject]] += 2 * re.split(
-                    "[,;] *", self._names[target]
-                )
+        self._other_names = _other_names(split, self.relation_words)
 
     def patterns(self, key: str, relation: str) -> list[Pattern]:
         """The wordings that dialogues.toml lists under a key."""
@@ -114,6 +121,5 @@ class UserTurns:
         )
         said = f"the {subject}" if takes_the and rng.random() < 0.5 else subject
         names = [other, said] if [slot.name for slot in pattern.slots] == [1] else [said, other]
-        return Typed(
-            without_care(Pattern(texts, pattern.slots).fill(names).text, rng), subject, True
-        )
+        text = Pattern(texts, pattern.slots).fill(names).text
+        return Typed(without_care(text, rng), subject, is_casual=True)

@@ -122,18 +122,12 @@ def served_template(tokenizer: Any) -> str:
     but not before a new one.
     """
     template, asked = _on_one_day(tokenizer), (("user", "Hello"),)
-    trained, served = (
-        "".join(chat_question(tokenizer, asked)),
-        _render(tokenizer, asked, template, True),
-    )
+    trained = "".join(chat_question(tokenizer, asked))
+    served = _render(tokenizer, asked, template, True)
     if served == trained or not trained.startswith(served):
         return template
     without_thought = "{%- set enable_thinking = false %}" + template
     if _render(tokenizer, asked, without_thought, True) == trained:
         return without_thought
-    return (
-        template
-        + "{% if add_generation_prompt %}{{ "
-        + repr(trained[len(served) :])
-        + " }}{% endif %}"
-    )
+    missing = repr(trained[len(served) :])
+    return template + "{% if add_generation_prompt %}{{ " + missing + " }}{% endif %}"

@@ -155,8 +155,9 @@ class TeachJob:
         records = evaluate(model, tokenizer, [*self._exact, general_text.passages(pieces)]).records
         train, settings = self._arm.settings.train, ProbeSettings()
         if train.optimizer == "gauss-newton":
-            settings = ProbeSettings(precision=precision.chosen(train.precision, model.device))
-            precision.freeze(model, settings.precision)
+            kind = precision.chosen(train.precision, model.device)
+            settings = settings.model_copy(update={"precision": kind})
+            precision.freeze(model, kind)
         ask = partial(evaluate, model, tokenizer, settings=settings)
         tried: dict[tuple[str, int], Record] = {}
         if moment == "before":
