@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option, Typer, echo
+from typer import Argument, Option, Typer, echo
 
 import entailed
 from entailed.api.sources import default_out, part_keywords
