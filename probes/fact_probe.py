@@ -9,10 +9,8 @@ from kg.common import files
 from kg.common.errors import InputError, log, unknown
 from kg.graph import Fact, check_relations
 from kg.split import Split
-from phrasing.content.hops import Hops
 from phrasing.sentences.phrasebook import Phrasebook
 from probes import general_text
-from probes.answer_keys import Word
 from probes.baselines import baselines, guesses, missed
 from probes.chunk_cache import ChunkCache
 from probes.metrics import mean_correct, summarise, summarise_on
@@ -86,6 +84,7 @@ class FactProbe:
     ) -> ProbeResult:
         """With `may_have_seen`, held-out sentences in the model's corpus need no warning."""
         from finetune.models.loading import is_tied
+        from probes import own_words
         from probes.contamination import trained_on
         from probes.evaluate import evaluate
 
@@ -95,7 +94,9 @@ class FactProbe:
             split, facts = under_real_labels(split, facts, settings.typed, book.is_benchmark)
         queries = self.queries(split, facts)
         if settings.hops:
-            queries = _after_its_hops(model, queries)
+            queries = own_words.after_its_hops(model, queries)
+        elif book.in_sentences and "ask" in book.templates.table:
+            queries = own_words.after_its_opening(model, queries)
         first = next(query.ranking for query in queries if query.ranking)
         facts = [query.fact for query in queries if query.fact and query.ranking is first]
         pieces = general_text.read_pieces(settings.general_text) if settings.general_text else []
@@ -145,24 +146,3 @@ class FactProbe:
         if self.phrasebook.is_benchmark:
             settings["own_wordings"] = True
         return settings
-
-
-def _after_its_hops(model: "LiveModel", queries: Sequence[Query]) -> list[Query]:
-    """Let the model say the way to each answer, so that names are ranked at the end of that."""
-    from probes.evaluate import evaluate
-
-    (ranking, *others) = {query.ranking for query in queries if query.ranking}
-    if others or ranking.settings.chat or ranking.settings.premises or ranking.score != "answer":
-        raise InputError("hops is for a model that was trained with the remedy hop-by-hop")
-    hops = Hops(ranking.split.train, ranking.split.entities, ranking.templates)
-    asked = sorted({q.fact[:2] for q in queries if q.fact and q.fact.relation in hops.ways})
-    if not asked:
-        return list(queries)
-    cues = [Query(key=Word(""), prompt=hops.cue(*question)) for question in asked]
-    records = evaluate(model.weights, model.tokenizer, [QuerySet("hops", cues)]).records["hops"]
-    own = {
-        question: f"{cue.prompt} {hops.up_to_the_answer(question[1], record['generated'])}".rstrip()
-        for question, cue, record in zip(asked, cues, records, strict=True)
-    }
-    ranking = replace(ranking, own_prompts=own)
-    return [query._replace(ranking=ranking) for query in queries]

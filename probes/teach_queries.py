@@ -43,7 +43,8 @@ def about_the_graph(content: Augmentation, phrasebook: Phrasebook, seed: int) ->
         found.append(_facts(name, split, facts, ways, chat, PLAIN, seed))
         if has_unseen:
             ways = unseen.wordings(split)
-            found.append(_facts(f"{name}_unseen", split, facts, ways, chat, UNSEEN, seed))
+            asked = _facts(f"{name}_unseen", split, facts, ways, chat, UNSEEN, seed)
+            found.append(_without_ranks(asked) if phrasebook.in_sentences else asked)
     paths = sample([pair for pair in content.pairs if pair.via], PATHS, seed)
     if paths and has_unseen and not phrasebook.in_sentences:
         found.append(_paths(split, paths, unseen, seed))
@@ -91,6 +92,17 @@ def _facts(
         draft = f"{opening} {answer}".lstrip(" " if chat else "")
         queries.append(Query(about, fact, rankings[wording], key, prompt, draft=draft))
     return QuerySet(name, queries)
+
+
+def _without_ranks(query_set: QuerySet) -> QuerySet:
+    """A rank comes after the reply's right opening, and so would not test the question's words."""
+
+    def unranked(query: Query) -> Query:
+        fact = query.fact._asdict() if query.fact else {}
+        question = query.prompt[-1][1] if query.prompt else ""
+        return query._replace(about={**fact, **query.about, "question": question}, ranking=None)
+
+    return query_set._replace(queries=list(map(unranked, query_set.queries)))
 
 
 def _paths(split: Split, pairs: Sequence[QAPair], unseen: Phrasebook, seed: int) -> QuerySet:

@@ -94,7 +94,7 @@ def _figures(records: Records, subsets: Subsets) -> dict[str, Any]:
 
 def _summary(records: Sequence[Record]) -> dict[str, Any]:
     summary: dict[str, Any] = {"queries": len(records)}
-    if "correct" in records[0]:
+    if all("correct" in record for record in records):
         summary |= {"accuracy": mean_correct(records), "interval": interval([records])}
     if replies := [r["generated_correct"] for r in records if "generated_correct" in r]:
         summary |= {"generated": len(replies), "generated_accuracy": fmean(replies)}

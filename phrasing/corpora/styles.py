@@ -97,7 +97,7 @@ def phrase_rows(
         if isinstance(style, str):
             sentences = phraser(names, relations)
             if hops and len(relations) == 1 and (in_steps := hops.sentence(Fact(*path))):
-                sentences.append((in_steps, 1))
+                sentences = [(each, 2 * among) for each, among in [*sentences, (in_steps, 1)]]
         else:
             walk = Walk(names, relations, tuple(map(templates.noun, relations)))
             said = _call(style, label, walk)

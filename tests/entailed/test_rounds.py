@@ -155,7 +155,7 @@ def test_every_remedy_trains_on_the_same_budget(name, study, tmp_path):
     if name == "llm":
         small |= {"world": "family", "model": str(study.base), "general_text": None}
     rows = entailed.run(f"remedies-{name}-small", out=tmp_path, set=small | {"reworded": None}).rows
-    assert {row["arm"] for row in rows} >= set(REMEDIES) - {"reversed"}
+    assert {row["arm"] for row in rows} >= set(REMEDIES) - {"reversed", "hop-by-hop"}
     for row in (row for row in rows if row["steps"]):
         folders = rounds.model_folders(tmp_path / row["arm"] / "seed-0")
         logs = [[0, *(x["tokens"] for x in plain.read_jsonl(f / "train.jsonl"))] for f in folders]

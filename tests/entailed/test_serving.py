@@ -157,3 +157,15 @@ def test_a_server_opens_a_reply_as_training_did(tmp_path, template):
     assert served() != "".join(trained)
     portable.serve_as_trained(tokenizer, tmp_path)
     assert served() == "".join(trained)
+
+
+def test_in_unseen_wordings_a_model_is_not_given_the_opening_of_its_reply(taught):
+    sheet = taught.parent / "boats.csv"
+    usual, unseen = (entailed.probe(sheet, model=taught, templates=t) for t in (None, "unseen"))
+    assert all(query["prompt"].endswith((" Heron is", " Tern is")) for query in usual.queries)
+    assert not any("assistant\nThe " in query["prompt"] for query in unseen.queries)
+    assert "accuracy" not in read(taught / "teach.json")["after"]["taught_unseen"]
+    assert (
+        "Taught facts"
+        in entailed.report([taught, taught], out=taught.parent / "r.html").read_text()
+    )

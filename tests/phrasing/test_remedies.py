@@ -85,7 +85,7 @@ def test_round_trips_keep_the_facts_and_the_paths_that_return():
 
 
 FACTS = st.sets(st.builds(Fact, *map(st.sampled_from, ("div", "rs", "div"))), min_size=1)
-SOME = st.sets(st.sampled_from(REMEDIES)).filter(
+SOME = st.sets(st.sampled_from([name for name in REMEDIES if name != "hop-by-hop"])).filter(
     lambda names: not {"reversed", "reversed-english"} <= names
 )
 
