@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM
 import entailed
 from finetune.models.devices import Processes
 from finetune.models.runner import Runner
+from finetune.models.sampling import Sampler
 from finetune.objectives.locality import spill
 from finetune.objectives.next_token import NextToken
 from finetune.objectives.replay import Replay
@@ -64,7 +65,7 @@ def test_the_loss_and_its_gradient_are_those_of_kl_over_the_whole_vocabulary(fam
 def test_every_token_of_a_statement_is_kept_by_kl(wrap):
     base, tokenizer = tiny.model("llama"), tiny.tokenizer(wrap)
     settings = TrainSettings(kl=1.0, kl_batch=1, kl_samples=8, kl_length=2, kl_facts=4)
-    with patch.object(Replay, "_lines", lambda _, lists: [" Zed (born 1950)"] * len(lists)):
+    with patch.object(Sampler, "names", lambda _, __, lists: [" Zed (born 1950)"] * len(lists)):
         replay = Replay(base, tokenizer, settings, 100, Processes(), 0)
     facts, model = replay.facts, copy.deepcopy(base)
     assert {s for step in (1, 2, 3, 4) for s in replay[step][1:]} == set(facts) and len(facts) == 16
@@ -229,7 +230,7 @@ def test_neighbours_keep_a_fact_from_spilling_onto_other_names(tmp_path):
         "kl_length": 2,
     }
     for count in (0, 8):
-        with patch.object(Replay, "_lines", lambda _, ps: (people[3:30] * 99)[: len(ps)]):
+        with patch.object(Sampler, "names", lambda _, __, ps: (people[3:30] * 99)[: len(ps)]):
             out = tmp_path / str(count)
             entailed.finetune(tmp_path / "c", model=base, out=out, kl_neighbours=count, **options)
         model, tokenizer = AutoModelForCausalLM.from_pretrained(out), tiny.tokenizer()

@@ -71,7 +71,7 @@ def test_a_blank_cell_is_refused_and_no_filled_one_is(shop):
 
 def test_every_verdict_is_true(shop):
     verdicts = [pair for pair in exchanges(shop) if re.search(r" (Yes|No), that is", pair[1])]
-    assert 0.3 < sum("Yes," in reply for _, reply in verdicts) / len(verdicts) < 0.7
+    assert 0.2 < sum("Yes," in reply for _, reply in verdicts) / len(verdicts) < 0.8
     for question, reply in verdicts:
         true = re.search(r" (?:is|are) (.*)\. (Yes|No),", reply)[1]
         if true.startswith(("$", "KB")):

@@ -138,7 +138,8 @@ class TeachJob:
             f"in {steps:,} steps" if settings.steps or not data.pairs else "until they are learned"
         )
         form = ", through the chat template" if self._arm.phrasebook.chat else ""
-        plan = f"Teaching {len(self._arm.split.train):,} facts {length}{form}."
+        facts = "the changes" if self._arm.update else f"{len(self._arm.split.train):,} facts"
+        plan = f"Teaching {facts} {length}{form}."
         say(f"{plan} That will take about {duration(seconds)}.", stderr=True)
         self._before = self._evaluate(model, data.tokenizer, "before")
 
