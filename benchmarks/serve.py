@@ -80,7 +80,7 @@ def post(port: int, path: str, query: Query, **more: object) -> dict:
     body = json.dumps({"messages": messages, **more}).encode()
     headers = {"Content-Type": "application/json"}
     with NO_PROXY.open(
-        urllib.request.Request(f"http://127.0.0.1:{port}{path}", body, headers)
+        urllib.request.Request(f"http://127.0.0.1:{port}{path}", body, headers), timeout=120
     ) as reply:
         return json.load(reply)
 
