@@ -13,5 +13,6 @@ rm -f .whl/*.whl
 # pydantic needs one exact version of its core, so pip chooses its dependencies.
 python3 -m pip download "${options[@]}" pydantic
 python3 -m pip download "${options[@]}" --no-deps \
-    faker lemminflect orjson platformdirs pyahocorasick tenacity tomli-w
+    ansel beautifulsoup4 et-xmlfile faker lemminflect openpyxl orjson platformdirs pyahocorasick \
+    pyoxigraph python-calamine rdflib soupsieve SPARQLWrapper tenacity tomli-w xlfmt xlrd
 du -sh .whl
