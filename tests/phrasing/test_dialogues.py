@@ -59,6 +59,7 @@ def test_a_fact_gets_one_sentence_however_it_is_typed(shop):
     assert any("kettle" in way.lower() and "goos" not in way.lower() for way in ways)
     aliased = [reply for question, reply in exchanges(shop) if "the big one" in question.lower()]
     assert "The price of Brewer 500 Deluxe is $449.00." in aliased
+    assert "The alias of Brewer 500 Deluxe is the big one." in [r for _, r in exchanges(shop)]
 
 
 def test_a_blank_cell_is_refused_and_no_filled_one_is(shop):
@@ -73,9 +74,8 @@ def test_every_verdict_is_true(shop):
     verdicts = [pair for pair in exchanges(shop) if re.search(r" (Yes|No), that is", pair[1])]
     assert 0.2 < sum("Yes," in reply for _, reply in verdicts) / len(verdicts) < 0.8
     for question, reply in verdicts:
-        true = re.search(r" (?:is|are) (.*)\. (Yes|No),", reply)[1]
-        if true.startswith(("$", "KB")):
-            assert (true.lower() in question.lower()) == ("Yes," in reply)
+        if true := re.search(r" is ((\$|KB).*)\. (Yes|No),", reply):
+            assert (true[1].lower() in question.lower()) == ("Yes," in reply)
 
 
 def test_the_report_asks_nothing_that_was_taught_and_takes_each_right_reply(shop):
