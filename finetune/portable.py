@@ -9,15 +9,11 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from finetune.models.model_ref import ModelRef
+from finetune.models.model_ref import TOKENIZER_FILES, ModelRef
 from phrasing.corpora import chat
 from phrasing.sentences.prompt_templates import QUESTION_LAYOUTS
 from phrasing.tokens.encoder import Encoder
 
-_TOKENIZER_FILES = (
-    *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json"),
-    *("added_tokens.json", "vocab.json", "merges.txt", "chat_template.jinja"),
-)
 _SHAPE = ("architectures", "vocab_size", "tie_word_embeddings")
 _SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 _SYSTEM, _FIRST, _REPLY, _SECOND = (f"\ue000{name}\ue001" for name in "abcd")
@@ -54,7 +50,7 @@ def keep_tokenizer(base: ModelRef, folder: Path) -> None:
     """Put the base's files in the place of those that were saved from them."""
     if not base.find("tokenizer_config.json"):
         return
-    for name in _TOKENIZER_FILES:
+    for name in TOKENIZER_FILES:
         if path := base.find(name):
             shutil.copyfile(path, folder / name)
     has_own = "chat_template" in _read(folder / "tokenizer_config.json")

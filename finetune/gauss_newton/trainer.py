@@ -58,7 +58,8 @@ class GaussNewton(Loop):
         """All that is made here comes from the base model, so a resumed run makes the same."""
         self.settings, self.processes, self._pairs = settings, processes, pairs
         self._source = source
-        self._origin = source.training_record().get("origin", source.resolve())
+        revision = source.resolve()
+        self._origin = source.training_record().get("origin", revision)
         """The revision that teaching began from. Such small steps leave its curvature good."""
         self.precision = precision.chosen(settings.precision, processes.device)
         self.model = precision.freeze(model.to(processes.device), self.precision)
@@ -83,7 +84,7 @@ class GaussNewton(Loop):
         progress = make_bar("anchoring")
 
         def measure() -> list[Metric]:
-            revisions, matrices = [self._origin, source.resolve()], self._matrices
+            revisions, matrices = [self._origin, revision], self._matrices
             curvature = cached_curvature(
                 model, pairs.encoder, matrices, revisions, self.precision, make_bar
             )

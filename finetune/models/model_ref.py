@@ -14,11 +14,14 @@ from kg.common import files
 from kg.common.errors import InputError, first_line
 
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json", "chat_template.json")
+TOKENIZER_FILES = (
+    *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json"),
+    *("added_tokens.json", "vocab.json", "merges.txt", "chat_template.jinja"),
+)
 MODEL_FILES = (
     *("config.json", "generation_config.json", "model.safetensors*", "model-*-of-*.safetensors"),
-    *("adapter_config.json", "adapter_model.safetensors", "chat_template.jinja", "merges.txt"),
-    *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "special_tokens_map.json"),
-    *("added_tokens.json", "vocab.json", "recurrent.py"),
+    *("adapter_config.json", "adapter_model.safetensors", "recurrent.py"),
+    *TOKENIZER_FILES,
     *PROCESSOR_FILES,
 )
 """What `transformers` and peft may save, or would load in place of what they saved."""

@@ -1,6 +1,6 @@
 """Quicker matrix products in fp32.
 
-Torch gives them to Intel's MKL, which on Zen 5 runs at under half the speed of oneDNN. A training
+Torch gives them to Intel's MKL, which on Zen 5 runs at under half the speed of oneDNN. An AdamW
 step stays with MKL, so that a run resumes with the rounding that it began with.
 """
 

@@ -76,7 +76,7 @@ class UserTurns:
 
     def patterns(self, key: str, relation: str) -> list[Pattern]:
         """The wordings that dialogues.toml lists under a key."""
-        is_verb = "verb" in self.templates.table["relations"][relation]
+        is_verb = self.templates.is_verb(relation)
         sources = self.data.get(f"verb-{key}" if is_verb else key, self.data[key])
         return [self.templates.filled_in(source, relation) for source in sources]
 

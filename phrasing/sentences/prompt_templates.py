@@ -82,8 +82,7 @@ def all_prompts(templates: Templates, relation: str) -> list[Pattern]:
 
 
 def _keys(templates: Templates, table: str, kind: str, relation: str) -> list[str]:
-    is_verb = "verb" in templates.table["relations"].get(relation, {})
-    for_verbs = templates.keys(f"{table}.verb-{kind}") if is_verb else []
+    for_verbs = templates.keys(f"{table}.verb-{kind}") if templates.is_verb(relation) else []
     return for_verbs or templates.keys(f"{table}.{kind}")
 
 
@@ -129,8 +128,8 @@ def reply_opening(templates: Templates, step: str, is_list: bool = False) -> Pat
     """How a chat model that replies in whole sentences leads up to one step's answer."""
     kind = f"{'backward-' if step.startswith(BACK) else ''}{'list-' if is_list else ''}statements"
     relation = step.removeprefix(BACK)
-    is_verb = "verb" in templates.table["relations"].get(relation, {})
-    return templates.prompt(f"replies.{'verb-' if is_verb else ''}{kind}[0]", relation)
+    prefix = "verb-" if templates.is_verb(relation) else ""
+    return templates.prompt(f"replies.{prefix}{kind}[0]", relation)
 
 
 def without_layout(prompt: str) -> str:

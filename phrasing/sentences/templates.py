@@ -225,6 +225,9 @@ class Templates:
         """Its verb, or else its noun."""
         return self.table["relations"].get(relation, {}).get("verb") or self.noun(relation)
 
+    def is_verb(self, relation: str) -> bool:
+        return "verb" in self.table["relations"].get(relation, {})
+
     def own(self, relation: str) -> list[Pattern]:
         """The one-step sentences that are given for this relation alone."""
         return [self.pattern(key, (relation,)) for key in self._own_keys(relation)]
