@@ -50,6 +50,15 @@ def test_every_setting_is_in_a_table_of_its_own_pages(kind, pages):
     ] == []
 
 
+@pytest.mark.parametrize("page", ["recipes", "remedies", "neo", "mechanisms"])
+def test_the_recipes_that_are_shown_can_be_read(page):
+    whole = [each for each in blocks(f"docs/{page}.md", "toml") if re.match("extends|seeds", each)]
+    assert whole
+    for text in whole:
+        Path("shown.toml").write_text(text)
+        assert load_recipe("shown.toml", None, {}).arms
+
+
 def test_every_commands_help_has_an_example_that_it_would_take(cli):
     for name, command in get_command(app).commands.items():
         if not command.hidden:
@@ -140,12 +149,13 @@ def test_the_examples_for_other_tools(cli, study):
 
 def test_the_commands_that_import_wikidatas_facts(cli, study):
     shutil.copytree(ROOT / "examples", "examples")
-    (script,) = (each for each in blocks("docs/results.md", "sh") if "--out families" in each)
+    scripts = blocks("docs/results/pretrained.md", "sh")
+    (script,) = (each for each in scripts if "--out families" in each)
     run_script(cli, script.partition("\n\n")[0], study)
     assert Path("families/graph.json").exists() and Path("successions/graph.json").exists()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.stem)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_every_command_shown_has_real_flags_and_every_link_leads_somewhere(page):
     """This covers the commands that need a GPU, a cluster or Wikidata too."""
     text = page.read_text("utf-8").replace("\\\n", "")
