@@ -5,6 +5,7 @@ They are measured on text that the model writes itself, once for each base model
 
 import os
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,8 +17,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from finetune.gauss_newton.matrices import Matrices, plan, trace, weight_of
+from finetune.gauss_newton.moment import Moment
 from finetune.gauss_newton.self_samples import write_texts
-from finetune.models.products import rough_products
 from finetune.models.sampling import Sampler, draw_tokens
 from finetune.models.selfcheck import checked_runner
 from kg.common import files
@@ -27,21 +28,18 @@ from phrasing.tokens.encoder import Encoder
 from phrasing.tokens.packing import Row
 from phrasing.tokens.prompts import replay_wordings
 
-_METHOD = 1
-"""Raise it when the factors are measured in another way, so that cached ones are not used."""
+_METHOD = 2
+"""Raise it when the factors are measured or stored in another way, to leave cached ones unused."""
 _PASS_TOKENS = 384
 """Every token has logits and their gradient, so passes are small."""
-_BLOCK = 512
 
 MakeBar = Callable[[str], Callable[[int, int, str], None]]
 
 
 class Curvature(NamedTuple):
-    """The factors are symmetric, and only their lower triangles are filled in."""
-
-    inputs: list[torch.Tensor]
+    inputs: list[Moment]
     """For each matrix, A: the mean of x x' over its inputs."""
-    outputs: list[torch.Tensor]
+    outputs: list[Moment]
     """For each matrix, S: the mean of g g' over the gradients at its output."""
 
 
@@ -86,29 +84,20 @@ def measure(
         return -log_probs.gather(1, draw_tokens(log_probs.detach().exp(), points)).sum()
 
     shapes = [weight_of(matrix).shape for matrix in matrices.values()]
-    inputs = [torch.zeros(size, size, device=runner.device) for _, size in shapes]
-    outputs = [torch.zeros(size, size, device=runner.device) for size, _ in shapes]
+    inputs = [Moment.zero(size, runner.device) for _, size in shapes]
+    outputs = [Moment.zero(size, runner.device) for size, _ in shapes]
     count = 0
     work, progress = plan(runner, texts), make_bar("measuring the model")
     for done, rows in enumerate(work, 1):
         tokens, flows = trace(runner, matrices, texts, rows, sampled_loss)
         for flow, of_inputs, of_outputs in zip(flows, inputs, outputs, strict=True):
-            add_moment(of_inputs, flow.inputs)
-            add_moment(of_outputs, flow.gradients)
+            of_inputs.add(flow.inputs)
+            of_outputs.add(flow.gradients)
         count += len(tokens)
         progress(done, len(work), "")
-    return Curvature(*([each.div_(count).cpu() for each in sums] for sums in (inputs, outputs)))
-
-
-def add_moment(total: torch.Tensor, vectors: torch.Tensor) -> None:
-    """Add v v' for each row v, to the lower triangle. What lies above it is not to be read."""
-    columns = vectors.T.float().contiguous()
-    with rough_products(total.device):
-        for start in range(0, len(total), _BLOCK):
-            stop = start + _BLOCK
-            total[start:stop, :stop] += torch.nn.functional.linear(
-                columns[start:stop], columns[:stop]
-            )
+    for moment in inputs + outputs:
+        moment.strips = [strip.div_(count).cpu() for strip in moment.strips]
+    return Curvature(inputs, outputs)
 
 
 def _checksum(tensors: Mapping[str, torch.Tensor]) -> str:
@@ -119,8 +108,12 @@ def _checksum(tensors: Mapping[str, torch.Tensor]) -> str:
 
 
 def _write(path: Path, key: str, curvature: Curvature) -> None:
-    tensors = {f"inputs.{n}": each for n, each in enumerate(curvature.inputs)}
-    tensors |= {f"outputs.{n}": each for n, each in enumerate(curvature.outputs)}
+    tensors = {
+        f"{kind}.{number}.{at:04}": strip
+        for kind, moments in curvature._asdict().items()
+        for number, moment in enumerate(moments)
+        for at, strip in enumerate(moment.strips)
+    }
     with files.staged_file(path) as stage:
         save_file(tensors, stage, {"key": key, "checksum": _checksum(tensors)})
 
@@ -130,8 +123,13 @@ def _read(path: Path, key: str, count: int) -> Curvature | None:
         with safe_open(path, "pt") as file:
             about = file.metadata()
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if about != {"key": key, "checksum": _checksum(tensors)}:
-            return None
-        return Curvature(*([tensors[f"{k}.{n}"] for n in range(count)] for k in Curvature._fields))
-    except (OSError, SafetensorError, KeyError):
+    except (OSError, SafetensorError):
         return None
+    if about != {"key": key, "checksum": _checksum(tensors)}:
+        return None
+    strips = defaultdict(list)
+    for name in sorted(tensors):
+        strips[name.rpartition(".")[0]].append(tensors[name])
+    return Curvature(
+        *([Moment(strips[f"{kind}.{n}"]) for n in range(count)] for kind in Curvature._fields)
+    )

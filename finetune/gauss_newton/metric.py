@@ -11,12 +11,12 @@ from typing import Any
 
 import torch
 
-from finetune.gauss_newton.curvature import Curvature, add_moment
+from finetune.gauss_newton.curvature import Curvature
 from finetune.gauss_newton.goals import text_of
 from finetune.gauss_newton.guards import text_of_anchor
 from finetune.gauss_newton.matrices import Matrices, plan, trace
 from finetune.gauss_newton.regularisation import Regularisation
-from finetune.gauss_newton.step import Metric, inverse
+from finetune.gauss_newton.step import Metric
 from finetune.models.decoding import decode
 from finetune.models.runner import Runner, max_positions
 from finetune.models.sampling import Sampler
@@ -94,8 +94,9 @@ def make_metrics(
             return regularisation.subject_weight * each_anchor
         return (regularisation.word_weight if subject else ORDINARY_WEIGHT) * each_anchor
 
-    dampings = [regularisation.damping * each.diagonal().mean() for each in curvature.inputs]
-    curvature.inputs[:] = [each.to(runner.device) for each in curvature.inputs]
+    dampings = [regularisation.damping * each.mean_diagonal() for each in curvature.inputs]
+    for moment in curvature.inputs:
+        moment.move_to(runner.device)
     work = plan(runner, texts)
     total = len(work) + len(matrices)
     for done, each in enumerate(work):
@@ -103,12 +104,12 @@ def make_metrics(
         tokens, flows = trace(runner, matrices, texts, each, None)
         roots = torch.tensor([weight(*token) for token in tokens], device=runner.device).sqrt()
         for moment, flow in zip(curvature.inputs, flows, strict=True):
-            add_moment(moment, flow.inputs * roots[:, None])
+            moment.add(flow.inputs * roots[:, None])
     metrics = []
     for damping in dampings:
         inputs, outputs = curvature.inputs.pop(0), curvature.outputs.pop(0)
-        of_inputs = inverse(inputs, damping).to(runner.dtype)
-        of_outputs = inverse(outputs, OUTPUT_DAMPING * outputs.diagonal().mean()).to(runner.dtype)
+        of_inputs = inputs.inverse(damping).to(runner.dtype)
+        of_outputs = outputs.inverse(OUTPUT_DAMPING * outputs.mean_diagonal()).to(runner.dtype)
         metrics.append(Metric(of_inputs.cpu(), of_outputs.cpu()))
         progress(len(work) + len(metrics), total, "")
     return metrics

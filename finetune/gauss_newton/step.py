@@ -32,21 +32,6 @@ class Metric(NamedTuple):
     """[O, O]: S^-1"""
 
 
-def inverse(moment: torch.Tensor, damping: torch.Tensor) -> torch.Tensor:
-    """Of the matrix with this lower triangle, after adding `damping` to its diagonal."""
-    damped = _in_fp64(moment)
-    damped.diagonal().add_(float(damping) + 1e-30)
-    # In place, and as the columns that LAPACK wants: each copy is 0.5 GB for a model of 1.7B.
-    columns = damped.T
-    torch.linalg.cholesky(columns, upper=True, out=columns)
-    return torch.cholesky_inverse(columns, upper=True, out=columns).T
-
-
-def _in_fp64(tensor: torch.Tensor) -> torch.Tensor:
-    """Apple's GPUs have no fp64, and lack some factorisations, so their share goes to the CPU."""
-    return (tensor if tensor.is_cuda else tensor.cpu()).to(torch.float64, copy=True)
-
-
 @torch.no_grad()
 def take_step(
     weights: Sequence[torch.Tensor],
@@ -73,7 +58,9 @@ def take_step(
     between_tokens = between_tokens.tril() + between_tokens.tril(-1).T
     membership = torch.nn.functional.one_hot(owners, len(falls)).float().T
     with rough_products(owners.device):
-        kernel = _in_fp64(linear(linear(membership, between_tokens), membership))
+        kernel = linear(linear(membership, between_tokens), membership)
+    # Apple's GPUs have no fp64, and lack some factorisations.
+    kernel = (kernel if kernel.is_cuda else kernel.cpu()).double()
     own, falls = kernel.diagonal().clone(), falls.to(kernel)
     # Most goals are met already and have next to no gradient, so they do not count as typical.
     typical = (own * falls).sum() / falls.sum().clamp(min=1e-12)

@@ -14,9 +14,10 @@ import entailed
 from finetune.gauss_newton import curvature, goals, schedule
 from finetune.gauss_newton.guards import Watch, make_guards
 from finetune.gauss_newton.matrices import Text, find_matrices, weight_of
+from finetune.gauss_newton.moment import Moment
 from finetune.gauss_newton.regularisation import FAMILIAR
 from finetune.gauss_newton.schedule import Schedule
-from finetune.gauss_newton.step import Metric, inverse, take_step
+from finetune.gauss_newton.step import Metric, take_step
 from finetune.models.selfcheck import checked_runner
 from finetune.settings import TrainSettings
 from kg.graph import Fact
@@ -61,15 +62,27 @@ def ready(family):
 
 def some_inverse(size):
     vectors = torch.randn(2 * size, size)
-    return inverse(vectors.T @ vectors / size, torch.tensor(0.1)).float()
+    return (vectors.T @ vectors / size + 0.1 * torch.eye(size)).inverse()
 
 
-def test_an_inverse_reads_only_the_lower_triangle_and_leaves_it_alone():
-    vectors = torch.randn(20, 9)
+def whole_of(moment):
+    size = moment.strips[-1].shape[1]
+    lower = torch.cat([torch.nn.functional.pad(s, (0, size - s.shape[1])) for s in moment.strips])
+    return lower.tril() + lower.tril(-1).T
+
+
+@given(st.integers(1, 12), st.integers(1, 14))
+def test_a_moment_in_strips_is_the_sum_of_outer_products(size, rows):
+    vectors = torch.randn(20, size, generator=torch.Generator().manual_seed(size))
+    with patch("finetune.gauss_newton.moment._STRIP", rows):
+        moment = Moment.zero(size, vectors.device)
+    for part in vectors.split(13):
+        moment.add(part)
     whole = vectors.T @ vectors
-    found = inverse(lower := whole.tril(), torch.tensor(0.5)).float()
-    assert torch.allclose(found, (whole + 0.5 * torch.eye(9)).inverse(), atol=1e-5)
-    assert lower.equal(whole.tril())
+    found = moment.inverse(0.5).float()
+    assert torch.allclose(found, (whole + 0.5 * torch.eye(size)).inverse(), atol=1e-5)
+    assert torch.allclose(whole_of(moment), whole, atol=1e-4)
+    assert moment.mean_diagonal() == pytest.approx(float(whole.diagonal().mean()), rel=1e-5)
 
 
 @patch("finetune.gauss_newton.step._BLOCK", 50)
@@ -161,7 +174,7 @@ def test_the_inputs_factor_is_their_mean_outer_product_without_first_tokens():
     texts = [Text(ids, 1, range(1, len(ids))) for ids in [(5, 6, 7, 8), (5, 6, 9), (3, 4)]]
     with (
         patch.object(curvature, "write_texts", return_value=texts),
-        patch.object(curvature, "_BLOCK", 7),
+        patch("finetune.gauss_newton.moment._STRIP", 7),
     ):
         found = curvature.measure(model, Encoder(tiny.tokenizer()), matrices, "fp32", no_bar)
     seen = []
@@ -171,12 +184,12 @@ def test_the_inputs_factor_is_their_mean_outer_product_without_first_tokens():
         for text in texts:
             model(input_ids=torch.tensor([text.ids]))
     inputs = torch.cat(seen).detach()
-    assert torch.allclose(
-        found.inputs[-1].tril(), (inputs.T @ inputs).tril() / len(inputs), atol=1e-4
-    )
-    assert torch.linalg.matrix_rank(found.outputs[-1], hermitian=True, rtol=1e-5) == len(inputs)
+    of_inputs, of_outputs = whole_of(found.inputs[-1]), whole_of(found.outputs[-1])
+    assert torch.allclose(of_inputs, inputs.T @ inputs / len(inputs), atol=1e-4)
+    assert torch.linalg.matrix_rank(of_outputs, hermitian=True, rtol=1e-5) == len(inputs)
 
 
+@patch("finetune.gauss_newton.moment._STRIP", 3)
 def test_curvature_is_cached_by_revision_and_rebuilt_when_damaged_or_stale(tmp_path, monkeypatch):
     monkeypatch.setenv("ENTAILED_CACHE", str(tmp_path))
     (model, matrices), encoder = ready("llama"), Encoder(tiny.tokenizer())
@@ -185,7 +198,7 @@ def test_curvature_is_cached_by_revision_and_rebuilt_when_damaged_or_stale(tmp_p
     def is_measured(revision):
         with patch.object(curvature, "measure", return_value=measured) as measure:
             found = curvature.cached_curvature(model, encoder, matrices, [revision], "fp32", no_bar)
-        assert all(map(torch.equal, chain(*found), chain(*measured)))
+        assert all(map(torch.equal, *(map(whole_of, chain(*each)) for each in (found, measured))))
         return measure.called
 
     assert is_measured("one") and not is_measured("one") and is_measured("two")
