@@ -14,8 +14,9 @@ from phrasing.tokens.locality import NAME_TOKENS
 
 _PROMPT, _QUESTION, _STATEMENT = 8, 15, 10
 """Tokens before a replayed sample, in a locality prompt and in a fact, on average."""
-_BESIDES = 0.3
-"""Attention, norms and padding, as a share of the time that the matrices would take in fp32."""
+_BESIDES, _NARROW = 0.3, 576
+"""Attention, norms and padding, as a share of the time that the matrices would take in fp32. The
+share falls above this width, since only the matrices grow with its square."""
 _OPTIMIZER = 30
 """An update of a weight takes about as long as its part in this many tokens' forward pass."""
 _LAYER_SECONDS = 1e-3
@@ -52,7 +53,8 @@ class Pace:
 
     def _seconds(self, products: float, kind: str, besides: float = 0) -> float:
         fast, slow = (matmul_rate(self._device, k, min(self._width, 1024)) for k in (kind, "fp32"))
-        return (products / fast + (_BESIDES * products + besides) / slow) / self._count
+        besides += _BESIDES * min(1, _NARROW / self._width) * products
+        return (products / fast + besides / slow) / self._count
 
     def writing(self, tokens: float, kind: str = "fp32") -> float:
         """Seconds to generate or score this many tokens, one at a time."""
