@@ -87,6 +87,9 @@ def write(
         name=name,
         split=split,
         counts=counts,
+        contents=files.digest(
+            [files.digest_file(path) for path in sorted(folder.rglob("*.jsonl"))]
+        ),
         styles=[style for style in BUILT_IN_STYLES if style in counts],
         depths=sorted(Counter(split.held_out[fact] for fact in parts.get("test", ())).items()),
         version=version("entailed"),

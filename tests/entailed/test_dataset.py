@@ -26,6 +26,15 @@ def split(cli):
     return entailed.Split.load("split")
 
 
+def test_a_folder_that_is_exported_again_is_not_loaded_from_the_cache(cli, split, tmp_path):
+    for wording in ("natural", "possessive"):
+        cli("export", "split", "--format=hf", f"--templates={wording}", "--out=d", "--force")
+        for name, file in (("default", "train"), ("next-state", "paths/next-state")):
+            loaded = datasets.load_dataset("d", name, cache_dir=tmp_path / "cache")["train"]
+            written = plain.read_jsonl(Path(f"d/{file}.jsonl"))
+            assert list(loaded["text"]) == [row["text"] for row in written]
+
+
 def test_a_dataset_loads_and_keeps_its_parts_apart(cli, split, tmp_path):
     cli("export", "split", "--format=hf", "--templates=natural", "--license=cc-by-4.0", "--out=d")
     card = Path("d/README.md").read_text("utf-8")
