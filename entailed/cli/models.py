@@ -205,9 +205,14 @@ def ask(
     show_table(
         ["", "name", "true", "log-probability"],
         (
-            [str(place), each.name, f"✓ {each.truth}" if each.truth else "", f"{each.log_prob:.2f}"]
+            [str(place), each.name, _mark(each.truth), f"{each.log_prob:.2f}"]
             for place, each in enumerate(answers, 1)
             if place <= top or each.truth
         ),
         left=3,
     )
+
+
+def _mark(truth: str | None) -> str:
+    """Only a split has kinds of true answer to tell apart."""
+    return "" if not truth else "✓" if truth == "graph" else f"✓ {truth}"

@@ -33,8 +33,12 @@ class Comparison(NamedTuple):
         return cls(heading, names[0], names[1], by_seed)
 
     @property
+    def models(self) -> str:
+        return f"{self.second} less {self.first}"
+
+    @property
     def title(self) -> str:
-        return f"{self.heading}{', ' if self.heading else ''}{self.second} less {self.first}"
+        return f"{self.heading}, {self.models}" if self.heading else self.models
 
     @property
     def difference(self) -> tuple[float, list[float]]:

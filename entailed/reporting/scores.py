@@ -67,7 +67,7 @@ class ScoredStudy:
 
     def headline(self) -> tuple[list[str], list[list[str]], str]:
         keys = [key for trials in self.arms.values() for key in trials[0].metrics["headline"]]
-        return table("Results", self.arms, list(dict.fromkeys(keys)), "")[1:]
+        return table("Results", self.arms, {key: key for key in keys}, "")[1:]
 
     def sections(self, colours: Mapping[str, str]) -> list[Any]:
         return list(self.make_sections(self.arms, colours))
@@ -96,8 +96,8 @@ def _centre(arms: Arms) -> Callable[..., float]:
     return median if robust else fmean
 
 
-def table(title: str, arms: Arms, keys: list[str], caption: str) -> Table:
-    """For each arm and figure: the centre over seeds, and their range."""
+def table(title: str, arms: Arms, keys: Mapping[str, str], caption: str) -> Table:
+    """For each arm and figure: the centre over seeds, and their range. `keys` gives headings."""
 
     def cell(trials: list[Scored], key: str) -> str:
         values = [v for trial in trials if (v := trial.metrics["row"].get(key)) is not None]
@@ -108,5 +108,6 @@ def table(title: str, arms: Arms, keys: list[str], caption: str) -> Table:
 
     rows = [[a, str(len(t)), *(cell(t, key) for key in keys)] for a, t in arms.items()]
     centre = "Medians" if _centre(arms) is median else "Means"
-    note = f"{centre} over seeds, with the lowest and the highest."
-    return Table(title, ["arm", "seeds", *keys], rows, f"{caption} {note}".strip())
+    if any(len(trials) > 1 for trials in arms.values()):
+        caption += f" {centre} over seeds, with the lowest and the highest."
+    return Table(title, ["arm", "seeds", *keys.values()], rows, caption.strip())

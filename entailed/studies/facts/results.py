@@ -62,7 +62,12 @@ class ArmResult:
     def doubt(self) -> str | None:
         """Why the check for leaks could not be completed."""
         doubts = (trial.result.metrics.get("trained_on_doubt") for trial in self.trials)
-        return next(filter(None, doubts), None) if self.trials[0].control != "untrained" else None
+        first = self.trials[0]
+        # A pixel shift is fitted to the training facts themselves, and reads no corpus.
+        has_no_corpus = (
+            first.control == "untrained" or first.settings.get("model.sees") == "pixel-shift"
+        )
+        return None if has_no_corpus else next(filter(None, doubts), None)
 
     @property
     def is_control(self) -> bool:

@@ -16,11 +16,28 @@ from probes.metrics import median_ratio
 
 _DRAWN = 3
 _BASE = "factorized"
+_FEWEST_SEEDS = 6
+"""With fewer, even the range of the seeds holds the true median under 95% of the time."""
+_ERRORS = {
+    "rollout_mse": "held out: rollout",
+    "one_step_mse": "held out: one step",
+    "seen_rollout_mse": "seen: rollout",
+    "seen_one_step_mse": "seen: one step",
+    "parameters": "parameters",
+}
+_ANALYSES = {
+    "slope_error": "error of the slope",
+    "beyond_training": "share of states beyond training",
+    "noise_floor": "rollout error of the true dynamics",
+    "regret": "regret in planning",
+    "head_error": "error of a head",
+    "head_difference_error": "error of differences between variants",
+}
 
 
 def sections(arms: Arms, colours: Mapping[str, str]) -> Iterator[Table | Picture]:
-    errors = ["rollout_mse", "one_step_mse", "seen_rollout_mse", "seen_one_step_mse", "parameters"]
-    yield table("Errors", arms, errors, "In held-out worlds, and in those seen in training.")
+    caption = "Mean squared errors, in held-out worlds and in those seen in training."
+    yield table("Errors", arms, _ERRORS, caption)
     if rows := list(_ratios(arms)):
         yield Table(
             f"Held-out rollout error, as a multiple of {_BASE}'s",
@@ -38,19 +55,15 @@ def sections(arms: Arms, colours: Mapping[str, str]) -> Iterator[Table | Picture
     yield Picture.of("A held-out trajectory", _trajectory(drawn, colours), caption)
     caption = "In held-out worlds: the median over seeds, and their quartiles."
     yield Picture.of("Error by horizon", _horizon(drawn, colours), caption)
-    keys = [
-        "slope_error",
-        "beyond_training",
-        "noise_floor",
-        "regret",
-        "head_error",
-        "head_difference_error",
-    ]
-    yield table("Stability, planning and identifiability", arms, keys, "")
+    yield table("Stability, planning and identifiability", arms, _ANALYSES, "")
     adapting = {a: t for a, t in arms.items() if any("adapted" in k for k in t[0].metrics["row"])}
     if adapting:
-        keys = [key for key in next(iter(adapting.values()))[0].metrics["row"] if "adapted" in key]
-        caption = "Rollout error after training on this many transitions of each held-out world."
+        row = next(iter(adapting.values()))[0].metrics["row"]
+        keys = {key: ", ".join(key.split("_")[1:]) for key in row if "adapted" in key}
+        caption = (
+            "Rollout error after training the embedding, or all weights, on this many transitions "
+            "of each held-out world."
+        )
         yield table("Few-shot adaptation", adapting, keys, caption)
 
 
@@ -67,7 +80,9 @@ def _ratios(arms: Arms) -> Iterator[list[str]]:
             yield [
                 arm,
                 middle,
-                f"{low} to {high}",
+                f"{low} to {high}"
+                if len(pairs) >= _FEWEST_SEEDS
+                else f"needs {_FEWEST_SEEDS} seeds",
                 f"{sum(a > b for a, b in pairs)} of {len(pairs)}",
             ]
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from entailed.reporting.drawing import Picture, legend, plot_curve
 from entailed.reporting.scores import Arms, Table, table
 
-_SETS = ("id", "comp", "len")
+_SETS = {"id": "trained programs", "comp": "held-out programs", "len": "longer programs"}
 _PALETTE = np.vstack([[0.92, 0.92, 0.92, 1], colormaps["Set1"](range(8))])
 
 
@@ -21,16 +21,18 @@ def sections(arms: Arms, colours: Mapping[str, str]) -> Iterator[Table | Picture
     if first["pictures"]:
         used = sorted({trial.metrics["pictures"] for trials in arms.values() for trial in trials})
         unit = f"Mean L1 error from 0 to 1, so lower is better. Pictures: {' and '.join(used)}."
-    sets = "id is new inputs, comp is short programs held out, and len is longer programs."
+    sets = "Trained programs are asked on new inputs. The three sets are also id, comp and len."
     yield table("Transfer to the query", arms, _keys("transfer"), f"{unit} {sets}")
     yield table("Self-explanation", arms, _keys("explain"), "The same, on the support pair.")
     yield table("Copying the input", dict([*arms.items()][:1]), _keys("copy"), "With no model.")
     for mode, caption in (
         ("hard", "Each step's state is decoded and encoded again."),
-        ("soft", ""),
+        ("soft", "Each step's state is used as it is."),
     ):
         yield table(f"Transfer with {mode} grounding", arms, _keys("transfer", f"_{mode}"), caption)
-    yield table("The models", arms, ["primitiveness", "parameters", "steps", "chosen_step"], "")
+    about = {key: key for key in ("primitiveness", "parameters", "steps")}
+    caption = "Primitiveness is the share of pairs one primitive apart that a single code explains."
+    yield table("The models", arms, about | {"chosen_step": "step kept"}, caption)
     yield Picture.of(
         "Over training",
         _curves(arms, colours),
@@ -57,8 +59,8 @@ def sections(arms: Arms, colours: Mapping[str, str]) -> Iterator[Table | Picture
             yield _read_back(arm, [(trial.seed, trial.metrics["read_back"]) for trial in trials])
 
 
-def _keys(figure: str, suffix: str = "") -> list[str]:
-    return [f"{figure}_{name}{suffix}" for name in _SETS]
+def _keys(figure: str, suffix: str = "") -> dict[str, str]:
+    return {f"{figure}_{name}{suffix}": heading for name, heading in _SETS.items()}
 
 
 def _read_back(arm: str, seeds: Sequence[tuple[int, dict[str, Any]]]) -> Table:

@@ -96,6 +96,7 @@ def test_the_recipe_runs_and_held_out_embeddings_never_move(tmp_path):
     assert runs[1].rows[0]["seen_one_step_mse"] < runs[0].rows[0]["seen_one_step_mse"] / 10
     page = runs[1].report.read_text("utf-8")
     assert page.count("<img") == 3 and "as a multiple of factorized" in page
+    assert "needs 6 seeds" in page and "over seeds, with the lowest" not in page
 
 
 def test_every_control_runs(tmp_path, monkeypatch):

@@ -177,3 +177,4 @@ def test_a_study_of_frames(cli, recording):
     page = run.report.read_text("utf-8")
     for part in ("The floor plan", "pixel-shift: frames", "pixel-shift less compositional"):
         assert part in page
+    assert "It is not known" not in page
