@@ -87,9 +87,19 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=Path("runs/probe-speed"))
     parser.add_argument("--peer-queries", type=int, default=8)
     parser.add_argument("--train-only", action="store_true", help="make the model, and stop")
+    parser.add_argument("--untrained-only", action="store_true", help="time the worst case alone")
     options = parser.parse_args()
 
     split = entailed.split(entailed.world("succession", entities=512))
+    facts = random.Random(0).sample(split.train, len(split.train))
+    describe("lm-eval")
+    if not options.train_only:
+        few = facts[: options.peer_queries]
+        compare("untrained", options.model, split, few, len(few))
+        (seconds, _), _ = isolated(ours, options.model, split, facts[:32], 1)
+        print(f"untrained, --top 1: {1e3 * seconds:.1f} ms a query", flush=True)
+    if options.untrained_only:
+        return
     corpus = options.work / "corpus.jsonl"
     entailed.phrase(
         split, style="next-state", length=1, templates="possessive", out=corpus, force=True
@@ -99,17 +109,12 @@ def main() -> None:
     tuned = str(entailed.finetune(corpus, model=options.model, out=options.work / "m", **settings))
     if options.train_only:
         return
-    describe("lm-eval")
-    facts = random.Random(0).sample(split.train, len(split.train))
     records = entailed.probe(split, model=tuned, facts="train", top=1).queries
     right = {(r["subject"], r["relation"], r["object"]) for r in records if r["correct"] == 1}
     learned = [fact for fact in facts if fact in right]
     print(f"The model has learned {len(learned)} of {len(facts)} training facts.")
 
     compare("finetuned", tuned, split, learned, options.peer_queries)
-    compare("untrained", options.model, split, facts[: options.peer_queries], options.peer_queries)
-    (seconds, _), _ = isolated(ours, options.model, split, facts[:32], 1)
-    print(f"untrained, --top 1: {1e3 * seconds:.1f} ms a query", flush=True)
     times = []
     for size in (3_500, 35_000):
         (seconds, _), peak = isolated(ours, tuned, padded(split, size), learned)
