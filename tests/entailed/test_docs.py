@@ -163,7 +163,11 @@ def test_every_command_shown_has_real_flags_and_every_link_leads_somewhere(page)
         command, words = get_command(app), shlex.split(line)
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
-        known = {flag for parameter in command.params for flag in parameter.opts}
+        known = {
+            flag
+            for parameter in command.params
+            for flag in parameter.opts + parameter.secondary_opts
+        }
         assert set(re.findall(r"(?<![\w-])--[a-z-]+", line)) <= known, line
         if command.name == "run" and words and re.fullmatch("[a-z0-9-]+", words[0]):
             pairs = [value for flag, value in pairwise(words) if flag == "--set"]
