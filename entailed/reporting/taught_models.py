@@ -1,5 +1,6 @@
 """Several taught models side by side, in the tables and the figure that a study's arms have."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -75,13 +76,16 @@ def _by_question(model: Taught, part: str, outcome: str) -> dict[object, Record]
     about = model.about
     facts = {"ordinary": None, "check": about.get("check_hash")}.get(part, about["split_hash"])
     form = None if part == "check" else about["chat"]
-    return {
-        # A list or an ordinary question is about no one fact, so it is a subject of its own.
-        (facts, form, record["question"], record["expected"]): {
-            "subject": record["question"],
-            **{key: record[key] for key in ("subject", "relation", "object") if key in record},
-            "correct": record[outcome],
-        }
-        for record in model.after
-        if record["part"] == part and outcome in record
-    }
+    found: dict[object, Record] = {}
+    times: Counter[object] = Counter()
+    for record in model.after:
+        if record["part"] == part and outcome in record:
+            # A question may be asked again, as after another greeting, and each time counts.
+            times[asked := (facts, form, record["question"], record["expected"])] += 1
+            found[asked, times[asked]] = {
+                # A list or an ordinary question is about no one fact, so it is its own subject.
+                "subject": record["question"],
+                **{key: record[key] for key in ("subject", "relation", "object") if key in record},
+                "correct": record[outcome],
+            }
+    return found

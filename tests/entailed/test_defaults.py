@@ -2,11 +2,13 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
 
 import entailed
+from entailed.reporting.taught_models import TaughtModels
 from finetune.models.runner import Runner
 from phrasing.corpora.corpus import Corpus
 from phrasing.corpora.leaks import find_leak
@@ -91,6 +93,13 @@ def test_probes_are_paired_only_where_they_asked_alike(cli, staff, study):
         cli("probe", staff, "--model", study.base, f"--out={out}", *more)
     assert "+0.0 points" in cli("report", "a", "b").err
     assert "nothing is paired" in cli("report", "a", "c").err
+
+
+def test_a_question_that_is_asked_twice_counts_twice_beside_another_model():
+    asked = {"part": "later_turn", "question": "Who?", "expected": "Ann"}
+    after = [asked | {"generated_correct": right} for right in (1, 1, 1, 0)]
+    model = SimpleNamespace(name="a", about={"split_hash": "h", "chat": True}, after=after)
+    assert TaughtModels([model]).averages()[0]["As a later turn, generated"] == 0.75
 
 
 def test_taught_models_are_compared_and_measured_again_in_new_wordings(cli, refused, staff):
