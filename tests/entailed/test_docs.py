@@ -51,12 +51,12 @@ def test_every_setting_is_in_a_table_of_its_own_pages(kind, pages):
 
 
 @pytest.mark.parametrize("page", ["recipes", "remedies", "neo", "mechanisms"])
-def test_the_recipes_that_are_shown_can_be_read(page):
+def test_the_recipes_that_are_shown_can_be_read(page, tmp_path):
     whole = [each for each in blocks(f"docs/{page}.md", "toml") if re.match("extends|seeds", each)]
     assert whole
     for text in whole:
-        Path("shown.toml").write_text(text)
-        assert load_recipe("shown.toml", None, {}).arms
+        (path := tmp_path / "shown.toml").write_text(text)
+        assert load_recipe(str(path), None, {}).arms
 
 
 def test_every_commands_help_has_an_example_that_it_would_take(cli):
