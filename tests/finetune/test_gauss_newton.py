@@ -78,8 +78,9 @@ def test_a_moment_in_strips_is_the_sum_of_outer_products(size, rows):
         moment = Moment.zero(size, vectors.device)
     for part in vectors.split(13):
         moment.add(part)
-    whole = vectors.T @ vectors
+    whole, before = vectors.T @ vectors, whole_of(moment)
     found = moment.inverse(0.5).float()
+    assert whole_of(moment).equal(before)
     assert torch.allclose(found, (whole + 0.5 * torch.eye(size)).inverse(), atol=1e-5)
     assert torch.allclose(whole_of(moment), whole, atol=1e-4)
     assert moment.mean_diagonal() == pytest.approx(float(whole.diagonal().mean()), rel=1e-5)

@@ -72,7 +72,7 @@ def test_a_blank_cell_is_refused_and_no_filled_one_is(shop):
 
 def test_every_verdict_is_true(shop):
     verdicts = [pair for pair in exchanges(shop) if re.search(r" (Yes|No), that is", pair[1])]
-    assert 0.2 < sum("Yes," in reply for _, reply in verdicts) / len(verdicts) < 0.8
+    assert 0.3 < sum("Yes," in reply for _, reply in verdicts) / len(verdicts) < 0.7
     for question, reply in verdicts:
         if true := re.search(r" is ((\$|KB).*)\. (Yes|No),", reply):
             assert (true[1].lower() in question.lower()) == ("Yes," in reply)
