@@ -6,6 +6,7 @@ from typing import Self
 
 import torch
 
+from finetune.models.precision import fp64_device
 from finetune.models.products import rough_products
 
 _STRIP = 512
@@ -38,11 +39,9 @@ class Moment:
         return float(torch.cat([strip.diagonal(start) for strip, start, _ in self._spans()]).mean())
 
     def inverse(self, damping: float) -> torch.Tensor:
-        """In fp64, after adding `damping` to the diagonal. Apple's GPUs leave that to the CPU."""
-        last, size = self.strips[-1], self.strips[-1].shape[1]
-        lower = last.new_zeros(
-            (size, size), dtype=torch.float64, device=last.device if last.is_cuda else "cpu"
-        )
+        """In fp64, after adding `damping` to the diagonal."""
+        size, device = self.strips[-1].shape[1], fp64_device(self.strips[-1].device)
+        lower = torch.zeros(size, size, dtype=torch.float64, device=device)
         for strip, start, stop in self._spans():
             lower[start:stop, :stop] = strip.to(lower.device)
         lower.diagonal().add_(damping + 1e-30)

@@ -14,6 +14,7 @@ import torch
 from torch.nn.functional import linear
 
 from finetune.gauss_newton.matrices import Flow
+from finetune.models.precision import fp64_device
 from finetune.models.products import rough_products
 
 RIDGE = 0.15
@@ -59,8 +60,7 @@ def take_step(
     membership = torch.nn.functional.one_hot(owners, len(falls)).float().T
     with rough_products(owners.device):
         kernel = linear(linear(membership, between_tokens), membership)
-    # Apple's GPUs have no fp64, and lack some factorisations.
-    kernel = (kernel if kernel.is_cuda else kernel.cpu()).double()
+    kernel = kernel.to(fp64_device(kernel.device)).double()
     own, falls = kernel.diagonal().clone(), falls.to(kernel)
     # Most goals are met already and have next to no gradient, so they do not count as typical.
     typical = (own * falls).sum() / falls.sum().clamp(min=1e-12)

@@ -19,6 +19,11 @@ def chosen(asked: str, device: torch.device) -> str:
     return "bf16" if is_fast and asked == "fastest" else "fp32"
 
 
+def fp64_device(device: torch.device) -> torch.device:
+    """Apple's GPUs have no fp64, and lack some factorisations, so their share goes to the CPU."""
+    return device if device.type == "cuda" else torch.device("cpu")
+
+
 class _Narrow(torch.nn.Linear):
     """Stored in bf16. Outside autocast it computes in its input's type, as it did before."""
 
