@@ -23,6 +23,12 @@ probe = { reworded = "unseen", train_limit = 2 }
 [arms.next-state]
 [arms.compositional]
 """
+TEACH_RECIPE = """\
+extends = "teach"
+model.name = "base"
+train.steps = 2
+probe = { train_limit = 2, limit = 2 }
+"""
 
 
 def store() -> None:
@@ -32,7 +38,8 @@ def store() -> None:
     (tokenizer := tiny.tokenizer()).chat_template = tiny.CHAT
     shape = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
     tokenizer.save_pretrained(tiny.save("llama", Path("base"), **shape))
-    for name, text in {"staff.csv": STAFF, "wording.toml": WORDING, "recipe.toml": RECIPE}.items():
+    inputs = {"staff.csv": STAFF, "wording.toml": WORDING}
+    for name, text in (inputs | {"recipe.toml": RECIPE, "teach.toml": TEACH_RECIPE}).items():
         Path(name).write_text(text)
     graph = entailed.import_graph("staff.csv", subject_column="Name", constraints="report = ^boss")
     graph.save("graph")
@@ -42,15 +49,14 @@ def store() -> None:
     entailed.finetune("all.jsonl", model="base", out="leaked", steps=2)
     entailed.finetune("corpus.jsonl", model="leaked", out="model", steps=2, lr=0.01)
     entailed.finetune("corpus.jsonl", model="base", out="adapter", steps=2, lr=0.01, lora=2)
-    models = ["leaked", "model", "adapter"]
-    if hasattr(entailed, "teach"):
-        entailed.teach("split", model="base", out="taught", steps=2, kl_samples=4)
-        models.append("taught")
-    for model in models:
-        chat = {"chat": True} if model == "taught" else {}
+    entailed.teach("split", model="base", out="taught", chat=True, steps=2)
+    entailed.teach("split", model="base", out="taught-adamw", chat=True, steps=2, kl_samples=4)
+    for model in ("leaked", "model", "adapter", "taught", "taught-adamw"):
+        chat = {"chat": True} if model.startswith("taught") else {}
         entailed.probe("split", model=model, out=f"probe-{model}", facts="train", **chat)
     entailed.export("split", format="hf", out="dataset")
     entailed.run("recipe.toml", out="run", only="next-state")
+    entailed.run("teach.toml", out="run-teach")
 
 
 if __name__ == "__main__":
