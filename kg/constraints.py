@@ -1,7 +1,7 @@
 """The constraint language, and the rules that a constraint means."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from kg.common.errors import InputError
@@ -133,3 +133,15 @@ def compile_rules(
             )
         rules += sound
     return rules
+
+
+def meant_to_branch(rules: Sequence[Rule]) -> set[str]:
+    """The relations that a rule extends, as a transitive one does, and those that follow from them.
+
+    A rule that starts from a subject's own object can only ever add a second.
+    """
+    plain = [rule for rule in rules if not rule.single_valued]
+    found = {r.relation for r in plain if len(r.body) > 1 and r.body[0] == Step(r.relation)}
+    while more := {r.relation for r in plain if found & {s.relation for s in r.body}} - found:
+        found |= more
+    return found

@@ -166,6 +166,7 @@ class _Source(BaseModel):
 
     relation_labels: dict[str, str] = {}
     subject_columns: dict[str, str] = {}
+    headings: dict[str, str] = {}
     templates: dict[str, list[str]] = {}
     options: dict[str, dict[str, str]] = {}
     spellings: dict[str, str] = {}

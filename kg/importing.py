@@ -9,7 +9,7 @@ from typing import Any
 
 from kg.closure import MAX_DERIVED, close
 from kg.common.errors import InputError, log, unknown
-from kg.constraints import Constraint, Rule, compile_rules, parse
+from kg.constraints import Constraint, compile_rules, meant_to_branch, parse
 from kg.graph import Fact, Graph, check_relations, in_order, mentioned
 from kg.index import Index, Step
 from kg.readers.reading import Reading, clean, outline
@@ -49,7 +49,7 @@ def build_graph(
             raise InputError("--one-to-one leaves no facts: every pair branches")
     # Only a relation that some rule concludes can gain an object.
     rules = [rule for constraint in parsed for rule in constraint.rules()]
-    concluded = {rule.relation for rule in rules} - _meant_to_branch(rules)
+    concluded = {rule.relation for rule in rules} - meant_to_branch(rules)
     stated = Counter(fact[:2] for fact in facts if fact.relation in concluded)
     functional = {r for _, r in stated} - {r for (_, r), count in stated.items() if count > 1}
 
@@ -63,6 +63,9 @@ def build_graph(
     counts["entities without a label"] = len(ids - labels.keys()) if labels else 0
     counts["namesakes told apart by id"] = sum(names.get(e, n) != n for e, n in labels.items())
     counts["names that look like another"] = _count_similar_names(names.values())
+    if damaged := [name for name in names.values() if "\ufffd" in name]:
+        log.warning(f"{damaged[0]!r} has lost a letter, as its file was once saved wrongly.")
+        counts["names that have lost a letter"] = len(damaged)
     counts["self-loops kept"] += sum(fact.subject == fact.object for fact in facts)
     for relation, count in Counter(on_cycles(facts)).most_common(3):
         counts[f"entities on {relation} cycles"] = count
@@ -84,25 +87,14 @@ def build_graph(
     return graph
 
 
-def _meant_to_branch(rules: Sequence[Rule]) -> set[str]:
-    """The relations that a rule extends, as a transitive one does, and those that follow from them.
-
-    A rule that starts from a subject's own object can only ever add a second.
-    """
-    plain = [rule for rule in rules if not rule.single_valued]
-    found = {r.relation for r in plain if len(r.body) > 1 and r.body[0] == Step(r.relation)}
-    while more := {r.relation for r in plain if found & {s.relation for s in r.body}} - found:
-        found |= more
-    return found
-
-
 def _of_sheets(reading: Reading, graph: Graph, mapping: Mapping[str, str]) -> dict[str, Any]:
-    """By relation: the column that named its subjects, and how many of its objects are rows."""
+    """By relation: its heading, that of its subjects, and how many of its objects are rows."""
     origins = {new: old for old, new in mapping.items()}
     heads = {r: reading.subject_columns.get(origins.get(r, r).lower()) for r in graph.relations}
     links = Counter(fact.relation for fact in graph.facts if fact.object in reading.rows)
     return {
         "subject_columns": {relation: head for relation, head in heads.items() if head},
+        "headings": {r: reading.headings.get(r.lower(), r) for r in heads if heads[r]},
         "links": {relation: links[relation] for relation in graph.relations},
     }
 

@@ -49,6 +49,7 @@ class FileSettings(ImportSettings):
         [], "A column to read just as it stands. Repeatable.", "--value-column", "NAME"
     )
     sheet: str | None = option(None, "The workbook's sheet, if several could do.", metavar="NAME")
+    hidden: bool = option(False, "Also read a workbook's hidden sheets, rows, columns and cells.")
     separator: str | None = option(None, "One character or `tab`, if unclear.", metavar="MARK")
     encoding: str | None = option(None, "If neither Unicode nor Windows-1252.", metavar="NAME")
     labels: Any = option(None, "A table of ids and names.", metavar="FILE")
@@ -84,4 +85,5 @@ class FileSettings(ImportSettings):
             {clean(name).lower(): own.replace("\\n", "\n") or LIST_MARKS for name, _, own in pairs},
             {clean(name).lower() for name in self.link_columns},
             {clean(name).lower() for name in self.value_columns},
+            self.hidden,
         )

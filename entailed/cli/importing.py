@@ -60,7 +60,8 @@ def _examples(graph: Graph) -> dict[str, str]:
     """A sentence for each relation."""
     wording = Phrasebook.of_graph(Split.whole(graph)).templates
     first = {fact.relation: fact for fact in reversed(graph.facts)}
-    return {r: wording.statement(fact, graph.entities).strip() for r, fact in first.items()}
+    ends = {r: (graph.entities[f.subject], graph.entities[f.object]) for r, f in first.items()}
+    return {r: wording.statements(r)[-1].fill(ends[r]).text.strip() for r in first}
 
 
 def _keywords(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -148,7 +149,9 @@ def wikidata(
 
 
 @extract.command(epilog="Example: entailed extract sparql query.rq --endpoint URL --out graph")
-@options.flags(FileSettings, "Reading the rows", without=["sheet", "separator", "max_bytes"])
+@options.flags(
+    FileSettings, "Reading the rows", without=["sheet", "hidden", "separator", "max_bytes"]
+)
 def sparql(
     query: Annotated[Path, Argument(metavar="QUERY.rq", help="Selects subject, relation, object.")],
     endpoint: Annotated[str, Option(metavar="URL", help="The query service.")],

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 import re
 import shutil
@@ -29,10 +30,17 @@ def decode(data: bytes, where: object, encoding: str | None = None, legacy: str 
     """By `encoding` or a byte-order mark; else as UTF-8; else, with a notice, as `legacy`."""
     from bs4.dammit import UnicodeDammit
 
+    logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
     if encoding:
         return _with_plain_line_ends(_decode_as(data, where, encoding))
     read = UnicodeDammit(data, user_encodings=["utf-8", legacy])
-    if data and not str(read.original_encoding).startswith("utf-"):
+    is_legacy = not str(read.original_encoding).startswith("utf-")
+    # UTF-8 with a stray byte would lose that letter, or have all its others garbled.
+    if read.contains_replacement_characters or (
+        is_legacy and not data.decode("utf-8", "ignore").isascii()
+    ):
+        _decode_as(data, where, "utf-8" if is_legacy else str(read.original_encoding))
+    if data and is_legacy:
         log.warning(f"{where}: not UTF-8, so read as {read.original_encoding}.")
     return _with_plain_line_ends(read.unicode_markup or "")
 

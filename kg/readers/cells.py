@@ -5,6 +5,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from kg.common.errors import InputError
 from kg.readers.columns import words_of
@@ -21,6 +22,15 @@ _OF_LINKS |= {"parent", "father", "mother", "child", "spouse", "partner", "sibli
 _OF_LINKS |= {"successor", "predecessor", "prerequisite", "next", "previous", "replaces"}
 _OF_AMOUNTS = {"floor", "level", "grade", "rank", "rating", "score", "age", "year", "years", "size"}
 _OF_AMOUNTS |= {"count", "number", "quantity", "qty", "price", "children", "room", "days", "hours"}
+_OF_ADDRESSES = {"url", "link", "website", "site", "homepage", "source", "file", "path"}
+_ADDRESS = r"https?://[^\s()]+|[^\s,]*[/%][^\s,]*\.(?:md|html?|csv)"
+_LINK = re.compile(
+    rf"(?:\[\[(.+?)]]|\[(.+?)]\((?:{_ADDRESS})\)|({_ADDRESS})|(.+?) \((?:{_ADDRESS})\))"
+    r"(?: ?[,;] ?| |$)"
+)
+"""`[[Atlas]]`, `[Atlas](address)`, an address alone, or `Atlas (address)`; then a separator."""
+_LONGEST_LINKS = 20_000
+_QUOTED_PART = re.compile(r'(^|[,;|] ?)"[^"]*[,;|][^"]*"( ?[,;|]|$)')
 
 
 class Cell(NamedTuple):
@@ -73,13 +83,49 @@ def numbers_are_ids(
     )
 
 
+def with_links_named(title: str, cells: Sequence[Cell], rows: Container[str]) -> list[Cell] | None:
+    """A cell for each link's title, if most cells are links that have one.
+
+    An address alone has a title if its file is named after a row.
+    """
+    if not _OF_ADDRESSES.isdisjoint(word.removesuffix("s") for word in words_of(title)):
+        return None
+    titles = {text: _titles_in(text, rows) for text in {cell.text for cell in cells}}
+    if 2 * sum(bool(titles[cell.text]) for cell in cells) <= len(cells):
+        return None
+    return [cell._replace(text=part) for cell in cells for part in titles[cell.text] or [cell.text]]
+
+
+def _titles_in(text: str, rows: Container[str]) -> list[str]:
+    """Empty unless the text is nothing but links."""
+    titles, at = [], 0
+    while at < len(text) < _LONGEST_LINKS and (link := _LINK.match(text, at)):
+        title = link[1] or link[2] or link[4]
+        if not title:
+            file = unquote(link[3]).rpartition("/")[2]
+            title = re.sub(r"([ -][0-9a-f]{16,})?(\.\w+|\?.*)?$", "", file)
+            if title not in rows and (title := title.replace("-", " ")) not in rows:
+                return []
+        titles.append(title)
+        at = link.end()
+    return titles if at == len(text) else []
+
+
 def with_lists_split(
     where: str, title: str, cells: Sequence[Cell], rows: Container[str]
 ) -> list[Cell]:
     """A cell for each part of a list, where the sheet settles that it is one.
 
-    It does if every part refers to a row, or if the parts mix freely under a name in the plural.
+    It does if every part refers to a row, or if under a name in the plural the parts mix freely
+    or one is quoted to keep it apart from the others.
     """
+    last = words_of(title)[-1]
+    is_prose = last.removesuffix("s") in _PROSE
+    is_plural = not is_prose and bool(re.search("[^siu]s$", last))
+    quoted = {c.text for c in cells if _QUOTED_PART.search(c.text)}
+    quoted = {text for text in quoted if split_list(text, LIST_MARKS)[1:]}
+    if is_plural and quoted:
+        return [c._replace(text=part) for c in cells for part in split_list(c.text, LIST_MARKS)]
     links = {cell.text: _rows_in(cell.text, rows) for cell in cells}
     texts = {text: _items_in(text) for text, found in links.items() if not found}
     lists = {text: parts for text, parts in texts.items() if len(parts) > 1}
@@ -89,16 +135,14 @@ def with_lists_split(
             # In "Lyon, France" and "Paris, France", each part keeps to its place.
             places[part].add("alone" if len(parts) == 1 else "last" if part == parts[-1] else at)
     mixed = {part for part, own in places.items() if len(own) > 1 and not own <= {0, 1, 2, 3}}
-    last = words_of(title)[-1]
-    is_prose = last.removesuffix("s") in _PROSE
-    is_plural = not is_prose and bool(re.search("[^siu]s$", last))
     if is_plural and any(not mixed.isdisjoint(parts) for parts in lists.values()):
         links |= {text: split_list(text, LIST_MARKS) for text in lists}
         lists = {}
     for cell in () if is_prose else cells:
         parts = lists.get(cell.text, [])
         is_marked = is_plural or ";" in cell.text or "|" in cell.text
-        if parts and (is_marked or any(part in mixed or part in rows for part in parts)):
+        could_be = parts and (is_marked or any(part in mixed or part in rows for part in parts))
+        if could_be or cell.text in quoted:
             raise InputError(
                 f"{where}:{cell.line}: is {cell.text!r} one value, or a list? Pass --value-column "
                 f"{shlex.quote(title)} or --split-cells {shlex.quote(title)}"

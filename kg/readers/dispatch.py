@@ -7,11 +7,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from kg.common.errors import InputError
+from kg.common.errors import InputError, log
 from kg.graph import Fact
-from kg.readers import benchmarks, columns, layout, rdf, sheets, tables, workbooks
+from kg.readers import benchmarks, columns, headers, layout, rdf, sheets, tables
 from kg.readers.reading import Options, Reading, clean, read_text, split_list
 from kg.readers.tables import Table
+from kg.readers.workbooks.files import read_workbook
+from kg.readers.workbooks.sheet import HIDDEN, UNCOMPUTED
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".xlsb")
 _UNREAD = {
@@ -76,6 +78,8 @@ def _read_table(source: Any, options: Options, reading: Reading) -> None:
     named = [(name,) for name in options.named_columns]
     needed = 2 if options.subject_column or options.id_column else 3
     table = _table(source, options, named or columns.TRIPLE, needed)
+    headers.drop_tags(table)
+    reading.counts.update(table.counts)
     if sheet := layout.find_sheet(table, options):
         sheets.read_sheet(table, sheet, options, reading)
         return
@@ -133,7 +137,9 @@ def _table(source: Any, options: Options, roles: columns.Roles, needed: int) -> 
         )
     path = Path(source)
     if _suffix(path) in _WORKBOOKS:
-        return _choose_sheet(path, workbooks.read_workbook(path, options), roles, needed)
+        table = _choose_sheet(path, read_workbook(path, options), roles, needed)
+        _warn_of_left_out(table)
+        return table
     if _suffix(path) == ".parquet":
         return tables.from_parquet(path, options)
     text = read_text(path, options)
@@ -144,7 +150,19 @@ def _table(source: Any, options: Options, roles: columns.Roles, needed: int) -> 
     if rdf.is_xml(text) or re.match(r"\s*(@prefix |@base |0 HEAD\b)", text):
         kind_of_text = "GEDCOM (.ged)" if "0 HEAD" in text[:100] else "RDF (.ttl, .rdf) or XML"
         raise InputError(f"{path}: looks like {kind_of_text}, not a table; mend its name's ending")
-    return tables.from_delimited(path, text, options, needed)
+    table = tables.from_delimited(path, text, options, needed)
+    headers.join_header(table)
+    return table
+
+
+def _warn_of_left_out(table: Table) -> None:
+    if count := table.counts[HIDDEN]:
+        log.warning(f"{table.where}: hidden cells are left out ({count:,}); --hidden reads them.")
+    if count := table.counts[UNCOMPUTED]:
+        log.warning(
+            f"{table.where}: formulas with no stored value are left out ({count:,}); to compute "
+            "them, open the workbook in a spreadsheet and save it."
+        )
 
 
 def _from_dataset(dataset: Any) -> Table:

@@ -14,6 +14,7 @@ from kg.readers.totals import find_totals
 
 _OF_RELATIONS = {*TRIPLE[1], "attribute", "edge", "link", "verb"}
 _OF_IDS = {"id", "#", "no", "nr", "number", "index", "key", "code", "ref", "sku", "isbn"}
+_OF_IDS |= {"barcode", "ean", "upc", "gtin", "uuid", "guid", "identifier", "serial"}
 _OF_NAMES = {"name", "title", "label"}
 _PARTS_OF_NAMES = {"firstname", "lastname", "givenname", "familyname", "middlename", "surname"}
 _RELATION = re.compile(
@@ -212,7 +213,8 @@ def _with_subject(table: Table, header: Row, rows: list[Row], places: Sequence[i
         )
     words = words_of(title)
     is_counter = len(rows) > 1 and columns.is_index(rows, first)
-    is_only_id = is_counter or (len(words) == 1 and words[0] in _OF_IDS)
+    are_codes = all(re.fullmatch(r"\d{9,}", text) for text in filled(rows, first))
+    is_only_id = is_counter or are_codes or (len(words) == 1 and words[0] in _OF_IDS)
     is_id = is_only_id or words[-1] in _OF_IDS or _are_figures(filled(rows, first))
     if not is_id or (name_at := _name_column(table, header, rows, first, is_only_id)) is None:
         return Sheet(header, every, first, None)

@@ -44,6 +44,8 @@ class Options:
     """In lower case, the columns whose numbers are ids of rows."""
     value_columns: Collection[str] = ()
     """In lower case, the columns whose cells are read just as they stand."""
+    hidden: bool = False
+    """Whether to read what a workbook hides."""
 
     def __post_init__(self) -> None:
         if self.encoding:
@@ -72,6 +74,8 @@ class Reading:
     """The file and line where a table first names each relation."""
     subject_columns: dict[str, str] = field(default_factory=dict)
     """By each relation that is a sheet's column, in lower case: the column of its subjects."""
+    headings: dict[str, str] = field(default_factory=dict)
+    """By the same relations: the column's heading, as it was typed."""
     rows: set[str] = field(default_factory=set)
     """The things that have a row of a sheet."""
     constraints: list[str] = field(default_factory=list)
@@ -146,9 +150,13 @@ class Lines(str):
 
 
 def split_list(text: str, marks: str) -> list[str]:
+    """The parts of a cell. One in double quotes may hold the marks, as in `"Acme, Inc.", Borel`."""
     lines = text.lines if isinstance(text, Lines) and "\n" in marks else [text]
-    parts = (part for line in lines for part in re.split(f"[{re.escape(marks)}]", line))
-    return [stripped for part in parts if (stripped := part.strip())]
+    mark = re.escape(marks)
+    part = re.compile(rf' *"((?:[^"]|"")+)" *(?=[{mark}]|$)|([^{mark}]+)')
+    found = (each for line in lines for each in part.findall(line))
+    parts = (quoted.replace('""', '"') or bare for quoted, bare in found)
+    return [stripped for each in parts if (stripped := each.strip())]
 
 
 def outline(text: str) -> str:

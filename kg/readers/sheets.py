@@ -11,7 +11,7 @@ from pathlib import Path
 from kg.common.errors import InputError, log
 from kg.graph import Fact
 from kg.readers import columns
-from kg.readers.cells import Cell, blanks_in, numbers_are_ids, with_lists_split
+from kg.readers.cells import Cell, blanks_in, numbers_are_ids, with_links_named, with_lists_split
 from kg.readers.columns import cell, key
 from kg.readers.layout import Sheet
 from kg.readers.reading import Options, Reading, outline, split_list
@@ -35,24 +35,31 @@ def read_sheet(table: Table, sheet: Sheet, options: Options, reading: Reading) -
     reading.add_things(names, table.name)
     reading.rows.update(names)
     things, start = _Things(table.where, names, options, reading), len(reading.facts)
-    for at, title in enumerate(titles):
-        if at in (name_at, id_at, *beside.values()):
-            continue
-        if options.columns and key(title) not in map(key, options.columns):
-            reading.counts["cells of other columns left out"] += len(columns.filled(rows, at))
+    for title, places in _by_heading(titles):
+        if places[1:] and (id_at in places or name_at in places):
+            columns.column(table, sheet.header, [title])
+        if places[0] in (name_at, id_at, *beside.values()):
             continue
         cells = [
-            Cell(r[0], cell(table, r, id_at), text) for r in rows if (text := cell(table, r, at))
+            Cell(row[0], cell(table, row, id_at), text)
+            for row in rows
+            for at in places
+            if (text := cell(table, row, at))
         ]
-        if _numbers_the_rows(title, cells, len(rows)):
+        if options.columns and key(title) not in map(key, options.columns):
+            reading.counts["cells of other columns left out"] += len(cells)
+        elif _numbers_the_rows(title, cells, len(rows)):
             reading.counts["row numbers skipped"] += len(cells)
         elif cells and columns.is_unnamed(title):
-            raise InputError(f"{table.where}:{line}: column {at + 1} has values but no name")
+            raise InputError(f"{table.where}:{line}: column {places[0] + 1} has values but no name")
         elif cells:
-            columns.column(table, sheet.header, [title])
+            if places[1:]:
+                log.info(f"{table.where}:{line}: the columns headed {title!r} are read as a list.")
             reading.subject_columns.setdefault(title.lower(), titles[name_at])
+            reading.headings.setdefault(title.lower(), title)
             if title == "#":
                 reading.relation_labels.setdefault(title, "number")
+            at = places[0]
             labelled = rows if at in beside else ()
             labels = {cell(table, row, at): cell(table, row, beside[at]) for row in labelled}
             things.read_column(title, cells, labels)
@@ -62,6 +69,14 @@ def read_sheet(table: Table, sheet: Sheet, options: Options, reading: Reading) -
     log.info(
         f"{Path(table.name).name}: read as a row per thing, named by {titles[name_at]!r}{ids}."
     )
+
+
+def _by_heading(titles: Sequence[str]) -> list[tuple[str, list[int]]]:
+    """Each heading with the places of its columns. A heading that repeats has a list under it."""
+    places: dict[object, list[int]] = defaultdict(list)
+    for at, title in enumerate(titles):
+        places[at if columns.is_unnamed(title) else key(title)].append(at)
+    return [(titles[own[0]], own) for own in places.values()]
 
 
 class _Things:
@@ -82,14 +97,19 @@ class _Things:
         """`labels` are the names of the ids that the column holds, if another column has them."""
         relation, options, reading = title.lower(), self._options, self._reading
         is_plain, marks = relation in options.value_columns, options.split_cells.get(relation)
+        titled = None if is_plain or labels else with_links_named(title, cells, self._by_name)
+        if titled:
+            reading.counts["links read as their titles"] += len(titled)
+            cells = titled
         if marks:
             reading.split_cells.add(relation)
+        if marks and not titled:
             parts = ((c, split_list(c.text, marks) or [c.text]) for c in cells)
             cells = [c._replace(text=part) for c, own in parts for part in own]
         if not is_plain:
             cells = self._without_blanks(cells)
         ids = {} if is_plain else self._ids_for(title, cells, bool(labels))
-        if not (is_plain or marks or labels):
+        if not (is_plain or marks or labels or titled):
             rows = ChainMap(self._by_name, ids)
             cells = self._without_blanks(with_lists_split(self._where, title, cells, rows))
         spelt: dict[str, str] = {}
@@ -167,13 +187,16 @@ def _things(
                 f"{table.where}:{row[0]}: the {'id' if may_repeat else 'subject'} is empty"
             )
         line, cells = first.setdefault(entity, row)
-        if names.setdefault(entity, name or entity) != (name or entity):
+        # A row that repeats an id goes on with its thing, and need not name it again.
+        if name and names.setdefault(entity, name) != name:
             raise InputError(
-                f"{table.where}:{row[0]}: {entity} is {names[entity]!r} on line {line}"
+                f"{table.where}:{row[0]}: the id {entity} is {name!r} here, and {names[entity]!r} "
+                f"from line {line} on; give each thing an id of its own, or pass another "
+                "--id-column"
             )
         if cells != row[1] and not may_repeat:
             raise InputError(
                 f"{table.where}:{row[0]}: {entity!r} also has line {line}; pass --id-column to "
                 "tell namesakes apart, or give it the subject's column if both rows are one thing"
             )
-    return names
+    return {entity: names.get(entity, entity) for entity in first}

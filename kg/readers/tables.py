@@ -7,7 +7,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,8 @@ class Table:
     """Where the format has one; otherwise it may be among the rows."""
     ordered: bool = False
     """Whether the columns' order was the user's choice, as in a SELECT."""
+    counts: Counter[str] = field(default_factory=Counter)
+    """What was left out on the way from the file."""
 
     @property
     def name(self) -> str:

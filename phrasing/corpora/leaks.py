@@ -12,7 +12,7 @@ from kg.graph import Fact
 from kg.split import Split
 from phrasing.corpora.corpus import Corpus, Row
 from phrasing.corpora.styles import BUILT_IN_STYLES
-from phrasing.english.slots import Pattern, Sentence, Slot
+from phrasing.english.slots import Pattern, Property, Sentence, Slot
 from phrasing.sentences.descriptions import described
 from phrasing.sentences.prompt_templates import (
     all_prompts,
@@ -113,8 +113,10 @@ class Scan:
 
     def _sentence(self, pattern: Pattern, fact: Fact) -> Sentence:
         """With the span of each name, and no closing mark: a longer sentence may go on."""
-        texts = [pattern.texts[0].lstrip(), *pattern.texts[1:-1], pattern.texts[-1].rstrip(" .!")]
         ends = self._names[fact.subject], self._names[fact.object]
+        if isinstance(pattern, Property):
+            return Sentence(pattern.fill(ends).text.strip(" .!"), [(0, len(ends[0]))])
+        texts = [pattern.texts[0].lstrip(), *pattern.texts[1:-1], pattern.texts[-1].rstrip(" .!")]
         slots = [Slot(slot.name, True) for slot in pattern.slots]
         return Pattern(texts, slots, pattern.definite).fill(ends)
 

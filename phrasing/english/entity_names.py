@@ -14,6 +14,7 @@ _VALUE = re.compile(
     re.IGNORECASE,
 )
 _DATE = re.compile(rf"\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}|\b(?:{_MONTH})\b", re.IGNORECASE)
+_TIME = re.compile(r"[012]?\d(:[0-5]\d){1,2}( ?[ap]m)?|1?\d ?[ap]m", re.IGNORECASE)
 
 
 def is_value(name: str) -> bool:
@@ -22,12 +23,14 @@ def is_value(name: str) -> bool:
 
 
 def kind_of_value(names: Collection[str]) -> str:
-    """A date, a year or a value, if most of the names are one; and else nothing."""
+    """A date, a year, a time or a value, if most of the names are one; and else nothing."""
     values = list(filter(is_value, names))
     if 2 * len(values) <= len(names):
         return ""
     if all(re.fullmatch(r"1\d{3}|20\d\d", value) for value in values):
         return "year"
+    if all(_TIME.fullmatch(value) for value in values):
+        return "time"
     return "date" if 2 * sum(bool(_DATE.search(v)) for v in values) > len(values) else "value"
 
 

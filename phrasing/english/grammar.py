@@ -13,7 +13,7 @@ from phrasing.wordings import WORDINGS
 
 WORDS = (
     *("noun", "plural", "article", "who", "subject_who"),
-    *("verb", "aux", "rest", "kind", "subject_kind"),
+    *("verb", "aux", "rest", "kind", "subject_kind", "heading"),
 )
 """The texts in a description. It also has `several`, which is true or false."""
 DERIVED = (
@@ -48,6 +48,7 @@ def _described(entry: Mapping[str, Any], backwards: bool) -> Step:
         **dict.fromkeys(("who", "subject_who"), "what"),
         **dict.fromkeys(("kind", "subject_kind"), ANYTHING),
         **{"plural": noun + "s", "article": "a", "several": False, "backwards": backwards},
+        "heading": noun,
         **entry,
     }
     if backwards:

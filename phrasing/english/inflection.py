@@ -60,7 +60,8 @@ def article(noun: str) -> str:
 def head_of(noun: str) -> tuple[str, str, str]:
     """A noun's main word, between what stands before and after it: place of birth, home town."""
     words = noun.split(" ")
-    end = next((at for at, word in enumerate(words) if at and word in PREPOSITIONS), len(words))
+    ends = (word in PREPOSITIONS or word[:1] in ("(", "[") for word in words)
+    end = next((at for at, is_end in enumerate(ends) if at and is_end), len(words))
     return " ".join([*words[: end - 1], ""]), words[end - 1], " ".join(["", *words[end:]])
 
 
@@ -70,6 +71,8 @@ def singular(noun: str) -> str:
 
 
 def plural(noun: str) -> str:
+    if noun.endswith(" status"):
+        return noun + "es"
     before, head, after = head_of(noun)
     if head == "person":
         return f"{before}people{after}"

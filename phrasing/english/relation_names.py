@@ -19,7 +19,7 @@ from phrasing.english.slots import Pattern
 Form = dict[str, str]
 """A `noun` or a `verb`, and the `kind` and `subject_kind` where they are known."""
 _ID = re.compile(r"[A-Za-z]{0,4}[-_: ]?\d+|[A-Za-z]+[-_:]?\d{4,}|[\d\W_]+|[0-9a-fA-F-]{16,}")
-_WORD = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+(?:['-][a-z]+)*|\d+")
+_WORD = re.compile(r"[Ee]-[Mm]ail|[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+(?:['-][a-z]+)*|\d+")
 _BE = {"is": "is", "are": "is", "was": "was", "were": "was"}
 _ARTICLES = ("a", "an", "the")
 _NAMES_NO_KIND = {
@@ -35,7 +35,7 @@ class Usage(NamedTuple):
     shared: bool = True
     """Whether several subjects have one object."""
     value: str = ""
-    """What its objects are if they are not names: a date, a year or a value."""
+    """What its objects are if they are not names: a date, a year, a time or a value."""
     counts: bool = False
     """Whether they are whole numbers, and not years."""
 
@@ -56,7 +56,9 @@ def words_of(name: str) -> list[str]:
     text = _last_part(re.sub(r"\s+\(.*\)$", "", name))
     if is_id(text) or not re.fullmatch(r"[A-Za-z\d_ '-]+", text):
         return text.replace("_", " ").split() or [name]
-    words = _WORD.findall(text if re.search("[ _]", text) else text.replace("-", " ")) or [text]
+    words = _WORD.findall(
+        text if re.search("(?i)[ _]|^e-mail", text) else text.replace("-", " ")
+    ) or [text]
 
     def is_acronym(word: str) -> bool:
         is_word = lemmas(word.lower()) or word.lower() in (*PREPOSITIONS, *_ARTICLES, *_BE)
@@ -114,7 +116,7 @@ def from_name(name: str, usage: Usage) -> Form:
         not rest
         and "VBN" in forms
         and usage.value
-        and not (usage.value == "value" and "VB" in forms)
+        and not (usage.value in ("value", "time") and "VB" in forms)
     ):
         return _dated(word, usage)
     is_past = "VBD" in forms and (not rest or word in KNOWN["active"])

@@ -1,7 +1,7 @@
 """A sentence with slots where its names go, and ways to rearrange one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -107,3 +107,17 @@ class Pattern:
         numbers = [slot.name for slot in reversed(self.slots)]
         slots = [Slot(number, at > 0) for at, number in enumerate(numbers)]
         return Pattern(texts, slots, self.definite)
+
+
+class Property(Pattern):
+    """A sentence in which a yes or a no is said in other words: "Slate Mug is not in stock"."""
+
+    def __init__(self, plain: Pattern, wordings: Mapping[str, str]) -> None:
+        """A value that has none of the `wordings` is said in the `plain` sentence."""
+        super().__init__([" ", " ", plain.texts[-1]], plain.slots, plain.definite)
+        self._plain, self._wordings = plain, wordings
+
+    def fill(self, names: Sequence[str]) -> Sentence:
+        if names[1] not in self._wordings:
+            return self._plain.fill(names)
+        return super().fill([names[0], self._wordings[names[1]]])

@@ -10,7 +10,7 @@ from kg.common import files
 from kg.common.errors import log
 from kg.graph import Fact
 from kg.split import Split
-from phrasing.english import inflection
+from phrasing.english import headings, inflection
 from phrasing.english.entity_names import is_value, kind_of_value, look_like_people, takes_the
 from phrasing.english.grammar import ANYTHING, KNOWN, PREPOSITIONS
 from phrasing.english.relation_names import (
@@ -105,6 +105,8 @@ class _Describer:
     def __init__(self, templates: Templates, facts: Collection[Fact], split: Split) -> None:
         self._templates, self._names = templates, split.entities
         self._labels: Mapping[str, str] = split.source.get("relation_labels", {})
+        self._headings = {r: r for r in split.source.get("subject_columns", ())}
+        self._headings |= split.source.get("headings", {})
         self._several, self._counts = with_several_answers(facts), Counter(f[1] for f in facts)
         self._ends: dict[str, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
         for subject, relation, target in facts:
@@ -140,10 +142,36 @@ class _Describer:
         counts = counts and not any(is_value(self._names[e]) for e in self._ends[relation][0])
         return Usage(self._counts[relation] > len(objects), value, counts)
 
+    def _name(self, relation: str) -> str:
+        return self._labels.get(relation, self._headings.get(relation, relation))
+
+    def _flags(self, relation: str) -> set[str]:
+        """Its objects' names, if they only say yes or no."""
+        objects = self._ends[relation][1]
+        values = {self._names[entity] for entity in objects} if len(objects) < 12 else set()
+        is_linked = not objects.isdisjoint(self._ends[relation][0])
+        are_flags = values and not is_linked and headings.are_flags(values, self._name(relation))
+        return values if are_flags else set()
+
     def _candidates(self, relation: str) -> Iterator[Form]:
         """The forms that a relation might take, best first."""
+        name, usage = self._name(relation), self._usage(relation)
+        is_flag = bool(self._flags(relation))
+        is_heading = relation in self._headings or (usage.value and " " in name)
+        if self._templates.own(relation) or not (is_flag or is_heading):
+            yield from self._fluent_forms(relation, name, usage)
+            return
+        if not is_flag:
+            if event := headings.as_event(name, usage):
+                yield _with_kinds(event, usage)
+            for form in self._fluent_forms(relation, name, usage):
+                if headings.is_faithful(form, name, usage):
+                    yield form
+        yield _with_kinds(headings.as_noun(name, usage, is_flag), usage)
+        yield {"noun": headings.as_typed(name)}
+
+    def _fluent_forms(self, relation: str, name: str, usage: Usage) -> Iterator[Form]:
         by_id, by_name = _shipped()
-        name, usage = self._labels.get(relation, relation), self._usage(relation)
         known = by_name.get(" ".join(words_of(name)).lower()) or by_name.get(name.lower())
         known = known or by_id.get(words_of(name)[0] if is_id(name) else "", {})
         kinds = {side: known[side] for side in _SIDES if side in known}
@@ -157,7 +185,8 @@ class _Describer:
             yield _with_kinds(known, usage)
         if not is_id(name):
             yield _with_kinds(from_name(name, usage), usage)
-        yield _with_kinds(in_full(name), usage)
+        if relation not in self._headings:
+            yield _with_kinds(in_full(name), usage)
 
     def _distinct_forms(self) -> dict[str, Form]:
         """Were two relations worded alike, one's true answer would be a rival for the other's."""
@@ -199,7 +228,15 @@ class _Describer:
         if "verb" in form:
             entry["aux"], entry["rest"] = inflection.for_questions(form["verb"])
         own = self._templates.table["relations"].get(relation, {})
-        return entry | self._extra_wordings(relation) | own
+        extra = self._extra_wordings(relation)
+        heading = headings.as_typed(name := self._name(relation))
+        if relation in self._headings and heading != form.get("noun"):
+            entry["heading"] = heading
+            extra["questions"] = [*extra.get("questions", ()), *KNOWN["by-heading"]]
+        if says := headings.flag_wordings(name, self._flags(relation)):
+            entry["says"] = says
+            extra["questions"] = [*extra.get("questions", ()), headings.flag_question(name)]
+        return entry | extra | own
 
     def _extra_wordings(self, relation: str) -> dict[str, list[str]]:
         """One that names another of the graph's relations would ask for that relation's facts."""

@@ -19,7 +19,7 @@ from kg.common import files
 from kg.common.errors import InputError, first_line, log, unknown
 from kg.graph import Fact
 from phrasing.english import grammar
-from phrasing.english.slots import Pattern, Sentence, Slot
+from phrasing.english.slots import Pattern, Property, Sentence, Slot
 from phrasing.sentences.template_files import BUILT_IN, cut_cloze, is_cloze, is_template, read_table
 from phrasing.wordings import WORDINGS
 
@@ -39,6 +39,7 @@ _TAUGHT = [
     for number in ("", "list-")
     for form in ("statements", "questions")
 ]
+_OF_RELATION = (*grammar.WORDS, "several", "says", "template", "templates", "paraphrases", *_TAUGHT)
 BANK_KINDS = [form + kind for form in ("", "verb-") for kind in (*_TAUGHT, "phrases")]
 _ASKED = [
     form + kind
@@ -95,8 +96,7 @@ class Templates:
         self._verbatim = frozenset[str]() if self.table.get("one_stop") is True else None
         self._as_said = self.definite if self.has_grammar or "the" in self.table else self._verbatim
         for relation, entry in relations.items():
-            keys = (*grammar.WORDS, "several", "template", "templates", "paraphrases", *_TAUGHT)
-            self._add(f"relations.{relation}", entry, keys)
+            self._add(f"relations.{relation}", entry, _OF_RELATION)
         self._add("bank", self.table.get("bank", {}), BANK_KINDS)
         self._add("replies", self.table.get("replies", {}), BANK_KINDS)
         self._add("ask", self.table.get("ask", {}), _ASKED)
@@ -120,6 +120,10 @@ class Templates:
                 if not isinstance(value, bool):
                     where = self._where(f"{prefix}.{key}")
                     raise InputError(f"{where}: {prefix}.{key} must be true or false")
+            elif key == "says":
+                if not isinstance(value, dict) or set(map(type, value.values())) - {str}:
+                    where = self._where(f"{prefix}.{key}")
+                    raise InputError(f"{where}: {prefix}.{key} must be a table of texts")
             elif key not in ("templates", "paraphrases", *BANK_KINDS, *_ASKED):
                 self._sources[f"{prefix}.{key}"] = value
             elif isinstance(value, list):
@@ -240,7 +244,10 @@ class Templates:
         """How a corpus states a fact: as a probe asks for it, and in the relation's other ways."""
         asked = self.pattern("", (relation,))
         same = asked.texts, asked.slots
-        return [asked, *(each for each in self.own(relation) if (each.texts, each.slots) != same)]
+        others = [each for each in self.own(relation) if (each.texts, each.slots) != same]
+        if says := self.table["relations"].get(relation, {}).get("says"):
+            others.append(Property(asked, says))
+        return [asked, *others]
 
     def paraphrases(self, relation: str) -> list[str]:
         """The keys of the other ways to state a fact of this relation."""
