@@ -53,7 +53,9 @@ def score(records: list[dict], name: str) -> dict[str, float]:
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).requires_grad_(False)
+    model = AutoModelForCausalLM.from_pretrained(
+        name, dtype=torch.float32, use_kernels=False
+    ).requires_grad_(False)
     tokenizer = AutoTokenizer.from_pretrained(name)
 
     def ask(prompts: list[str], targets: list[str]) -> tuple[torch.Tensor, torch.Tensor]:

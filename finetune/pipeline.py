@@ -215,6 +215,8 @@ def train(
             portable.keep_tokenizer(source, stage)
         if "chat" in corpus.forms:
             portable.serve_as_trained(data.tokenizer, stage)
+        if not data.dense:
+            portable.declare_start_token(data.tokenizer, stage)
         if to_serve:
             portable.make_greedy(stage)
         prepare.copy_processor(source, stage)

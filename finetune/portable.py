@@ -15,7 +15,8 @@ from phrasing.sentences.prompt_templates import QUESTION_LAYOUTS
 from phrasing.tokens.encoder import Encoder
 
 _SHAPE = ("architectures", "vocab_size", "tie_word_embeddings")
-_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+_NEED_GGUF = ("qwen3", "phi3")
+"""Kinds of model that Ollama runs, but whose safetensors it refuses or imports wrongly."""
 _SYSTEM, _FIRST, _REPLY, _SECOND = (f"\ue000{name}\ue001" for name in "abcd")
 
 
@@ -39,6 +40,9 @@ def keep_config(base: ModelRef, folder: Path) -> None:
     for key in {"dtype", "torch_dtype"}.intersection(config) or ["torch_dtype"]:
         config[key] = _read(saved)["dtype"]
     config.pop("_name_or_path", None)
+    for table in (config, config.get("text_config") or {}):
+        # The weights were unpacked to be trained, and are saved so.
+        table.pop("quantization_config", None)
     _write(saved, config)
 
 
@@ -71,21 +75,39 @@ def serve_as_trained(tokenizer: Any, folder: Path) -> None:
 
 
 def make_greedy(folder: Path) -> None:
-    """Sampling would give other answers than those that the report measured."""
+    """Keep only the special tokens, since any other setting could change a measured reply.
+
+    transformers reads `do_sample`. vLLM does not, but `top_k` has the same effect there.
+    """
     path = folder / "generation_config.json"
     if path.exists():
-        kept = {key: value for key, value in _read(path).items() if key not in _SAMPLING}
-        _write(path, kept | {"do_sample": False})
+        kept = {key: value for key, value in _read(path).items() if key.endswith("_token_id")}
+        _write(path, kept | {"do_sample": False, "top_k": 1})
 
 
-def modelfile(tokenizer: Any, in_chat: bool) -> str:
+def declare_start_token(tokenizer: Any, folder: Path) -> None:
+    """Ollama and llama.cpp add a start token only if the tokenizer's config says so."""
+    path = folder / "tokenizer_config.json"
+    adds_it = Encoder(tokenizer).encode([""])[0] == (tokenizer.bos_token_id,)
+    if adds_it and path.exists() and not _read(path).get("add_bos_token"):
+        _write(path, _read(path) | {"add_bos_token": True})
+
+
+def modelfile(tokenizer: Any, in_chat: bool, model_type: str) -> str:
     """What `ollama create` needs to decode greedily, with the prompts that were trained on."""
     if in_chat:
         template, stop = _go_template(tokenizer), chat.end_of_turn(tokenizer)
     else:
         before, after = map(_literal, QUESTION_LAYOUTS[0].split("{}"))
         template, stop = before + "{{ .Prompt }}" + after, ""
-    lines = ["FROM .", f'TEMPLATE """{template}"""']
+    lines = ["FROM ."]
+    if model_type.startswith(_NEED_GGUF):
+        lines = [
+            "# Ollama cannot import this kind of model from safetensors. First, in this folder,",
+            "# run llama.cpp's converter: convert_hf_to_gguf.py . --outfile model.gguf",
+            "FROM ./model.gguf",
+        ]
+    lines.append(f'TEMPLATE """{template}"""')
     lines += [f"PARAMETER {each}" for each in ("temperature 0", "top_k 1", "repeat_penalty 1")]
     lines += [f'PARAMETER stop "{stop}"'] if stop and stop.isprintable() and '"' not in stop else []
     return "\n".join(lines) + "\n"

@@ -157,6 +157,9 @@ def save(
         model.to(dtype)
     else:
         widen(model)
+    if (decoding := getattr(model, "generation_config", None)) and not decoding.do_sample:
+        # A taught base has it for vLLM, and some versions of transformers refuse to save the two.
+        decoding.top_k = None
     model.save_pretrained(folder)
 
 

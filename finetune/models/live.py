@@ -96,8 +96,11 @@ def borrowed(model: Any) -> Iterator[Any]:
     try:
         for module, _ in wrapped:
             module.forward = module._original_forward
+        # Not by `eval()`, with which transformers swaps in kernels that have no backward pass.
+        for module, _ in modes:
+            module.training = False
         with torch.autocast(next(model.parameters()).device.type, enabled=False):
-            yield model.eval()
+            yield model
     finally:
         for module, forward in wrapped:
             module.forward = forward

@@ -85,6 +85,9 @@ def _from_pretrained(source: ModelRef, dtype: torch.dtype) -> Any:
             source.name,
             dtype=dtype,
             use_safetensors=True,
+            # On a GPU, transformers would fetch compiled code from the hub and run it in place of
+            # some layers. That needs a network and trust, and not all of it has a backward pass.
+            use_kernels=False,
             output_loading_info=True,
             **source.options,
         )

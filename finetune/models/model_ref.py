@@ -105,6 +105,11 @@ class ModelRef:
         if (folder / "started.json").exists() and not (folder / "finetune.json").exists():
             raise InputError(f"{folder}: training has not finished; repeat its command to resume")
         marker = self.find("config.json") or self.find("adapter_config.json")
+        if marker is None and self.revision and not self.is_folder:
+            ModelRef(self.name).resolve()
+            raise InputError(
+                f"--revision {self.revision}: {self.name} has no such branch, tag or commit"
+            )
         if marker is None:
             cause = "it has no config.json" if self.is_folder else _NOT_FOUND
             raise InputError(f"model {self.name!r} cannot be loaded: {cause}")

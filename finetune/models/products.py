@@ -60,12 +60,12 @@ def rough_products(device: torch.device) -> Iterator[None]:
         with _OneDNN() if _pays() else nullcontext():
             yield
         return
-    before = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("high")
+    products = torch.backends.cuda.matmul
+    before, products.fp32_precision = products.fp32_precision, "tf32"
     try:
         yield
     finally:
-        torch.set_float32_matmul_precision(before)
+        products.fp32_precision = before
 
 
 def quick_products(model: Any) -> AbstractContextManager[Any]:

@@ -7,13 +7,17 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
+from transformers import AutoModelForCausalLM
 
 import entailed
+from finetune.models.live import borrowed
 from finetune.models.loading import load_model
 from finetune.models.model_ref import ModelRef
+from finetune.models.products import rough_products
 from kg.common import files
 from tests import tiny
 
@@ -92,3 +96,24 @@ def test_a_token_that_an_adapter_has_no_row_for_gets_the_same_one_each_time(adap
     tokenizer.save_pretrained("adapter")
     table = load_model(ModelRef("adapter")).get_input_embeddings().weight
     assert len(table) == tiny.VOCABULARY + 1 and table[-1].equal(table[:-1].mean(dim=0))
+
+
+def test_no_kernel_from_the_hub_is_ever_swapped_in(tmp_path):
+    model = load_model(ModelRef(str(tiny.save("llama", tmp_path / "m"))))
+    with patch("transformers.modeling_utils.kernelize", create=True) as kernelize:
+        model.train().eval()
+    assert not model.use_kernels and not kernelize.called
+
+
+def test_a_callers_model_keeps_its_kernels_while_it_is_probed(tmp_path):
+    model = AutoModelForCausalLM.from_pretrained(tiny.save("llama", tmp_path / "m")).train()
+    with patch("transformers.modeling_utils.kernelize", create=True) as kernelize:
+        with borrowed(model):
+            assert not any(module.training for module in model.modules())
+        assert model.training and not kernelize.called
+
+
+def test_rough_products_work_after_a_trainer_has_allowed_tf32(monkeypatch):
+    monkeypatch.setattr(torch.backends, "fp32_precision", "tf32")
+    with rough_products(torch.device("cuda")):
+        assert torch.backends.cuda.matmul.fp32_precision == "tf32"

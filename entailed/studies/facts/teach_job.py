@@ -111,7 +111,8 @@ class TeachJob:
             known_facts.FILE: lambda path: known_facts.save(path, arm.split, arm.update),
         }
         if not arm.settings.train.lora:
-            text = partial(modelfile, self._base.tokenizer(), arm.phrasebook.chat)
+            kind = self._base.config().model_type
+            text = partial(modelfile, self._base.tokenizer(), arm.phrasebook.chat, kind)
             found["Modelfile"] = lambda path: files.write_text(path, text())
         return found
 
