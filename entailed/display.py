@@ -131,13 +131,23 @@ def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 
 
-def span(interval: Sequence[float]) -> str:
+def span(interval: Sequence[float] | None) -> str:
+    if interval is None:
+        return "too few groups"
     return f"{100 * interval[0]:.1f} to {100 * interval[1]:.1f}"
 
 
-def points(difference: tuple[float, Sequence[float]]) -> str:
+def p_value(value: float | None) -> str:
+    return "-" if value is None else "< 0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def points(difference: tuple[float, Sequence[float] | None, float | None]) -> str:
     """A difference of two accuracies, with its interval."""
     return f"{100 * difference[0]:+.1f} points ({span(difference[1])})"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def duration(seconds: float) -> str:

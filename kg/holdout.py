@@ -4,6 +4,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import chain
+from typing import Any
 
 from kg.closure import close, supports
 from kg.common.errors import InputError, log
@@ -16,10 +17,10 @@ from kg.split import Split
 
 _PATIENCE = 50
 """How many chains in a row may add nothing to a depth that lacks facts."""
+_DOUBTFUL = 0.9
+"""A rule that holds in a smaller share of its cases gets a warning."""
 _NEAR = 0.75
 """The least part of the facts asked for that will do, if the rest could be guessed."""
-_MAX_MARKS = 256
-"""How many of an entity's facts are searched for lookalikes, so that a hub takes linear time."""
 
 
 class SplitSettings(Settings):
@@ -74,6 +75,7 @@ def make_split(graph: Graph, wanted: SplitSettings, seed: int) -> Split:
         check_relations(constraint.relations, known, f"constraint {constraint.text!r}")
     index = Index(graph.facts)
     rules = compile_rules(parsed, index, graph.entities)
+    support = _checked_support(graph, index, rules, relations or known)
     pool = [fact for fact in graph.facts if not relations or fact.relation in relations]
 
     if derived:
@@ -109,10 +111,29 @@ def make_split(graph: Graph, wanted: SplitSettings, seed: int) -> Split:
             log.warning(f"Of {per_depth} facts asked for at each depth, found {found}.")
     settings = wanted.model_dump(exclude={"constraints", "by_law"})
     settings |= {"held_out": share if by_share else None, "max_depth": max_depth, "seed": seed}
+    settings["support"] = support
     train = tuple(fact for fact in graph.facts if fact not in depths)
     texts = tuple(constraint.text for constraint in parsed)
     held = dict(sorted(depths.items()))
     return Split(graph.entities, train, held, texts, settings, source=graph.source)
+
+
+def _checked_support(
+    graph: Graph, index: Index, rules: Sequence[Rule], held: Container[str]
+) -> list[dict[str, Any]]:
+    """`held` are the relations that may be held out, and so be proved."""
+    from kg.support import check_consistent, rule_support
+
+    proving = [rule for rule in rules if rule.relation in held]
+    check_consistent(graph.facts, index, proving, graph.entities)
+    found = rule_support(graph.facts, rules)
+    for rule, cases, share in found:
+        if share < _DOUBTFUL:
+            log.warning(
+                f"The graph has only {share:.1%} of the {cases:,} facts that `{rule}` concludes. "
+                "Unless it merely lacks the rest, a proof by that rule shows little."
+            )
+    return [each._asdict() for each in found]
 
 
 def _together(pool: Sequence[Fact], graph: Graph) -> Iterator[Sequence[Fact]]:
@@ -128,11 +149,11 @@ def _hold_unguessed(holder: "_Holder", pool: Sequence[Fact], graph: Graph, asked
     Whole groups seldom add up to it, and the facts that made up the rest would be guessed.
     """
     from kg.guessable import Guessable
-    from kg.leakage_groups import LeakageGroups
+    from kg.leakage_groups import MAX_MARKS, LeakageGroups
 
     guessable = Guessable(graph.facts)
     for telling in (False, True):
-        leakage = LeakageGroups(graph.facts, telling=telling, max_marks=_MAX_MARKS)
+        leakage = LeakageGroups(graph.facts, telling=telling, max_marks=MAX_MARKS)
         for is_strict in (True, False):
             too_large: list[Sequence[Fact]] = []
             groups = leakage.groups(pool)

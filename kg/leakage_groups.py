@@ -1,7 +1,7 @@
 """Facts that give each other away, as siblings' grandparents do, or a grandparent's spouse."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
 
 from scipy.cluster.hierarchy import DisjointSet
@@ -10,6 +10,10 @@ from kg.graph import Fact
 
 Pair = tuple[str, str]
 """A relation, and its object or its subject."""
+MAX_MARKS = 256
+"""How many of an entity's facts are searched for lookalikes, so that a hub takes linear time."""
+_FAMILY = 20
+"""The most facts of a group that is taken to be close, as siblings are."""
 
 
 class LeakageGroups:
@@ -69,6 +73,25 @@ class LeakageGroups:
         for facts in by_subject.values():
             _merge(joined, facts, answered, Counter())
         return joined
+
+
+def held_out_groups(facts: Collection[Fact], held_out: Collection[Fact]) -> dict[Fact, int]:
+    """Number the held-out facts so that those which are not independent trials share a number.
+
+    They have one subject, or are of a group that is small or that was held out whole.
+    """
+    joined, first_of = DisjointSet(held_out), dict[str, Fact]()
+    for fact in held_out:
+        joined.merge(first_of.setdefault(fact.subject, fact), fact)
+    for telling in (False, True):
+        leakage = LeakageGroups(facts, telling, MAX_MARKS)
+        for group in {id(group): group for group in map(leakage.group, held_out)}.values():
+            held = [fact for fact in group if fact in held_out]
+            if len(held) == len(group) or len(group) <= _FAMILY:
+                for fact in held:
+                    joined.merge(held[0], fact)
+    groups = sorted(map(sorted, joined.subsets()))
+    return {fact: number for number, group in enumerate(groups) for fact in group}
 
 
 def _merge(

@@ -1,7 +1,7 @@
 """Finding the constraints that a graph obeys, or mostly obeys.
 
 A rule fires once for each distinct fact that it concludes. A constraint's support is how many of
-its rules' firings the graph confirms, and its share is the part that these make of them all.
+its rules' firings the graph confirms. Its share is the confirmed part of its weakest rule's.
 """
 
 from collections.abc import Iterator
@@ -88,15 +88,17 @@ class _Miner:
 
     def _measured(self, left: tuple[Step, ...], right: tuple[Step, ...]) -> Iterator[Mined]:
         """The equality of two paths, if each of its rules holds often enough."""
-        constraint, fired, confirmed = spell(left, right, True), 0, 0
+        constraint, share, confirmed = spell(left, right, True), 1.0, 0
         for body, relation in {rule[:2] for rule in self.rules(constraint)}:
             concluded = reduce(matmul, (self._matrices[step] for step in body))
             hits = concluded.multiply(self._matrices[Step(relation)]).nnz
             if hits < self._min_share * concluded.nnz:
                 return
-            fired, confirmed = fired + concluded.nnz, confirmed + hits
+            confirmed += hits
+            if concluded.nnz:
+                share = min(share, hits / concluded.nnz)
         if confirmed >= self._min_support:
-            yield Mined(constraint, confirmed / fired, confirmed)
+            yield Mined(constraint, share, confirmed)
 
     def _heads(self, body: tuple[Step, ...], concluded: csr_array) -> Iterator[Mined]:
         """Each `body -> relation` that holds often enough."""
@@ -117,10 +119,10 @@ class _Miner:
                 (head,), other = mined.constraint.right, Step(step.relation)
                 if step.backwards and head != other and {head, other} <= self.single_valued:
                     yield from self._measured((other, head), ())
-                elif both := list(self._measured((head,), (step,))):
-                    yield from both if head <= other else ()
-                else:
-                    yield mined
+                elif head <= other:
+                    yield from self._measured((head,), (step,))
+                # One direction may hold more often than the equality, and is then listed first.
+                yield mined
 
     def periods(self) -> Iterator[Mined]:
         for step, period in product(self._functions, range(3, LONGEST_PERIOD + 1)):

@@ -15,7 +15,7 @@ from kg.constraints import Rule, compile_rules, parse
 from kg.graph import Fact
 from kg.index import Index
 from kg.split import Split
-from probes.metrics import Records
+from probes.intervals import Records
 
 Log = Sequence[Mapping[str, Any]]
 FITTED = 0.99

@@ -15,7 +15,7 @@ from probes.baselines import baselines, guesses, missed
 from probes.chunk_cache import ChunkCache
 from probes.metrics import mean_correct, summarise, summarise_on
 from probes.namesakes import under_real_labels
-from probes.queries import Candidates, choose_facts
+from probes.queries import Candidates, choose_facts, with_groups
 from probes.query_sets import Query, QuerySet, Ranking
 from probes.result import ProbeResult
 from probes.settings import ProbeSettings
@@ -101,14 +101,16 @@ class FactProbe:
         facts = [query.fact for query in queries if query.fact and query.ranking is first]
         pieces = general_text.read_pieces(settings.general_text) if settings.general_text else []
         query_sets = [QuerySet(self.which, queries), general_text.passages(pieces)]
-        # Another relation's wording means nothing with a benchmark's options for this one.
-        if len(split.relations) > 1 and not book.is_benchmark:
+        # Where only this relation's objects compete, they tell the model which relation is meant.
+        if len(split.relations) > 1 and not (book.is_benchmark or settings.typed):
             quick = first.settings.model_copy(update={"top": 1, "generate": False})
             wrong = replace(first, settings=quick, normalize=False, wrong_relation=True)
             query_sets.append(QuerySet.ranked("wrong_relation", wrong, facts))
         found = evaluate(model.weights, model.tokenizer, query_sets, settings, progress, cache)
 
         records, misled = found.records[self.which], found.records.get("wrong_relation")
+        if self.which == "held-out":
+            records = with_groups(records, split)
         count, doubt = trained_on(model.history, split, facts, first.templates)
         if count and self.which == "held-out" and not may_have_seen:
             log.warning(

@@ -2,7 +2,8 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 from kg.common.errors import InputError, log, unknown
 from kg.graph import Fact, mentioned
@@ -30,6 +31,17 @@ def choose_facts(
     if limit is not None and limit < len(facts):
         facts = random.Random(f"queries {seed}").sample(facts, limit)
     return sorted(facts)
+
+
+def with_groups(records: Iterable[Mapping[str, Any]], split: Split) -> list[dict[str, Any]]:
+    """The records of held-out facts, each with the number of its fact's group."""
+    from kg.leakage_groups import held_out_groups
+
+    groups = held_out_groups(split.facts, split.held_out)
+    return [
+        {**each, "group": groups[Fact(each["subject"], each["relation"], each["object"])]}
+        for each in records
+    ]
 
 
 def along(split: Split, paths: Mapping[tuple[str, str], Steps]) -> Split:

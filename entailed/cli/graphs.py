@@ -9,7 +9,7 @@ from typer import Argument, Option, Typer, echo
 import entailed
 from entailed.api.sources import default_out, part_keywords
 from entailed.cli import options
-from entailed.display import percent, say
+from entailed.display import counted, percent, say
 from entailed.exporting.dataset import DatasetSettings
 from kg.common.errors import InputError
 from kg.holdout import SplitSettings
@@ -35,6 +35,14 @@ def split(
     say(f"Wrote {len(made.train):,} training and {len(made.held_out):,} held-out facts to {out}.")
     for depth, count in sorted(Counter(made.held_out.values()).items()):
         say(f"  depth {depth}: {count:,}")
+    for each in made.settings.get("support", ()):
+        say(f"  {each['rule']} holds in {percent(each['share'])} of {each['cases']:,} cases")
+    from kg.leakage_groups import held_out_groups
+    from probes.intervals import FEWEST_GROUPS
+
+    groups = len(set(held_out_groups(made.facts, made.held_out).values()))
+    too_few = ", which is too few for an interval" if groups < FEWEST_GROUPS else ""
+    say(f"That is {counted(len(made.held_out), 'fact')} in {counted(groups, 'group')}{too_few}.")
     from probes.baselines import best_guesser
 
     guesser, score, asked = best_guesser(made)

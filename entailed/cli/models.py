@@ -7,7 +7,7 @@ from typer import Argument, Option, Typer
 
 import entailed
 from entailed.cli import options
-from entailed.display import percent, say, show_table, span
+from entailed.display import counted, percent, say, show_table, span
 from kg.common import files
 
 app = Typer()
@@ -162,6 +162,9 @@ def probe(
             for name, each in groups
         ),
     )
+    facts_asked = counted(metrics["facts_asked"], "fact")
+    too_few = "" if metrics["interval"] else ", which is too few for an interval"
+    say(f"That is {facts_asked} in {counted(metrics['groups'], 'group')}{too_few}.")
     baselines = (f"{k.replace('_', ' ')} {percent(v)}" for k, v in metrics["baselines"].items())
     if across := metrics.get("wordings"):
         say(

@@ -3,7 +3,7 @@
 import random
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -13,7 +13,9 @@ from entailed.exporting.common import Answers, fill, queries, true_answers
 from kg.common import files
 from kg.common.errors import InputError, log
 from kg.common.settings import Settings, option
+from kg.constraints import compile_rules, parse
 from kg.graph import Fact
+from kg.index import Index
 from kg.proofs import Prover
 from kg.split import SPLIT, Split
 from phrasing.content.augmentation import MAX_FACTS
@@ -31,8 +33,16 @@ FILES = ["train.jsonl", "test.jsonl", "entities.jsonl", "README.md"]
 FILES += [f"split/{name}" for name in (SPLIT.marker, *SPLIT.names)]
 MORE_FILES = ["validation.jsonl", *(f"questions/{part}.jsonl" for part in _PARTS)]
 MORE_FILES += [f"paths/{style}.jsonl" for style in BUILT_IN_STYLES]
+MORE_FILES += [name.replace("jsonl", "parquet") for name in FILES + MORE_FILES if "jsonl" in name]
 MAX_TRUE = 100
 """The most answers that a fact's row repeats. With all of them, a hub's rows would be quadratic."""
+_COLUMNS = {
+    "default": "subject relation object depth prompt true continuation text proof premises",
+    "questions": "subject relation question answers targets true",
+    "entities": "id name",
+    "paths": "text style path answers weight wording templates",
+    "varied": "text path subject answers weight style end wording templates",
+}
 _PATHS_A_FACT, _FEWEST_PATHS = 4, 10_000
 
 
@@ -61,13 +71,18 @@ def write(
     prover, wording = Prover(split), phrasebook.templates
     varied = None if wording.is_symbolic else phrasebook.with_bank(split)
     counts: dict[str, dict[str, int]] = defaultdict(dict)
+
+    def save(config: str, part: str, file: str, rows: Iterable[Mapping[str, Any]]) -> None:
+        counts[config][part] = files.write_jsonl(path := folder / f"{file}.jsonl", rows)
+        _copy_as_parquet(path, config)
+
     for part, facts in parts.items():
         # A training row must not give a held-out answer away.
         true = true_answers(split.train if part == "train" else split.facts)
         rows = (_fact(row, split, wording, true, prover) for row in queries(split, facts, wording))
-        counts["default"][part] = files.write_jsonl(folder / f"{part}.jsonl", rows)
+        save("default", part, part, rows)
         lists = _questions(split, facts, true, varied or phrasebook)
-        counts["questions"][part] = files.write_jsonl(folder / "questions" / f"{part}.jsonl", lists)
+        save("questions", part, f"questions/{part}", lists)
     max_paths = min(MAX_PATHS, max(_FEWEST_PATHS, _PATHS_A_FACT * len(split.train)))
     for style in _styles(split, wording):
         length = min(wanted.length, 2) if style == "varied" else wanted.length
@@ -76,9 +91,9 @@ def write(
         paths = PathSettings(length=length, max_paths=max_paths)
         own = varied if varied and style == "varied" else phrasebook
         said = phrase_rows(split, style, own, paths, seed=seed)
-        counts[style]["train"] = files.write_jsonl(folder / "paths" / f"{style}.jsonl", said)
+        save(style, "train", f"paths/{style}", said)
     entities = ({"id": entity, "name": text} for entity, text in split.entities.items())
-    counts["entities"]["train"] = files.write_jsonl(folder / "entities.jsonl", entities)
+    save("entities", "train", "entities", entities)
     split.save(folder / "split")
     from_wikidata = "wikidata" in split.source
     fill(
@@ -86,6 +101,7 @@ def write(
         folder / "README.md",
         name=name,
         split=split,
+        support=_support(split),
         counts=counts,
         contents=files.digest(
             [files.digest_file(path) for path in sorted(folder.rglob("*.jsonl"))]
@@ -106,6 +122,30 @@ def write(
         )
     if not (wanted.license or from_wikidata):
         log.warning("The card gives the licence as unknown; before you publish, pass --license.")
+
+
+def _copy_as_parquet(source: Path, config: str) -> None:
+    """`datasets` guesses the types in JSON, and would turn the text 2017-11-30 into a date."""
+    import pyarrow as arrow
+    from pyarrow import json, parquet
+
+    texts = arrow.list_(arrow.string())
+    types = dict.fromkeys(("true", "premises", "answers", "targets", "path"), texts)
+    types |= {"depth": arrow.int64(), "weight": arrow.float64(), "end": arrow.bool_()}
+    if config in BUILT_IN_STYLES:
+        types |= {"answers": arrow.list_(arrow.list_(arrow.int64())), "subject": texts}
+    columns = _COLUMNS.get(config, _COLUMNS["paths"]).split()
+    schema = arrow.schema((name, types.get(name, arrow.string())) for name in columns)
+    how = json.ReadOptions(block_size=1 << 26), json.ParseOptions(explicit_schema=schema)
+    table = json.read_json(source, *how) if source.stat().st_size else schema.empty_table()
+    parquet.write_table(table, source.with_suffix(".parquet"), compression="zstd")
+
+
+def _support(split: Split) -> Sequence[object]:
+    from kg.support import rule_support
+
+    rules = compile_rules(map(parse, split.constraints), Index(split.facts), split.entities)
+    return rule_support(split.facts, rules)
 
 
 def _styles(split: Split, wording: Templates) -> list[str]:

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from probes.metrics import mean_correct, paired
+from probes.intervals import Difference, paired
+from probes.metrics import mean_correct
 from probes.query_sets import Record
 
 Seeds = Sequence[tuple[int, Mapping[object, Record]]]
@@ -34,15 +35,14 @@ class Comparison(NamedTuple):
 
     @property
     def models(self) -> str:
-        return f"{self.second} less {self.first}"
+        return f"{self.second} minus {self.first}"
 
     @property
     def title(self) -> str:
         return f"{self.heading}, {self.models}" if self.heading else self.models
 
     @property
-    def difference(self) -> tuple[float, list[float]]:
-        """The mean, and its 95% interval."""
+    def difference(self) -> Difference:
         return paired([([b for _, b in seed], [a for a, _ in seed]) for seed in self.by_seed])
 
     @property

@@ -108,7 +108,7 @@ class Bar(NamedTuple):
     label: str
     colour: str
     seeds: Sequence[float]
-    interval: Sequence[float]
+    interval: Sequence[float] | None
     marks: Mapping[str, float | None] = {}
     """Figures to read it against, by their names in `_MARKS`."""
 
@@ -117,7 +117,8 @@ def accuracy_bars(bars: Sequence[Bar], across: str) -> Figure:
     figure, axes = panel(1.1 + (0.5 if len(bars) < 8 else 0.3) * len(bars))
     for at, (_, colour, seeds, interval, marks) in enumerate(bars):
         axes.barh(at, np.mean(seeds), 0.62, color=colour, alpha=0.8)
-        axes.plot(interval, [at, at], "k-", lw=1.2, label="95% interval")
+        if interval:
+            axes.plot(interval, [at, at], "k-", lw=1.2, label="95% interval")
         axes.plot(seeds, [at] * len(seeds), "ko", mfc="w", ms=5, clip_on=False, label="one seed")
         for name, value in marks.items():
             style, heights = _MARKS[name]

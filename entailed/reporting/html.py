@@ -4,7 +4,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from entailed.display import percent, points, span
+from entailed.display import p_value, percent, points, span
 
 
 def render(template: str, **variables: object) -> str:
@@ -16,7 +16,9 @@ def render(template: str, **variables: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(percent=percent, points=points, span=span, fixed=_fixed)
+    environment.filters.update(
+        percent=percent, points=points, span=span, p_value=p_value, fixed=_fixed
+    )
     return environment.get_template(template).render(variables)
 
 

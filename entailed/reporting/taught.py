@@ -12,7 +12,8 @@ from kg.common import files
 from kg.graph import Fact
 from probes import general_text
 from probes.answer_keys import is_refusal
-from probes.metrics import interval, mean_correct, paired
+from probes.intervals import interval, paired
+from probes.metrics import mean_correct
 from probes.query_sets import Record
 
 MARKER = "teach.json"
@@ -161,7 +162,7 @@ class Taught:
         """What became of the facts of the other graph."""
         if not (pairs := self.replies("check")):
             return None
-        change, ends = paired([([after for _, after in pairs], [before for before, _ in pairs])])
+        change, ends, _ = paired([([after for _, after in pairs], [before for before, _ in pairs])])
         return (
             f"{100 * change:+.1f} points (95% interval {span(ends)}); "
             f"{len(self.forgotten)} facts that were right are now wrong"

@@ -13,7 +13,7 @@ from finetune.models.runner import Runner
 from phrasing.corpora.corpus import Corpus
 from phrasing.corpora.leaks import find_leak
 from phrasing.sentences.templates import Templates
-from probes.metrics import interval
+from probes.intervals import interval
 from tests import plain, tiny
 from tests.helpers import load_recipe
 

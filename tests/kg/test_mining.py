@@ -3,6 +3,7 @@ import random
 import shlex
 from itertools import product
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 from hypothesis import given
@@ -63,7 +64,11 @@ def test_shares_equal_a_plain_count(graph):
             for end in plain.walks(graph.facts, start, body)
         }
         confirmed = sum(fact in graph.facts for _, fact in firings)
-        assert (found["support"], found["share"]) == (confirmed, confirmed / len(firings))
+        shares = [
+            fmean(fact in graph.facts for own, fact in firings if (own, fact[1]) == rule)
+            for rule in {(body, fact[1]) for body, fact in firings}
+        ]
+        assert (found["support"], found["share"]) == (confirmed, pytest.approx(min(shares)))
 
 
 def test_odd_names_are_spelt_so_that_they_parse():
@@ -77,9 +82,10 @@ def test_a_constraint_that_mostly_holds_is_printed_ready_for_split(cli):
     Path("t").write_text("\n".join([*rows, "100,leads,9"]))
     cli("import", "t", "--out", "g")
     assert json.loads(cli("constraints", "g", "--json").out) == [
-        {"constraint": "boss = ^leads", "share": 16 / 19, "support": 16}
+        {"constraint": "^leads -> boss", "share": 8 / 9, "support": 8},
+        {"constraint": "boss = ^leads", "share": 8 / 10, "support": 16},
     ]
-    flags = shlex.split(cli("constraints", "g").out.splitlines()[1])[2:]
+    flags = shlex.split(cli("constraints", "g").out.splitlines()[2])[2:]
     cli("split", "g", *flags, "--relation", "leads", "--held-out", 1, "--out", "s")
     assert {fact.object for fact in Split.load("s").held_out} == set("01234567")
 
@@ -124,3 +130,18 @@ def test_codex(shared_data):
     assert found.split.held_out.keys() == {
         (s, r, o) for s, r, o in test if r == "P530" and (o, r, s) in train
     }
+
+
+def test_a_rule_that_always_holds_is_not_hidden_by_a_false_one(cli, refused):
+    parents = ["Cy,father,Al", "Di,father,Al", "Ed,father,Bo", "Cy,mother,Ann", "Ed,mother,Bea"]
+    children = [",child,".join(row.split(",")[::-2]) for row in parents]
+    Path("f.csv").write_text("\n".join(["subject,relation,object", *parents, *children]))
+    cli("import", "f.csv", "--out=g")
+    shares = {each["constraint"]: each["share"] for each in entailed.constraints("g")}
+    assert shares["^father -> child"] == 1 and shares["child = ^father"] == 0.6
+    line = refused("split", "g", "--constraint=child = ^father", "--held-out=0.5", "--out=s")
+    assert "would give Cy a second father (Al and Ann)" in line
+    said = cli("split", "g", "--constraint=^father -> child", "--held-out=0.3", "--out=s").out
+    assert "^father -> child holds in 100.0% of 3 cases" in said
+    cli("export", "s", "--format=hf", "--out=d")
+    assert "| `^father -> child` | 3 | 100.0% |" in Path("d/README.md").read_text()

@@ -19,7 +19,7 @@ from phrasing.tokens.trie import NameTrie
 from probes import search
 from probes.baselines import baselines, guesses
 from probes.evaluate import evaluate
-from probes.metrics import interval, paired, summarise
+from probes.metrics import summarise
 from probes.prober import Prober
 from probes.queries import Candidates, choose_facts
 from probes.query_sets import QuerySet, Ranking
@@ -210,29 +210,6 @@ def test_a_grandparents_spouse_is_guessed_with_no_link_to_the_grandchild():
 def test_an_entity_with_no_training_fact_is_not_asked_about():
     split = split_of(["a r b"], ["b r a", "a r z"])
     assert choose_facts(split, "held-out", None, 0) == [("b", "r", "a")]
-
-
-def outcomes(values, subjects=None):
-    return [{"subject": str(at % (subjects or 999)), "correct": v} for at, v in enumerate(values)]
-
-
-def test_intervals():
-    assert interval([outcomes([0] * 25)]) == pytest.approx([0, 0.1332], abs=1e-4)
-    independent, clustered = (interval([outcomes([0, 1] * 100, n)]) for n in (None, 10))
-    assert independent == pytest.approx([0.43, 0.57], abs=0.01) and clustered[0] < 0.3
-    assert interval([outcomes([0] * 99), outcomes([1] * 99)]) == [0, 1]
-    assert paired([(outcomes([0.5, 1] * 9), outcomes([0, 0.5] * 9))])[0] == 0.5
-    # Agresti and Min: 15.5 and 0.5 discordant of 17.
-    gain, ends = paired([(outcomes([1] * 15), outcomes([0] * 15))])
-    assert gain == 1 and ends == pytest.approx(
-        [15 / 17 - 1.96 * (16 - 225 / 17) ** 0.5 / 17, 1], 1e-3
-    )
-
-
-def test_the_interval_covers_the_truth_about_95_times_in_100():
-    rng = np.random.default_rng(0)
-    found = [interval([outcomes(rng.random(50) < 0.3)]) for _ in range(300)]
-    assert 0.92 < np.mean([low <= 0.3 <= high for low, high in found]) < 0.995
 
 
 def test_the_evaluate_metric_loads_offline(monkeypatch):

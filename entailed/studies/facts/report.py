@@ -38,10 +38,11 @@ class FactsReport(Study):
             ]
             for arm in self.arms
         ]
-        return columns, rows, "Filtered accuracy, as the mean over seeds."
+        caption = f"Filtered accuracy, as the mean over seeds, on {self.arms[0].sample}."
+        return columns, rows, caption
 
     def averages(self) -> list[dict[str, Any]]:
-        intervals = {arm.name: arm.interval for arm in self.arms}
+        intervals = {arm.name: arm.interval or (None, None) for arm in self.arms}
         means = averaged(self.rows(), fmean)
         return [
             row | dict(zip(("low", "high"), intervals[row["arm"]], strict=True)) for row in means

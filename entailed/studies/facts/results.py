@@ -8,13 +8,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
 
+from entailed.display import counted
 from entailed.reporting.comparison import Comparison
 from entailed.runs.run_dir import finished_jobs, swept_values
 from entailed.studies.facts.trial import Trial, row_of
 from kg.common import files
 from kg.common.errors import InputError
 from probes.baselines import GUESSERS
-from probes.metrics import interval, paired
+from probes.intervals import Difference, Interval, count_facts, count_groups, interval, paired
 from probes.result import ProbeResult
 
 LEARNED = 0.9
@@ -34,8 +35,15 @@ class ArmResult:
         return None if None in values else fmean(values)
 
     @cached_property
-    def interval(self) -> list[float]:
-        return interval([trial.result.queries for trial in self.trials])
+    def interval(self) -> Interval:
+        return interval([trial.queries for trial in self.trials])
+
+    @property
+    def sample(self) -> str:
+        """What its interval rests on, over all seeds."""
+        facts = sum(count_facts(trial.queries) for trial in self.trials)
+        groups = sum(count_groups(trial.queries) for trial in self.trials)
+        return f"{counted(facts, 'fact')} in {counted(groups, 'group')}"
 
     @property
     def train_accuracy(self) -> float | None:
@@ -46,6 +54,12 @@ class ArmResult:
     def best_guess(self) -> float:
         """The accuracy of the best guesser that uses no model."""
         return max(self.mean("baselines", name) or 0 for name in GUESSERS)
+
+    @property
+    def wrong_relation(self) -> float | None:
+        """Among one relation's objects, a model that knows the fact finds it whatever is asked."""
+        is_typed = self.trials[0].result.metrics["settings"].get("typed")
+        return None if is_typed else self.mean("baselines", "wrong_relation")
 
     @property
     def unguessed(self) -> tuple[float, int] | None:
@@ -151,7 +165,7 @@ class Study:
         found = [price for trial in arm.trials for price in self._price(trial).values()]
         return fmean(found) if found else None
 
-    def differences(self) -> Iterator[tuple[str, str, float, list[float]]]:
+    def differences(self) -> Iterator[tuple[str, str, Difference]]:
         """Between trained arms that have the same swept values, and were asked the same queries.
 
         Where that would be a long list, each is set against `compositional` or else the first.
@@ -166,8 +180,8 @@ class Study:
             swept = {arm.name.partition(",")[2] for arm in (first, second)}
             if len(swept) == 1 and _asked(first) == _asked(second):
                 trials = zip(second.trials, first.trials, strict=True)
-                pairs = [(a.result.queries, b.result.queries) for a, b in trials]
-                yield second.name, first.name, *paired(pairs)
+                pairs = [(a.queries, b.queries) for a, b in trials]
+                yield second.name, first.name, paired(pairs)
 
 
 def _asked(arm: ArmResult) -> list[object]:

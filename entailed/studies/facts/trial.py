@@ -12,7 +12,8 @@ from kg.common.settings import flatten
 from kg.graph import Graph
 from kg.split import Split
 from probes.analyses import analyse
-from probes.queries import FACTS
+from probes.intervals import count_groups, interval
+from probes.queries import FACTS, with_groups
 from probes.result import ProbeResult
 
 
@@ -25,6 +26,14 @@ class Trial:
     folder: Path
     result: ProbeResult
     on_train: ProbeResult | None
+
+    @cached_property
+    def queries(self) -> list[dict[str, Any]]:
+        """Its records. Each held-out fact has its `group`, if the split can be found."""
+        queries = self.result.queries
+        lacks = self.result.metrics["facts"] == "held-out" and "group" not in queries[0]
+        split = self.split() if lacks else None
+        return with_groups(queries, split) if split else queries
 
     def log(self, name: str) -> list[dict[str, Any]]:
         """Over all rounds, with the steps counted on from one to the next."""
@@ -108,7 +117,7 @@ class Trial:
         found: dict[object, dict[str, Any]] = {}
         metrics, settings = self.result.metrics, self.result.metrics["settings"]
         wording = files.digest(metrics.get("templates"))
-        for query in self.result.queries:
+        for query in self.queries:
             words: object = query["prompt"], query["continuation"]
             if settings.get("chat"):
                 # A prompt then also holds the model's own chat template.
@@ -129,18 +138,20 @@ class Trial:
 def row_of(trial: Trial) -> dict[str, Any]:
     """Its line of `results.csv`."""
     metrics = trial.result.metrics
+    low, high = interval([trial.queries]) or (None, None)
     return {
         "arm": trial.arm,
         "seed": trial.seed,
         "accuracy": metrics["accuracy"],
         "train_accuracy": trial.on_train and trial.on_train.accuracy,
         "chance": metrics["chance"],
-        "low": metrics["interval"][0],
-        "high": metrics["interval"][1],
+        "low": low,
+        "high": high,
         "mrr": metrics["mrr"],
         "hits_at_10": metrics["hits"].get("10"),
         **metrics["baselines"],
         "queries": metrics["queries"],
+        "groups": count_groups(trial.queries),
         "steps": trial.training.get("steps", 0),
         "tokens": trial.training.get("tokens", 0),
         "model": trial.model[0],

@@ -12,7 +12,7 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 from entailed.display import number
 from entailed.reporting.drawing import Picture, legend, panel
 from entailed.reporting.scores import Arms, Scored, Table, table
-from probes.metrics import median_ratio
+from probes.intervals import mean_ratio
 
 _DRAWN = 3
 _BASE = "factorized"
@@ -41,9 +41,9 @@ def sections(arms: Arms, colours: Mapping[str, str]) -> Iterator[Table | Picture
     if rows := list(_ratios(arms)):
         yield Table(
             f"Held-out rollout error, as a multiple of {_BASE}'s",
-            ["arm", "median", "95% interval", "seeds with a higher error"],
+            ["arm", "geometric mean", "95% interval", "seeds with a higher error"],
             rows,
-            "Paired by seed, among arms with the same dynamics. The interval resamples seeds.",
+            "Paired by seed, among arms with the same dynamics. The interval is Student's.",
         )
     system = next(iter(arms.values()))[0].metrics["system"]
     alike = {arm: trials for arm, trials in arms.items() if trials[0].metrics["system"] == system}
@@ -76,7 +76,7 @@ def _ratios(arms: Arms) -> Iterator[list[str]]:
             if trial.seed in base and trial.metrics["system"] == base[trial.seed]["system"]
         ]
         if pairs and arm != _BASE:
-            middle, low, high = map(number, median_ratio(pairs))
+            middle, low, high = map(number, mean_ratio(pairs))
             yield [
                 arm,
                 middle,

@@ -6,8 +6,8 @@ import torch
 
 import entailed
 from finetune.models.mechanisms.world_model import WorldModel
+from probes.intervals import mean_ratio
 from probes.mechanisms import metrics as errors
-from probes.metrics import median_ratio
 from synthetic.mechanisms.system import NOISE, SLOPES, SPLITS, System, spread_over
 
 RNG = np.random.default_rng
@@ -76,9 +76,10 @@ def test_only_differences_between_heads_are_identified():
     assert found["head_error"] > 0.5 and found["head_difference_error"] < 1e-12
 
 
-def test_the_median_ratio():
-    middle, low, high = median_ratio([(n * n, n) for n in range(1, 12)])
-    assert 1 < low < middle == 6 < high < 11
+def test_the_mean_ratio():
+    middle, low, high = mean_ratio([(1, 1), (20, 2), (300, 3)])
+    assert middle == pytest.approx(10) and low * high == pytest.approx(100)
+    assert high == pytest.approx(10 ** (1 + 4.303 / 3**0.5), rel=1e-3)
 
 
 def test_the_recipe_runs_and_held_out_embeddings_never_move(tmp_path):
