@@ -15,7 +15,7 @@ from common import describe, isolated
 import entailed
 from kg.graph import Fact
 
-ARMS = ("untaught", "plain", "teach", "adamw")
+ARMS = ("untaught", "plain", "teach")
 
 
 def sample(path: Path, count: int, seed: int) -> list[dict]:
@@ -27,7 +27,7 @@ def sample(path: Path, count: int, seed: int) -> list[dict]:
     return random.Random(seed).sample(list(distinct.values()), count)
 
 
-def teach(edits: list[dict], model: str, out: Path, seed: int, settings: dict) -> None:
+def teach(edits: list[dict], model: str, out: Path, seed: int) -> None:
     facts = sorted(Fact(e["subject"], e["relation_id"], e["target_new"]["str"]) for e in edits)
     names = {name: name for fact in facts for name in (fact.subject, fact.object)}
     wordings: dict[str, list[str]] = {}
@@ -35,7 +35,7 @@ def teach(edits: list[dict], model: str, out: Path, seed: int, settings: dict) -
         wordings.setdefault(relation, []).append(prompt.format("[X]") + " [Y]")
     (templates := out.with_name("templates.json")).write_text(json.dumps(wordings), "utf-8")
     graph = entailed.Graph(names, tuple(facts), ())
-    entailed.teach(graph, model=model, templates=templates, out=out, seed=seed, **settings)
+    entailed.teach(graph, model=model, templates=templates, out=out, seed=seed)
 
 
 def plain(edits: list[dict], model: str, out: Path, seed: int) -> None:
@@ -101,7 +101,7 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--edits", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS[:3])
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
     parser.add_argument("--out", type=Path, required=True)
     options = parser.parse_args()
     describe()
@@ -113,8 +113,7 @@ def main() -> None:
         if arm == "plain":
             isolated(plain, edits, options.model, folder, seed)
         elif arm != "untaught":
-            settings = {} if arm == "teach" else {"optimizer": "adamw"}
-            isolated(teach, edits, options.model, folder, seed, settings)
+            isolated(teach, edits, options.model, folder, seed)
         figures, _ = isolated(score, records, options.model if arm == "untaught" else str(folder))
         print(
             arm + ":", "; ".join(f"{key} {share:.1%}" for key, share in figures.items()), flush=True

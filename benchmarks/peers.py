@@ -1,10 +1,10 @@
-"""Time to a result on the org chart: `teach` against TRL, in full or with LoRA, and with replay.
+"""Time to 95% on a generated sheet: `teach` against TRL, in full or with LoRA, and with replay.
 
-All get the same base model, corpus, batch size, precision and thread. A peer's learning rate is the
-one with the lowest loss after a short trial on seed 100. It then trains until it is 95% right, or
-its time is up. Measuring is not timed, and nor is what can be cached for a base model: our
-curvature, and the text that a peer replays. TRL is given a quicker way to compute its loss.
-Finished parts are kept in --out, so it resumes.
+All get the same base model, wordings, precision and thread. A peer learns the facts alone, and no
+skill. Its learning rate is the one with the lowest loss after a short trial on seed 100. It then
+trains until it is 95% right, or its time is up. Measuring is not timed, and nor is what can be
+cached for a base model: our curvature, and the text that a peer replays. TRL is given a quicker way
+to compute its loss. Finished parts are kept in --out, so it resumes.
 """
 
 import argparse
@@ -13,30 +13,41 @@ import random
 import tempfile
 import time
 from collections.abc import Callable
+from itertools import count
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
 import torch
 from common import describe, isolated
-from org_chart import BASE, default_arm
 from peers_figure import draw
+from staff_sheet import write_staff
 
-from entailed.studies.facts.arm import Arm
+import entailed
+from entailed.studies.facts.teaching.settings import DEFAULT_MODEL, TeachSettings
 from finetune.models import precision
 from finetune.models.decoding import decode
 from finetune.models.loading import load_frozen, load_model
 from finetune.models.model_ref import ModelRef
 from finetune.models.sampling import Sampler, draw_tokens
-from finetune.pipeline import TokenizedCorpus, train
+from finetune.pipeline import Training, train
+from kg.split import Split
+from phrasing.content.augmentation import Augmentation
+from phrasing.corpora.graph_curriculum import GraphCurriculum
+from phrasing.sentences.phrasebook import Phrasebook
+from phrasing.sentences.templates import Templates
 from phrasing.tokens.encoder import Encoder, Example
+from phrasing.tokens.exposures import ExposureTokenizer
 from phrasing.tokens.prompts import replay_prompts
 from probes import general_text, teach_queries
 from probes.evaluate import evaluate
+from probes.judge import Judge
 from probes.settings import ProbeSettings
 
-GOAL, EVERY, TUNING_SEED = 0.95, 300, 100
-"""The accuracy at which a peer stops, and the CPU seconds between two measurements."""
+BASE, DEFAULTS, FACTS, BATCH = ModelRef(DEFAULT_MODEL), TeachSettings(), 1000, 32
+GOAL, TUNING_SEED = 0.95, 100
+EVERY = {"teach": 120, "peer": 600}
+"""The CPU seconds between two measurements."""
 REPLAYED, REPLAY_POOL, REPLAY_TOKENS = 4, 384, 24
 """How many of the base model's own texts join a batch, how many there are, and their length."""
 TRIAL_STEPS, LORA_RANK = 30, 32
@@ -59,11 +70,23 @@ PEERS = {
 }
 
 
-class Judge:
+class Sheet:
+    def __init__(self, seed: int) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            split = Split.closed(
+                entailed.import_graph(write_staff(Path(scratch, "s.csv"), FACTS, seed))
+            )
+        self.book = Phrasebook.for_corpus(Templates.load(None), split, "varied").in_form(True)
+        self.content = Augmentation(split, ["paths"], (), seed, DEFAULTS.phrase.extra_answers)
+        self.curriculum = GraphCurriculum(self.content, self.book, DEFAULTS.phrase, DEFAULTS.skills)
+
+
+class Examiner:
     """Asks what the report of `teach` asks, on a clock that stands still meanwhile."""
 
-    def __init__(self, arm: Arm) -> None:
-        on_graph = teach_queries.about_the_graph(arm.content, arm.phrasebook, arm.seed)
+    def __init__(self, sheet: Sheet, every: float) -> None:
+        judge, self._every = Judge.of(sheet.content.split, sheet.book.templates), every
+        on_graph = teach_queries.about_the_graph(sheet.content, sheet.book, judge)
         self._asked = [each for each in on_graph if each.name == "taught_unseen"]
         self._asked.append(teach_queries.ordinary(chat=True))
         self._tokenizer = BASE.tokenizer()
@@ -77,7 +100,7 @@ class Judge:
 
     @property
     def is_due(self) -> bool:
-        return self.seconds >= EVERY * (len(self.points) + 1)
+        return self.seconds >= self._every * (len(self.points) + 1)
 
     def _bits(self, model: Any) -> float:
         text = general_text.passages(general_text.read_pieces("shipped"))
@@ -97,8 +120,8 @@ class Judge:
 
 
 def ours(seed: int) -> list[Point]:
-    arm = default_arm(seed)
-    corpus, judge, steps = arm.corpus("corpus")[1], Judge(arm), iter(range(1, 10**9))
+    sheet, steps = Sheet(seed), count(1)
+    judge = Examiner(sheet, EVERY["teach"])
 
     def probe(model: Any) -> dict[str, Any]:
         step = next(steps)
@@ -106,10 +129,12 @@ def ours(seed: int) -> list[Point]:
             judge.measure(step, lambda: model)
         return {}
 
-    settings = arm.settings.train.model_copy(update={"probe_every": 1})
+    settings = DEFAULTS.train.for_training(gpus=0).model_copy(update={"probe_every": 1})
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch, "model")
-        record = train(corpus, BASE, out, settings, seed=seed, make_probe=lambda _: probe)
+        record = train(
+            Training(sheet.curriculum, BASE, out, settings, seed, make_probe=lambda _: probe)
+        )
         judge.measure(record["steps"], lambda: load_frozen(ModelRef(str(out))))
     return judge.points
 
@@ -133,13 +158,19 @@ def own_texts() -> list[Example]:
     ]
 
 
-def batches(arm: Arm, steps: int, replayed: list[Example]) -> list[list[Example]]:
-    """Each pair once an epoch, in a fresh wording. Batches are of like rows, to pad little."""
-    pairs = TokenizedCorpus(arm.corpus("corpus")[1], BASE, arm.settings.train, arm.seed).pairs
-    size, rng, found = arm.settings.train.batch_size, random.Random(arm.seed), []
-    assert pairs
+def batches(sheet: Sheet, steps: int, replayed: list[Example]) -> list[list[Example]]:
+    """Each answer once an epoch, in a fresh wording. Batches are of like rows, to pad little."""
+    curriculum, size, rng, found = sheet.curriculum, BATCH, random.Random(sheet.content.seed), []
+    tokenize = ExposureTokenizer(curriculum.sample, Encoder(BASE.tokenizer()), "answers")
+    epochs = count()
     while len(found) < steps:
-        epoch = [pairs.wording(rng.choice(rows)).example for rows in pairs.rows]
+        number = next(epochs)
+        rows = [
+            curriculum.exposure(at, number * unit.answers + turn)[0]
+            for at, unit in enumerate(curriculum.units)
+            for turn in range(unit.answers)
+        ]
+        epoch = [sentence.example for sentence in tokenize(rows)]
         epoch += rng.sample(epoch, -len(epoch) % size)
         rng.shuffle(epoch)
         epoch.sort(key=lambda example: len(example.ids) // 16)
@@ -212,7 +243,7 @@ def run_trl(
 
 def sweep(lora: bool) -> dict[str, float]:
     """For each learning rate, the mean loss over the last third of a trial."""
-    work, found = batches(default_arm(TUNING_SEED), TRIAL_STEPS, []), {}
+    work, found = batches(Sheet(TUNING_SEED), TRIAL_STEPS, []), {}
     for rate in RATES[lora]:
         losses = run_trl(Peer(lora, replay=False), rate, work, lambda *_: True)
         found[str(rate)] = fmean(losses[-TRIAL_STEPS // 3 :])
@@ -221,9 +252,9 @@ def sweep(lora: bool) -> dict[str, float]:
 
 
 def theirs(peer: Peer, rate: float, seed: int, seconds: float) -> list[Point]:
-    arm = default_arm(seed)
-    work = batches(arm, int(seconds), own_texts() if peer.replay else [])
-    judge = Judge(arm)
+    sheet = Sheet(seed)
+    work = batches(sheet, int(seconds / 3), own_texts() if peer.replay else [])
+    judge = Examiner(sheet, EVERY["peer"])
 
     def saved(model: Any) -> Any:
         with tempfile.TemporaryDirectory() as scratch:
@@ -246,7 +277,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--only", nargs="+", choices=["teach", *PEERS], default=["teach", *PEERS])
-    parser.add_argument("--minutes", type=float, default=15, help="of CPU time for each peer")
+    parser.add_argument("--minutes", type=float, default=60, help="of CPU time for each peer")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     describe("trl", "peft")

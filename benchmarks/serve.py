@@ -20,15 +20,13 @@ from pathlib import Path
 from statistics import fmean
 
 import entailed
-from entailed.api.teach_settings import arm_settings
 from entailed.reporting.taught import Taught
-from entailed.studies.facts.arm import Arm
+from entailed.studies.facts.teaching.exam import Exam
 from finetune.models.model_ref import ModelRef
 from kg.split import Split
-from phrasing.corpora.corpus import Corpus
+from phrasing.content.augmentation import Augmentation
+from phrasing.content.settings import CurriculumSettings
 from phrasing.sentences.phrasebook import Phrasebook
-from probes import teach_queries
-from probes.dialogue_queries import in_dialogue
 from probes.query_sets import Query
 
 NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -40,11 +38,10 @@ def report_queries(folder: Path, graph: Path, every: int) -> list[tuple[Query, d
     facts = entailed.Graph.load(graph) if graph.is_dir() else entailed.import_graph(graph)
     split = Split.closed(facts)
     book = Phrasebook.for_model(ModelRef(str(folder)).training_record(), str(folder), split)
-    arm = Arm(arm_settings({}, False), split, book, taught.about["seed"])
-    sets = teach_queries.about_the_graph(arm.content, book, arm.seed)
-    sets += in_dialogue(arm.content, book, Corpus.load(folder / "corpus.jsonl").questions)
+    most = CurriculumSettings().extra_answers
+    content = Augmentation(split, ["paths"], (), taught.about["seed"], most)
     found = []
-    for name, queries, _ in [*sets, teach_queries.ordinary(True)]:
+    for name, queries, _ in Exam(content, book, None, None, ()).query_sets("after"):
         records = [record for record in taught.after if record["part"] == name]
         found += zip(queries, records, strict=True)
     if any(query.prompt[-1][1] != record["question"] for query, record in found):
@@ -134,7 +131,7 @@ def main() -> None:
     for server in (llama_cpp, ollama) if options.converter else (ollama,):
         with tempfile.TemporaryDirectory() as scratch:
             replies = list(zip(asked, server(options, asked, Path(scratch)), strict=True))
-        right = fmean(query.key.accepts(*reply) for (query, _), reply in replies)
+        right = fmean(query.key.outcome(*reply) == "right" for (query, _), reply in replies)
         same = fmean(record["generated"] == text.strip() for (_, record), (text, _) in replies)
         print(f"{server.__name__}: {right:.1%} right, and {same:.1%} in the same words", flush=True)
 

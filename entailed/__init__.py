@@ -19,17 +19,19 @@ if TYPE_CHECKING:
         extract_wikidata,
         import_graph,
     )
-    from entailed.api.models import ask, chat, finetune, metric, probe, scratch
+    from entailed.api.models import ask, finetune, metric, probe, scratch
     from entailed.api.studies import RunResult, report, run
-    from entailed.api.teaching import teach
+    from entailed.api.teaching import chat, check_reply, teach
     from kg.common.errors import InputError
     from kg.graph import Graph
     from kg.split import Split
     from phrasing.corpora.styles import Walk
+    from probes.reply_check import CheckedReply
     from probes.result import ProbeResult
 
 __version__ = "0.1.0"
 __all__ = [
+    "CheckedReply",
     "Graph",
     "InputError",
     "ProbeCallback",
@@ -40,6 +42,7 @@ __all__ = [
     "ask",
     "audit",
     "chat",
+    "check_reply",
     "constraints",
     "explain",
     "export",
@@ -64,13 +67,14 @@ _HOMES = {
     "entailed.api.callback": "ProbeCallback",
     "entailed.api.graphs": "explain export phrase preview room split world",
     "entailed.api.importing": "audit constraints extract_sparql extract_wikidata import_graph",
-    "entailed.api.models": "ask chat finetune metric probe scratch",
+    "entailed.api.models": "ask finetune metric probe scratch",
     "entailed.api.studies": "RunResult report run",
-    "entailed.api.teaching": "teach",
+    "entailed.api.teaching": "chat check_reply teach",
     "kg.common.errors": "InputError",
     "kg.graph": "Graph",
     "kg.split": "Split",
     "phrasing.corpora.styles": "Walk",
+    "probes.reply_check": "CheckedReply",
     "probes.result": "ProbeResult",
 }
 

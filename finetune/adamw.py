@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,6 @@ from finetune.batches import Batches, Feed
 from finetune.loop import Loop
 from finetune.models import precision
 from finetune.models.devices import Processes
-from finetune.models.live import borrowed
 from finetune.models.runner import Layout
 from finetune.models.selfcheck import checked_runner
 from finetune.objectives.next_token import NextToken
@@ -22,13 +21,9 @@ from finetune.objectives.own_loss import OwnLoss
 from finetune.objectives.replay import Replay
 from finetune.output_dir import TrainingFolder
 from finetune.parallel import Parallel, whole
-from finetune.preconditioner import Directions, Preconditioner, common_directions
 from finetune.prepare import peak_rates
 from finetune.settings import TrainSettings
 from kg.common.errors import InputError
-
-_SAMPLED = 192
-"""How many sentences show which directions to damp."""
 
 
 class Trainer(Loop):
@@ -62,10 +57,8 @@ class Trainer(Loop):
             self.objective = NextToken(runner, logs_kl=replay is not None)
         else:
             self.objective = OwnLoss(model, loss, self.precision, settings.compile)
-        directions = processes.on_main(self._common_directions) if settings.damp else {}
         self.parallel = Parallel(self.objective, processes, shard, self.precision)
         self.model = self.parallel.model
-        self._preconditioner = Preconditioner(model, directions) if directions else None
         self._parameters = [each for each in model.parameters() if each.requires_grad]
         self.optimizer = self._make_optimizer(peak_rates(model, settings))
 
@@ -74,18 +67,6 @@ class Trainer(Loop):
             samples = self._replay[step]
             return self.objective.with_replay(self.batches[step], samples, self.settings.kl)
         return self.batches[step]
-
-    def _common_directions(self) -> Directions:
-        """From the first batches, and the weights before training: a resumed run finds the same."""
-        objective: Any = self.objective
-
-        def run() -> None:
-            for step in range(1, math.ceil(_SAMPLED / self.settings.batch_size) + 1):
-                for work in objective.plan(self._batch(step)):
-                    objective.runner.logits(work.rows, [(0, 0)])
-
-        with borrowed(objective.model) as model:
-            return common_directions(model, run, self.settings.damp)
 
     def _make_optimizer(self, rates: Mapping[int, float]) -> torch.optim.Optimizer:
         settings = self.settings
@@ -116,8 +97,7 @@ class Trainer(Loop):
         factor = self.settings.rate_factor(step, self.steps)
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * factor
-        with self._preconditioner.applied() if self._preconditioner else nullcontext():
-            self.optimizer.step()
+        self.optimizer.step()
         self.tokens += self.batches.tokens(step)
         line = {"loss": loss, "lr": self.settings.lr * factor, "grad_norm": norm}
         return line | dict(zip(metrics, others, strict=True))

@@ -2,18 +2,19 @@
 
 import time
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from finetune.batches import Batches, Feed
 from finetune.models import precision
-from finetune.objectives.replay import count_facts, count_locality, count_samples
+from finetune.models.devices import Processes
+from finetune.models.model_ref import ModelRef
+from finetune.objectives.replay import count_samples
 from finetune.settings import TrainSettings
-from phrasing.tokens.locality import NAME_TOKENS
 
-_PROMPT, _QUESTION, _STATEMENT = 8, 15, 10
-"""Tokens before a replayed sample, in a locality prompt and in a fact, on average."""
+_PROMPT = 8
+"""Tokens before a replayed sample, on average."""
 _BESIDES, _NARROW = 0.3, 576
 """Attention, norms and padding, as a share of the time that the matrices would take in fp32. The
 share falls above this width, since only the matrices grow with its square."""
@@ -21,6 +22,8 @@ _OPTIMIZER = 30
 """An update of a weight takes about as long as its part in this many tokens' forward pass."""
 _LAYER_SECONDS = 1e-3
 """What calling a layer costs in Python, however small it is."""
+_FIXED_TOKENS, _TOKENS_A_FACT, _PRODUCTS = 45_000, 200, 4
+"""What `teach` took on SmolLM2-135M: its tokens, and the time of each in products by a weight."""
 
 
 @cache
@@ -68,17 +71,29 @@ class Pace:
             tokens, targets = batches.typical()
         sampled = 0
         if settings.kl:
-            sample, near = settings.kl_length + _PROMPT, settings.kl_neighbours
-            tokens += settings.kl_batch * sample + near * _QUESTION
-            targets += settings.kl_batch * settings.kl_length + near
-            tokens, targets = (each + settings.kl_facts * _STATEMENT for each in (tokens, targets))
+            sample = settings.kl_length + _PROMPT
+            tokens += settings.kl_batch * sample
+            targets += settings.kl_batch * settings.kl_length
             sampled = count_samples(settings, steps) * sample
-            sampled += count_locality(settings, steps) * (_QUESTION + NAME_TOKENS)
-            sampled += count_facts(settings, steps) * (_STATEMENT + NAME_TOKENS)
         trained = 0 if settings.lora else len(layers) / self._layers
         passes = 1 + (self._layers - layers.start) / self._layers + trained
         products = tokens * passes * self._body + (2 + (trained == 1)) * targets * self._head
-        updates = self._count * (_OPTIMIZER + 5 * settings.damp) * trained * self._body
-        updates *= settings.optimizer == "adamw"
+        updates = self._count * _OPTIMIZER * trained * self._body
         step = self._seconds(products, kind, updates) + _LAYER_SECONDS * passes * self._layers
         return steps * step + self.writing(sampled, kind)
+
+
+class Cost(NamedTuple):
+    parameters: int
+    tokens: int
+    seconds: float
+
+
+def teaching_cost(source: ModelRef, facts: int, asked_precision: str, processes: int) -> Cost:
+    """A first guess, from the model's shape alone. Training then measures its own rate."""
+    config, device = source.config().get_text_config(), Processes().device
+    width = getattr(config, "hidden_size", 1024)
+    parameters = width * (12 * width * config.num_hidden_layers + config.vocab_size)
+    tokens = _FIXED_TOKENS + _TOKENS_A_FACT * facts
+    rate = matmul_rate(device, precision.chosen(asked_precision, device), min(width, 1024))
+    return Cost(parameters, tokens, _PRODUCTS * parameters * tokens / rate / processes)

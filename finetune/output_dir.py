@@ -60,6 +60,7 @@ class TrainingFolder:
         """`work` holds the logs and the checkpoint until training ends."""
         self._kind = replace(FINETUNED, names=(*FINETUNED.names, *more_files))
         self._inputs, self._new_trackers = inputs, list[str]()
+        self._is_taught = bool(more_files)
         self.goes_on_from = 0
         """The steps of the finished model here, if it is to be trained further."""
 
@@ -74,10 +75,32 @@ class TrainingFolder:
                 return begun
         return {}
 
+    def cannot_go_on(self, retired: str) -> InputError:
+        return InputError(
+            f"{self.path}: was begun with {retired}, which this version no longer has; go on with "
+            "the version that began it, or pass --force to start again"
+        )
+
     def _check_same(self, work: Path, identity: Mapping[str, Any]) -> None:
         begun = files.read_json(work / _STARTED).get("identity")
         if not isinstance(begun, dict):
             raise InputError(f"{work / _STARTED}: is damaged; pass --force to start again")
+        if begun.get("retired") and not (work / _FINISHED).exists():
+            raise self.cannot_go_on(begun["retired"])
+        if begun.get("retired") and self._is_taught:
+            # Its corpus cannot be made again, and `teach` has compared the facts themselves.
+            begun = {**identity, **{key: begun[key] for key in ("revision", "seed")}}
+        begun["retired"] = identity.get("retired")
+        if begun.get("corpus") != identity.get("corpus"):
+            what = (
+                "other facts, or other settings for their wording"
+                if self._is_taught
+                else "another corpus"
+            )
+            raise InputError(
+                f"{self.path}: was started with {what}; choose another --out, or pass --force to "
+                "start again"
+            )
         settings.check_unchanged(begun, identity, TrainSettings, self.path)
 
     def _is_same(self, work: Path, identity: Mapping[str, Any]) -> bool:

@@ -1,7 +1,6 @@
 """Making a loaded model ready to train, and saving it so that it loads as it was."""
 
 import shutil
-import statistics
 from pathlib import Path
 from typing import Any
 
@@ -63,25 +62,7 @@ def layers_of(model: Any) -> torch.nn.ModuleList:
     for module in model.get_decoder().modules():
         if isinstance(module, torch.nn.ModuleList) and len(module) == count:
             return module
-    raise InputError(
-        "teach, train_layers and relative_lr need a model that keeps a list of its layers"
-    )
-
-
-def with_absolute_rate(model: Any, settings: TrainSettings) -> TrainSettings:
-    """Turn `relative_lr` into `lr`. Pretrained models differ tenfold in the size of their weights,
-    and a step of Adam moves a wide matrix's output further than a narrow one's.
-    """
-    if settings.relative_lr is None:
-        return settings
-    layers = layers_of(model)
-    chosen = (p for n in settings.layers_of(len(layers)) for p in layers[n].parameters())
-    size = statistics.median(float(p.detach().square().mean().sqrt()) for p in chosen if p.ndim > 1)
-    width = model.get_input_embeddings().weight.shape[1]
-    # Rounded, so that every machine finds the same rate.
-    return settings.model_copy(
-        update={"lr": float(f"{settings.relative_lr * size / width**0.5:.2g}")}
-    )
+    raise InputError("teach and train_layers need a model that keeps a list of its layers")
 
 
 def embeddings(model: Any) -> list[torch.nn.Parameter]:

@@ -2,8 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -20,13 +19,11 @@ OPERATIONAL = {
     "trackers",
 }
 """Keys that change a result by rounding at most, and so may change when a run resumes."""
-_FOR_ADAMW = {
-    *("tokens", "group", "lr", "relative_lr", "embedding_lr", "weight_decay", "beta1", "beta2"),
-    *("clip", "warmup", "decay", "cosine_to", "damp", "lora", "untie", "tie", "trim_vocabulary"),
-    *("kl", "kl_batch", "kl_samples", "kl_length", "kl_neighbours", "kl_facts"),
-    *("dropout", "gradient_checkpointing", "shard", "compile"),
+_SHARED = {
+    *("steps", "batch_size", "train_layers", "start_token", "precision", "layout"),
+    *("token_budget", "probe_every", "save_every", "trackers"),
 }
-"""Keys that mean nothing to the optimizer gauss-newton."""
+"""The keys that both optimizers take."""
 _SLICE = re.compile(r"(-?\d{1,6}|\d{1,3}%)?:(-?\d{1,6}|\d{1,3}%)?(:[1-9]\d{0,2})?")
 _Trackers = Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(settings.as_list)]
 
@@ -63,42 +60,68 @@ class LoopSettings(settings.Settings):
         return min(1.0, step / max(1, warmup), (steps - step + 1) / max(1, self.decay * steps))
 
 
-class TrainSettings(LoopSettings):
-    """And what a language model's takes besides."""
+class GaussNewtonSettings(settings.Settings):
+    """What training by Gauss-Newton steps takes. docs/gauss-newton.md describes each key."""
+
+    steps: int | None = Field(default=None, ge=0)
+    batch_size: int = Field(default=32, ge=1)
+    train_layers: str | None = None
+    start_token: bool = True
+    precision: Literal["auto", "fastest", "fp32", "bf16"] = "auto"
+    layout: Literal["trie", "rows"] = "trie"
+    token_budget: int | None = Field(default=None, ge=1)
+    probe_every: int = Field(default=0, ge=0)
+    save_every: int | None = Field(default=None, ge=1)
+    trackers: _Trackers = Field(default_factory=list)
+    open_size: int = Field(default=192, ge=1)
+    first_review: float = Field(default=8.0, gt=0)
+    review_growth: float = Field(default=2.5, ge=1)
+    review_share: float = Field(default=0.6, ge=0, le=1)
+    known_level: int = Field(default=3, ge=1)
+    enough: float = Field(default=0.97, ge=0, le=1)
+    skill_exposures: int = Field(default=10, ge=0)
+    ridge: float = Field(default=0.1, gt=0)
+    own_weight: float = Field(default=4.0, ge=0)
+    anchors: int = Field(default=100, ge=0)
+    guards: int = Field(default=2, ge=0)
+
+
+class TrainSettings(LoopSettings, GaussNewtonSettings):
+    """All that a language model's training takes."""
 
     optimizer: Literal["adamw", "gauss-newton"] = "adamw"
     tokens: int | None = Field(default=None, ge=1)
     group: int = Field(default=1, ge=1)
-    relative_lr: float | None = Field(default=None, gt=0)
     embedding_lr: float | None = Field(default=None, ge=0)
     loss: Literal["all", "answers"] = "all"
     kl: float = Field(default=0.0, ge=0)
     kl_batch: int = Field(default=3, ge=1)
     kl_samples: int = Field(default=768, ge=1, le=1_000_000)
     kl_length: int = Field(default=24, ge=1, le=4096)
-    kl_neighbours: int = Field(default=0, ge=0, le=10_000)
-    kl_facts: int = Field(default=0, ge=0, le=10_000)
-    damp: int = Field(default=0, ge=0)
-    train_layers: str | None = None
     lora: int = Field(default=0, ge=0)
     untie: bool = False
     tie: bool = False
     trim_vocabulary: bool = False
-    start_token: bool = True
     dropout: bool = False
-    layout: Literal["trie", "rows"] = "trie"
-    token_budget: int | None = Field(default=None, ge=1)
     gradient_checkpointing: bool = False
     shard: bool = False
     compile: bool = False
+    retired: str | None = None
+    """Of a stored record: what it was trained with, if this version no longer has that."""
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:
         if self.steps is not None and self.tokens is not None:
             raise ValueError("give steps or tokens, not both")
-        unused = for_adamw(self.model_dump(exclude_defaults=True))
-        if self.optimizer == "gauss-newton" and unused:
-            raise ValueError(f"{unused[0]} is a setting of the optimizer adamw, not gauss-newton")
+        own = set(GaussNewtonSettings.model_fields)
+        if self.optimizer == "adamw":
+            own = set(TrainSettings.model_fields) - (own - _SHARED)
+        if (
+            unused := self.model_dump(exclude_defaults=True).keys()
+            - own
+            - {"optimizer", "loss", "retired"}
+        ):
+            raise ValueError(f"{min(unused)} is not a setting of the optimizer {self.optimizer}")
         if self.tie and self.untie:
             raise ValueError("give tie or untie, not both")
         if self.kl and self.trim_vocabulary:
@@ -127,8 +150,3 @@ class TrainSettings(LoopSettings):
                 "which are numbered from 0"
             )
         return chosen
-
-
-def for_adamw(given: Mapping[str, Any]) -> list[str]:
-    """The keys that only AdamW has."""
-    return sorted(_FOR_ADAMW & given.keys())

@@ -56,8 +56,8 @@ def trained_on(
             doubt = f"its corpus, {path}, is gone or has changed"
             continue
         corpus = Corpus.load(path)
-        left -= Scan(corpus, left, split).stated(wordings).keys()
-        if row := Scan(corpus, left, split).suspect(asked):
+        left -= Scan(left, split).stated(corpus.rows, wordings).keys()
+        if row := Scan(left, split).suspect(corpus.rows, asked):
             doubt = f"{path}:{row.line} may state one in other words"
     count = len(set(facts)) - len(left)
     return TrainedOn(count or (None if doubt else 0), doubt if left else None)

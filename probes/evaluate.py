@@ -134,7 +134,8 @@ def _answer(runner: Runner, encoder: Encoder, prompts: Sequence[_Prompt]) -> lis
             if query.key and prompt.request:
                 text, stopped = replies[prompt.request]
                 record |= {"expected": query.key.expected, "generated": text, "stopped": stopped}
-                record["generated_correct"] = int(query.key.accepts(text, stopped))
+                record["outcome"] = query.key.outcome(text, stopped)
+                record["generated_correct"] = int(record["outcome"] == "right")
             if query.text is not None:
                 record |= _text_loss(runner, encoder, query.text)
             records.append({**record, **query.about})

@@ -9,8 +9,8 @@ from kg.common.errors import InputError
 from phrasing.content.hops import Hops
 from phrasing.sentences.prompt_templates import REPLY
 from phrasing.tokens.prompts import as_prompt
-from probes.answer_keys import Word
 from probes.evaluate import evaluate
+from probes.judge import Word
 from probes.query_sets import Query, QuerySet, Ranking
 
 Prompts = dict[tuple[str, str], str]

@@ -9,6 +9,7 @@ from kg.graph import Fact
 from kg.laws import laws_of
 from kg.proofs import Prover
 from phrasing.corpora.chat import chat_question
+from phrasing.sentences.claims import is_refusal
 from phrasing.sentences.prompt_templates import without_layout
 from phrasing.tokens.encoder import Encoder, Ids
 from phrasing.tokens.trie import NameTrie
@@ -222,4 +223,10 @@ class Prober:
             said = [Fact(subject, relation, e) for e in true if is_whole and names[e] == text]
             for fact in question.facts:
                 right = any(each in held_out or fact not in held_out for each in said)
-                yield at, fact, {"generated": text, "generated_correct": int(right)}
+                declined = said or is_refusal(text)
+                outcome = "right" if right else "declined" if declined else "false"
+                yield (
+                    at,
+                    fact,
+                    {"generated": text, "outcome": outcome, "generated_correct": int(right)},
+                )

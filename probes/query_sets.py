@@ -8,7 +8,7 @@ from kg.graph import Fact
 from kg.split import Split
 from phrasing.corpora.chat import Messages
 from phrasing.sentences.templates import Templates
-from probes.answer_keys import AnswerKey
+from probes.judge import AnswerKey
 from probes.settings import ProbeSettings
 
 Record = dict[str, Any]

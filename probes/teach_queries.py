@@ -1,26 +1,26 @@
 """The query sets of `teach`'s report. Nothing here has any effect on training."""
 
 import random
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from kg.common import files
+from kg.constraints import spell
 from kg.graph import Fact
+from kg.index import Index, Step, Steps
 from kg.split import Split
 from phrasing.content.augmentation import Augmentation, QAPair
 from phrasing.sentences.phrasebook import Phrasebook
 from phrasing.sentences.prompt_templates import REPLY, joined_names, prompts
-from phrasing.sentences.templates import Templates
 from phrasing.tokens.prompts import as_prompt
-from probes.answer_keys import Names, Word
 from probes.fact_probe import FactProbe
-from probes.queries import Candidates, along, choose_facts
+from probes.judge import Judge, Recall, Word
+from probes.queries import along, choose_facts
 from probes.query_sets import Query, QuerySet, Ranking
 from probes.settings import ProbeSettings
 
-PLAIN, UNSEEN, PATHS, LISTS, CHECKED = 1000, 256, 96, 32, 1500
+PLAIN, UNSEEN, PATHS, LISTS, CHECKED = 300, 300, 96, 32, 1500
 """The most queries of each kind. Beyond that, a seeded sample is asked."""
 ORDINARY = Path(__file__).with_name("ordinary.toml")
 _ORDINARY_TOKENS = 32
@@ -30,97 +30,97 @@ def sample(items: Sequence[Any], most: int, seed: int) -> list[Any]:
     return sorted(random.Random(f"exam {seed}").sample(items, min(most, len(items))))
 
 
-def about_the_graph(content: Augmentation, phrasebook: Phrasebook, seed: int) -> list[QuerySet]:
-    split, chat, unseen = content.split, phrasebook.chat, phrasebook.unseen
+def about_the_graph(
+    content: Augmentation, phrasebook: Phrasebook, judge: Judge, changed: Sequence[Fact] = ()
+) -> list[QuerySet]:
+    """`changed` are the facts that an update brings."""
+    split, seed, chat, unseen = content.split, content.seed, phrasebook.chat, phrasebook.unseen
     ask = unseen.templates.table["ask"]
     has_unseen = ask.get("questions") or (ask.get("statements") and not chat)
-    found = []
-    for name, which in (("taught", "train"), ("held_out", "held-out")):
-        if which == "held-out" and not split.held_out:
-            continue
-        facts = choose_facts(split, which, PLAIN, seed)
-        ways = phrasebook.as_taught.wordings(split)
-        found.append(_facts(name, split, facts, ways, chat, PLAIN, seed))
-        if has_unseen:
-            ways = unseen.wordings(split)
-            asked = _facts(f"{name}_unseen", split, facts, ways, chat, UNSEEN, seed)
-            found.append(_without_ranks(asked) if phrasebook.in_sentences else asked)
+    parts = {"taught": choose_facts(split, "train", None, seed)}
+    if split.held_out:
+        parts["held_out"] = choose_facts(split, "held-out", None, seed)
+    found, plain, other = [], _Asker(split, phrasebook.as_taught, judge, seed), None
+    if has_unseen:
+        other = _Asker(split, unseen, judge, seed)
+    for name, facts in parts.items():
+        found.append(QuerySet(name, plain.queries(facts, PLAIN)))
+        if other:
+            found.append(QuerySet(f"{name}_unseen", other.queries(facts, UNSEEN)))
+    found.append(QuerySet("changed", (other or plain).queries(changed, UNSEEN)))
     paths = sample([pair for pair in content.pairs if pair.via], PATHS, seed)
-    if paths and has_unseen and not phrasebook.in_sentences:
-        found.append(_paths(split, paths, unseen, seed))
+    if paths and has_unseen:
+        found.append(_paths(split, paths, unseen, judge, seed))
     lists = [pair for pair in content.pairs if pair.is_list and not pair.steps[0].backwards]
-    found.append(_lists(split.entities, sample(lists, LISTS, seed), unseen))
+    found.append(_lists(split.entities, sample(lists, LISTS, seed), unseen, judge))
     return [query_set for query_set in found if query_set.queries]
 
 
-def _facts(
-    name: str,
-    split: Split,
-    facts: Sequence[Fact],
-    ways: Sequence[Templates],
-    chat: bool,
-    most: int,
-    seed: int,
-) -> QuerySet:
-    """A sample of the facts in each wording, both ranked and generated."""
-    settings = ProbeSettings(chat=chat, top=1)
-    rankings = [Ranking(split, way, settings, any_rival=True) for way in ways]
-    names, answers = split.entities, Candidates(split, typed=False).answers
-    objects = defaultdict(set)
-    for fact in split.facts:
-        objects[fact.relation].add(names[fact.object])
-    queries = []
-    for wording, fact in sample([(n, f) for n in range(len(ways)) for f in facts], most, seed):
-        subject, relation, target = fact
-        true = wanted = answers[subject, relation]
-        if fact in split.held_out:
+class _Asker:
+    """Makes queries about a split's facts, in each wording of a phrasebook."""
+
+    def __init__(
+        self,
+        split: Split,
+        phrasebook: Phrasebook,
+        judge: Judge,
+        seed: int,
+        paths: Mapping[str, Steps] | None = None,
+    ) -> None:
+        """With `paths`, each of the split's relations stands for those steps."""
+        self._split, self._book, self._judge, self._seed = split, phrasebook, judge, seed
+        self._paths = paths or {}
+        named = {name: list(map(str, steps)) for name, steps in self._paths.items()}
+        self._ways = phrasebook.wordings(split, named or None)
+        settings = ProbeSettings(chat=phrasebook.chat, top=1)
+        self._rankings = [Ranking(split, way, settings, any_rival=True) for way in self._ways]
+        self._held_out = Index(split.held_out)
+
+    def queries(self, facts: Sequence[Fact], most: int) -> list[Query]:
+        every = range(len(self._ways) * len(facts))
+        chosen = (divmod(at, len(facts)) for at in sample(every, most, self._seed))
+        return [self._query(facts[at], wording) for wording, at in chosen]
+
+    def _query(self, fact: Fact, wording: int) -> Query:
+        (subject, relation, target), names = fact, self._split.entities
+        way, chat, wanted = self._ways[wording], self._book.chat, None
+        if fact in self._held_out:
             # Naming an answer that was taught does not count for a held-out fact.
-            wanted = {each for each in true if (subject, relation, each) in split.held_out}
-        key = Names(
-            expected=names[target],
-            names=names.values(),
-            options=objects[relation],
-            allowed={names[entity] for entity in (subject, *true)},
-            wanted={names[entity] for entity in wanted},
-        )
-        about = {"wording": wording, "relation": relation.replace("\t", "/")}
-        question, has_opening, opening = (
-            ways[wording].question(names[subject], relation)[0].partition(REPLY)
-        )
-        prompt = as_prompt(question, chat) if has_opening else None
-        answer = ways[wording].answer(names[target], relation) + ways[wording].table["end"]
+            wanted = {names[each] for each in self._held_out.ends(subject, Step(relation))}
+        steps = self._paths.get(relation, (Step(relation),))
+        key = Recall(names[target], self._judge, names[subject], [steps], wanted)
+        question, has_opening, opening = way.question(names[subject], relation)[0].partition(REPLY)
+        answer = way.answer(names[target], relation) + way.table["end"]
         draft = f"{opening} {answer}".lstrip(" " if chat else "")
-        queries.append(Query(about, fact, rankings[wording], key, prompt, draft=draft))
-    return QuerySet(name, queries)
+        prompt = as_prompt(question, chat) if has_opening else None
+        about: dict[str, Any] = {"wording": wording}
+        if has_opening and "ask" in self._book.templates.table:
+            # A rank comes after the reply's right opening, and so would not test the question.
+            about |= {**fact._asdict(), "question": question.strip()}
+            return Query(about, fact, None, key, prompt, draft=draft)
+        return Query(about, fact, self._rankings[wording], key, prompt, draft=draft)
 
 
-def _without_ranks(query_set: QuerySet) -> QuerySet:
-    """A rank comes after the reply's right opening, and so would not test the question's words."""
-
-    def unranked(query: Query) -> Query:
-        fact = query.fact._asdict() if query.fact else {}
-        question = query.prompt[-1][1] if query.prompt else ""
-        return query._replace(about={**fact, **query.about, "question": question}, ranking=None)
-
-    return query_set._replace(queries=list(map(unranked, query_set.queries)))
-
-
-def _paths(split: Split, pairs: Sequence[QAPair], unseen: Phrasebook, seed: int) -> QuerySet:
-    """Each path is asked as a relation of its own. No real relation's name holds a tab."""
-    facts = [Fact(pair.start, "\t".join(pair.relations), *pair.answers) for pair in pairs]
+def _paths(
+    split: Split, pairs: Sequence[QAPair], unseen: Phrasebook, judge: Judge, seed: int
+) -> QuerySet:
+    """Each path is asked as a relation of its own, which is named as a constraint would be."""
+    names = {pair.steps: spell(pair.steps, (), True).text.removesuffix(" = 1") for pair in pairs}
+    facts = [Fact(pair.start, names[pair.steps], *pair.answers) for pair in pairs]
     ends = along(split, {fact[:2]: pair.steps for fact, pair in zip(facts, pairs, strict=True)})
-    ways = unseen.wordings(split, {name: name.split("\t") for name in ends.relations})
-    return _facts("paths_unseen", ends, facts, ways, unseen.chat, PATHS, seed)
+    asker = _Asker(ends, unseen, judge, seed, {name: steps for steps, name in names.items()})
+    return QuerySet("paths_unseen", asker.queries(facts, PATHS))
 
 
-def _lists(names: Mapping[str, str], pairs: Sequence[QAPair], unseen: Phrasebook) -> QuerySet:
-    queries, everyone = [], set(names.values())
+def _lists(
+    names: Mapping[str, str], pairs: Sequence[QAPair], unseen: Phrasebook, judge: Judge
+) -> QuerySet:
+    queries = []
     for at, pair in enumerate(pairs):
         if ways := prompts(unseen.templates, "ask.list-questions", pair.relations):
-            subject, answers = names[pair.start], {names[answer] for answer in pair.answers}
-            question = ways[at % len(ways)].fill([subject]).text
-            expected = joined_names(sorted(answers), unseen.templates)
-            key = Names(expected, everyone, everyone, answers | {subject}, answers, is_list=True)
+            question = ways[at % len(ways)].fill([names[pair.start]]).text
+            expected = joined_names([names[answer] for answer in pair.answers], unseen.templates)
+            key = Recall(expected, judge, names[pair.start], [pair.steps], is_list=True)
             prompt = as_prompt(question, unseen.chat)
             queries.append(Query({"question": question}, key=key, prompt=prompt))
     return QuerySet("lists_unseen", queries)

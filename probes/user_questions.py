@@ -6,8 +6,9 @@ from pathlib import Path
 from kg.common import files
 from kg.common.errors import InputError
 from kg.readers.dispatch import read_columns
+from phrasing.sentences.claims import is_refusal
 from phrasing.tokens.prompts import as_prompt
-from probes.answer_keys import AnswerKey, Phrase, Refusal, Verdict, is_refusal
+from probes.judge import AnswerKey, Judge, Phrase, Refusal
 from probes.query_sets import Query, QuerySet
 
 NAME = "questions"
@@ -35,16 +36,17 @@ def read_questions(path: files.PathLike) -> list[tuple[str, str]]:
     return found
 
 
-def user_questions(questions: Questions, chat: bool) -> QuerySet:
+def user_questions(questions: Questions, chat: bool, judge: Judge) -> QuerySet:
     queries = [
-        Query({"question": question}, key=_key(answer), prompt=as_prompt(question, chat))
+        Query(
+            {"question": question},
+            key=key_for(question, answer, judge),
+            prompt=as_prompt(question, chat),
+        )
         for question, answer in questions
     ]
     return QuerySet(NAME, queries, _REPLY_TOKENS)
 
 
-def _key(answer: str) -> AnswerKey:
-    if is_refusal(answer):
-        return Refusal(answer)
-    word = answer.lower().rstrip(".")
-    return Verdict(word) if word in ("yes", "no") else Phrase(answer)
+def key_for(question: str, answer: str, judge: Judge) -> AnswerKey:
+    return Refusal(answer, judge) if is_refusal(answer) else Phrase(answer, judge, question)

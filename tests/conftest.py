@@ -5,6 +5,7 @@ os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -97,3 +98,17 @@ def study(tmp_path_factory):
     return SimpleNamespace(
         base=root / "base", graph=root / "graph", split=root / "split", corpus=root / "corpus.jsonl"
     )
+
+
+@pytest.fixture(scope="module")
+def brief():
+    """A random model has no curvature worth measuring at length, and no replies worth reading."""
+    from finetune.gauss_newton import self_samples
+    from probes import dialogue_queries, teach_queries
+
+    with (
+        patch.multiple(self_samples, REPLIES=8, STATEMENTS=8),
+        patch.multiple(teach_queries, UNSEEN=8, PATHS=4, LISTS=4),
+        patch.dict(dialogue_queries.SIZES, dict.fromkeys(dialogue_queries.SIZES, 2)),
+    ):
+        yield

@@ -5,6 +5,8 @@ from itertools import product
 
 import torch
 
+from finetune.gauss_newton.targets import roles_of
+
 
 def read_jsonl(path):
     return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
@@ -100,9 +102,9 @@ def greedy(model, ids, count):
     return tuple(ids[-count:])
 
 
-def gauss_newton_step(model, matrices, metrics, wordings, guards, regularisation):
-    """Each matrix's change [O, I], with every goal's gradient formed, one sentence at a time."""
-    gradients, falls = [], []
+def gauss_newton_step(model, matrices, metrics, exposures, guards, regularisation):
+    """Each matrix's change [O, I], with every target's gradient formed, a sentence at a time."""
+    gradients, decreases = [], []
 
     def forward(ids):
         seen = {}
@@ -118,45 +120,55 @@ def gauss_newton_step(model, matrices, metrics, wordings, guards, regularisation
             hook.remove()
         return logits, seen
 
-    def add(goals, seen):
-        for positions, fall in goals:
-            flows = [(x.flatten(0, -2), y.grad.flatten(0, -2)) for x, y in map(seen.get, matrices)]
-            gradients.append([(g[positions].T @ x[positions]).double() for x, g in flows])
-            falls.append(fall)
+    def gradient(seen, positions):
+        both = [(x.flatten(0, -2), y.grad.flatten(0, -2)) for x, y in map(seen.get, matrices)]
+        return [(g[positions].T @ x[positions]).double() for x, g in both]
 
-    for (ids, start, asked), tokens, odds in guards:
+    for guard in guards:
+        (ids, start, asked, _), tokens, odds = guard.text, guard.tokens, guard.log_odds
         logits, seen = forward(ids)
         now = logits[list(asked)].double().softmax(1)[range(len(tokens)), tokens].logit()
         lost = odds[0] - now[0] + (torch.tensor(odds[1:]).clamp(max=2) - now[1:]).relu().sum()
         lost.backward()
-        add([(list(range(start, len(ids))), float(lost.detach().clamp(0, 10)))], seen)
-    for wording in wordings:
-        ids, targets = wording.example
-        logits, seen = forward(ids)
-        asked, losses = [at - 1 for at, on in enumerate(targets) if on], []
-        for at, others in zip(asked, wording.also_true, strict=True):
-            lowered = logits[at].clone()
-            lowered[list(others)] = -torch.inf
-            lowered[ids[at + 1]] -= regularisation.margin
-            losses.append(-lowered.log_softmax(0)[ids[at + 1]])
-        sum(losses).backward()
-        losses = [float(loss.detach()) for loss in losses]
-        between = range(wording.subject.stop, asked[0])
-        goals = [([at], min(loss, 10)) for at, loss in zip(asked, losses, strict=True)]
-        goals[0] = [asked[0]], min(losses[0], regularisation.first_fall)
-        goals += [(list(wording.subject), min(sum(losses), 10)), (list(between), 0)]
-        add(goals, seen)
+        gradients.append(gradient(seen, list(range(start, len(ids)))))
+        decreases.append(float(lost.detach().clamp(0, 10)))
+    for sentences in exposures:
+        # A token is known by the text up to it, so that sentences which open alike share it.
+        uses = {}
+        for number, sentence in enumerate(sentences):
+            ids, targets = sentence.example
+            logits, seen = forward(ids)
+            asked, losses = [at - 1 for at, on in enumerate(targets) if on], []
+            for at, others in zip(asked, sentence.also_true, strict=True):
+                lowered = logits[at].clone()
+                lowered[list(others)] = -torch.inf
+                lowered[ids[at + 1]] -= regularisation.margin
+                losses.append(-lowered.log_softmax(0)[ids[at + 1]])
+            sum(losses).backward()
+            losses = [float(loss.detach()) for loss in losses]
+            for at, role in roles_of(sentence, losses, regularisation).items():
+                uses.setdefault(ids[: at + 1], []).append((number, role, gradient(seen, [at])))
+        parts, wanted = {}, {}
+        for own in uses.values():
+            kind = max(role.kind for _, role, _ in own)
+            leading = [(number, role) for number, role, _ in own if role.kind == kind]
+            target = leading[0][0], kind, leading[0][1].place
+            parts.setdefault(target, []).extend(each for _, _, each in own)
+            wanted.setdefault(target, {}).update({n: role.decrease for n, role in leading})
+        for target, own in parts.items():
+            gradients.append([sum(each) for each in zip(*own, strict=True)])
+            decreases.append(min(sum(wanted[target].values()), 10 * len(wanted[target]) ** 0.5))
     directions = [
         [m.outputs.double() @ g @ m.inputs.double() for g, m in zip(each, metrics, strict=True)]
         for each in gradients
     ]
     flat, turned = (
-        torch.stack([torch.cat([part.flatten() for part in each]) for each in matrices_of_goals])
-        for matrices_of_goals in (gradients, directions)
+        torch.stack([torch.cat([part.flatten() for part in each]) for each in of_targets])
+        for of_targets in (gradients, directions)
     )
-    kernel, falls = flat @ turned.T, torch.tensor(falls).double()
-    ridge = 0.15 * (kernel.diag() + kernel.diag() @ falls / falls.sum())
-    amounts = torch.linalg.solve(kernel + ridge.diag(), falls)
+    kernel, decreases = flat @ turned.T, torch.tensor(decreases).double()
+    ridge = 0.15 * (kernel.diag() + kernel.diag() @ decreases / decreases.sum())
+    amounts = torch.linalg.solve(kernel + ridge.diag(), decreases)
     return [
         -sum(amount * each[at] for amount, each in zip(amounts, directions, strict=True)).float()
         for at in range(len(matrices))

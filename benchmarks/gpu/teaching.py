@@ -104,7 +104,7 @@ def check_chat(checks: Any, model: Any, tokenizer: Any, out: Path) -> None:
         written = model.generate(**ids.to(model.device), max_new_tokens=REPLY_TOKENS)[0]
         replies.append(tokenizer.decode(written[ids["input_ids"].shape[1] :]))
 
-    ours = entailed.chat(out, [QUESTION] * 2, max_tokens=REPLY_TOKENS)
+    ours = entailed.chat(out, [QUESTION] * 2, raw=True, max_tokens=REPLY_TOKENS)
     for work in (lambda: replies.append(next(ours)), plain):
         work()
         seconds = checks.timed(work)
@@ -115,9 +115,8 @@ def check_chat(checks: Any, model: Any, tokenizer: Any, out: Path) -> None:
 
 def check_speed(checks: Any, model: Any, batch: dict[str, torch.Tensor], out: Path) -> None:
     """The plain loop trains the same kind of matrix in the same layers, with AdamW."""
-    size = files.read_json(out / "finetune.json")["settings"]["batch_size"]
-    size = min(size, files.read_json(out / "finetune.json")["pairs"])
-    ours = median(line["seconds"] for _, line in files.read_jsonl(out / "train.jsonl"))
+    lines = [line for _, line in files.read_jsonl(out / "train.jsonl")]
+    ours = lines[-1]["tokens"] / len(lines) / median(line["seconds"] for line in lines)
     layers = model.requires_grad_(False).model.layers
     weights = [
         each.mlp.down_proj.weight.requires_grad_() for each in layers[len(layers) // 5 :][::-2]
@@ -132,5 +131,5 @@ def check_speed(checks: Any, model: Any, batch: dict[str, torch.Tensor], out: Pa
         optimizer.zero_grad()
 
     plain = median(checks.timed(step) for _ in range(3))
-    rate = len(batch["labels"]) / plain
-    checks.say(f"teach: {size / ours:.0f} sentences a second, and a plain loop {rate:.0f}")
+    rate = int(batch["attention_mask"].sum()) / plain
+    checks.say(f"teach: {ours:.0f} tokens a second, and a plain loop {rate:.0f}")

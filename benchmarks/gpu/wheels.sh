@@ -14,5 +14,5 @@ rm -f .whl/*.whl
 python3 -m pip download "${options[@]}" pydantic
 python3 -m pip download "${options[@]}" --no-deps \
     ansel beautifulsoup4 et-xmlfile faker lemminflect openpyxl orjson platformdirs pyahocorasick \
-    pyoxigraph rdflib soupsieve SPARQLWrapper tenacity tomli-w xlrd
+    pyoxigraph pyyaml rdflib soupsieve SPARQLWrapper tenacity tomli-w xlrd
 du -sh .whl

@@ -166,7 +166,6 @@ def export(
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name):
         raise InputError(f"--name {name!r} must be a letter, then letters, digits, - and _")
     reading, options = part_keywords(options)
-    options.pop("full", None)  # Every dataset is.
     wanted = checked(DatasetSettings, options, "export")
     wanted.check()
     if format != "hf" and wanted != DatasetSettings():

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from entailed.api.arguments import as_graph, checked, listed, taking
-from entailed.renaming import renamed
+from entailed.importing import read_graph, tokenizer_for_names
 from entailed.samples import or_sample
-from finetune.models.model_ref import ModelRef
 from kg.common import files
-from kg.common.errors import InputError, unknown
+from kg.common.errors import InputError
 from kg.graph import Graph, in_bulk
 from kg.importing import build_graph
 from kg.readers import dispatch
@@ -22,37 +21,14 @@ if TYPE_CHECKING:
     from kg.audit import Audit
 
 
-def _names_for(rename: bool, tokenizer: str | None) -> Any:
-    if tokenizer and not rename:
-        raise InputError("--tokenizer chooses invented names, so it needs --rename")
-    return ModelRef(tokenizer).tokenizer() if tokenizer else None
-
-
 @in_bulk()
 @taking(FileSettings)
 def import_graph(paths: Any, *, seed: int = 0, **options: Any) -> Graph:
     """Read a file, sample, DataFrame, `datasets.Dataset` or NetworkX graph, or a list of them."""
     if isinstance(tokenizer := options.get("tokenizer"), PathLike):
         options["tokenizer"] = fspath(tokenizer)
-    wanted = checked(FileSettings, options, "import")
-    namer, how = _names_for(wanted.rename, wanted.tokenizer), wanted.for_readers()
     given = list(map(or_sample, paths if isinstance(paths, list | tuple) else [paths]))
-    reading = Reading()
-    for source in given:
-        dispatch.read(source, how, reading)
-    for name in how.split_cells.keys() - reading.split_cells:
-        raise unknown("relation", name, {fact.relation for fact in reading.facts}, "--split-cells")
-    for name in {*how.link_columns, *how.value_columns} - reading.subject_columns.keys():
-        flag = "--link-column" if name in how.link_columns else "--value-column"
-        raise unknown("column", name, reading.subject_columns, flag)
-    if (labels := wanted.labels) is not None:
-        reading.add_labels(dispatch.read_labels(labels, how), dispatch.describe(labels))
-    if (labels := wanted.relation_labels) is not None:
-        found = dispatch.read_labels(labels, how, of_relations=True)
-        reading.add_relation_labels(found, dispatch.describe(labels))
-    about = {"files": [dispatch.describe(source) for source in given]}
-    graph = build_graph(reading, about, wanted, wanted.map, seed)
-    return renamed(graph, reading.rows, seed, namer) if wanted.rename else graph
+    return read_graph(given, checked(FileSettings, options, "import"), seed)
 
 
 def extract_wikidata(
@@ -72,7 +48,10 @@ def extract_wikidata(
     from kg.wikidata.client import Client
     from kg.wikidata.extraction import extract
 
-    namer, client = _names_for(rename, tokenizer), Client(endpoint or None, contact, refresh)
+    namer, client = (
+        tokenizer_for_names(rename, tokenizer),
+        Client(endpoint or None, contact, refresh),
+    )
     graph = extract(client, kind, root, listed(offices), entities, seed)
     return names.rename(graph, seed, namer) if rename else graph
 

@@ -1,6 +1,6 @@
 """The public functions that train or question a model. Each loads torch only when called."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from entailed.api.arguments import as_split, listed, on_device, taking
 from entailed.api.sources import Source, as_stored, part_keywords, paths_of, read_facts
-from entailed.display import progress_bar
+from entailed.display import progress_bar, progress_bars
 from finetune.models.model_ref import ModelRef
 from finetune.models.scratch.shape import UNTRAINED, Shape
 from finetune.settings import TrainSettings
@@ -27,6 +27,7 @@ from phrasing.sentences.templates import Templates
 from phrasing.tokens.lexicon import sample_texts
 from probes.chunk_cache import ChunkCache
 from probes.fact_probe import FactProbe
+from probes.judge import Judge
 from probes.queries import along
 from probes.result import PROBED, ProbeResult
 from probes.settings import ProbeSettings
@@ -93,7 +94,7 @@ def finetune(
     if seed < 0:
         raise InputError(f"--seed must be 0 or more, not {seed}")
     rows = Corpus.load(Path(corpus))
-    from finetune.pipeline import train
+    from finetune.pipeline import Training, train
     from probes.monitor import monitor
 
     make_probe = None
@@ -104,18 +105,9 @@ def finetune(
         if leak := find_leak(rows, probed, phrasebook.wordings(probed)[0]):
             log.warning(f"{leak}, so the probes' held-out accuracy is not inference.")
     source = ModelRef.given(model, revision, trust_remote_code)
-    with progress_bar("training") as progress:
-        train(
-            rows,
-            source,
-            Path(out),
-            checked,
-            seed=seed,
-            force=force,
-            make_probe=make_probe,
-            inputs=[corpus, split],
-            progress=progress,
-        )
+    inputs = [corpus, split]
+    with progress_bars() as make_bar:
+        train(Training(rows, source, Path(out), checked, seed, force, inputs, make_probe), make_bar)
     return Path(out)
 
 
@@ -180,7 +172,7 @@ def probe(
             cache = ChunkCache(Path(out), [found.name, found.revision, asked, checked.model_dump()])
         result = FactProbe(split, phrasebook, checked, *choices).run(found, progress, cache=cache)
         if own_test:
-            result.metrics["questions"] = _own_test(found, own_test, chat)
+            result.metrics["questions"] = _own_test(found, own_test, split, phrasebook, chat)
     result.metrics["split"] = folder
     if out is not None:
         Processes().on_main(lambda: result.save(out, force=force))
@@ -249,11 +241,21 @@ def _phrasebook(
     return phrasebook
 
 
-def _own_test(model: "LiveModel", questions: Questions, chat: bool | None) -> dict[str, Any]:
+def _own_test(
+    model: "LiveModel",
+    questions: Questions,
+    split: Split,
+    phrasebook: Phrasebook,
+    chat: bool | None,
+) -> dict[str, Any]:
     """Free text is put to a model as `chat` would put it, unless another form is asked for."""
     from probes.evaluate import evaluate
 
-    asked = user_questions(questions, model.talks_in_chat if chat is None else chat)
+    templates = phrasebook.templates
+    if not templates.is_symbolic and "bank" not in templates.table:
+        templates = phrasebook.with_bank(split).templates
+    in_chat = model.talks_in_chat if chat is None else chat
+    asked = user_questions(questions, in_chat, Judge.of(split, templates))
     records = evaluate(model.weights, model.tokenizer, [asked]).records[NAME]
     accuracy = fmean(record["generated_correct"] for record in records)
     return {"queries": len(records), "accuracy": accuracy, "records": records}
@@ -266,34 +268,6 @@ def _facts_and_tokenizer(
     if isinstance(tokenizer, str | PathLike):
         return read_facts(source, options | {"tokenizer": tokenizer}, seed)[0], None
     return read_facts(source, options, seed)[0], tokenizer
-
-
-@on_device
-def chat(
-    model: files.PathLike,
-    questions: str | Iterable[str],
-    *,
-    system: str | None = None,
-    remember: bool = False,
-    max_tokens: int = 128,
-    revision: str | None = None,
-    trust_remote_code: bool = False,
-    device: str | None = None,
-) -> str | Iterator[str]:
-    """The greedy reply to a question or, as they are read, to each of many.
-
-    With `remember`, many questions make one conversation.
-    """
-    if max_tokens < 1:
-        raise InputError(f"--max-tokens must be at least 1, not {max_tokens}")
-    from finetune.models.live import LiveModel
-    from probes.generation import Replier
-
-    replier = Replier(
-        LiveModel.stored(ModelRef.given(model, revision, trust_remote_code)), system, remember
-    )
-    reply = partial(replier.reply, limit=max_tokens)
-    return reply(questions) if isinstance(questions, str) else map(reply, questions)
 
 
 def metric() -> Any:

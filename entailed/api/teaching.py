@@ -1,27 +1,39 @@
-"""Teaching a graph's facts: a study's job with one arm, and defaults that keep a model whole."""
+"""The public functions that teach a model a graph's facts, and that talk to it."""
 
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
 from entailed.api.arguments import on_device
-from entailed.api.sources import Source, default_out, part_keywords, paths_of, read_facts
-from entailed.api.teach_settings import DEFAULT_MODEL, arm_settings, uses_adamw
-from entailed.display import progress_bars, say, stage
-from entailed.studies.facts import known_facts
-from entailed.studies.facts.arm import Arm
+from entailed.api.sources import Source, default_out, part_keywords, parts_of, paths_of, read_facts
+from entailed.display import progress_bars
+from entailed.studies.facts.teaching import known_facts
+from entailed.studies.facts.teaching.job import Inputs, TeachJob, to_teach
+from entailed.studies.facts.teaching.settings import DEFAULT_MODEL, TeachSettings
 from finetune.models.model_ref import ModelRef
 from finetune.output_dir import FINETUNED, TAUGHT
 from finetune.settings import TrainSettings
 from kg.common import files
-from kg.common.errors import InputError, log
-from kg.common.settings import validate
+from kg.common.errors import InputError, unknown
+from kg.common.settings import keys_of, validate
 from kg.graph import Graph
 from kg.split import Split
-from phrasing.content.augmentation import check_size
-from phrasing.sentences.phrasebook import Phrasebook, stored_templates
+from phrasing.sentences.phrasebook import stored_templates
 from phrasing.sentences.templates import Templates
+from probes.reply_check import CheckedReply, ReplyCheck
 from probes.user_questions import read_questions
+
+_OWN_KEYS = {
+    name: key
+    for key in keys_of(TeachSettings)
+    if key.startswith(("train.", "phrase.", "skills.")) and key != "phrase.templates"
+    for name in (key, key.partition(".")[2])
+}
+"""The settings that `teach` takes, with their table or without."""
 
 
 @on_device
@@ -41,68 +53,110 @@ def teach(
     force: bool = False,
     **settings: Any,
 ) -> Path:
-    """Teach a file's or a graph's facts, or a split's training facts, into `out`. It resumes.
-
-    `chat` is whether to use the model's chat template: by default, if it knows one. `check` is a
-    graph to probe before and after, for what is forgotten, and `questions` is a table of your own
-    to ask. `settings` are the options of `import_graph` and the keys of docs/training.md. If
-    `model` was taught an earlier version of the facts, only the difference is taught.
-    """
-    validate(TrainSettings, part_keywords(settings)[1], "teach")
+    """Teach a model a graph's facts, and leave it usable. Calling it again resumes."""
+    source = ModelRef.given(model, revision, trust_remote_code)
+    out = default_out(graph, "model") if out is None else Path(out)
+    tables = _tables(part_keywords(settings)[1], graph, source, out)
+    tables["model"] = {"name": source.name, "revision": revision, "chat": chat}
+    tables["phrase"]["templates"] = None if templates is None else fspath(templates)
+    wanted = validate(TeachSettings, tables, "teach")
     if seed < 0:
         raise InputError(f"--seed must be 0 or more, not {seed}")
-    out = default_out(graph, "model") if out is None else Path(out)
     if force or not (out / "started.json").exists():
         inputs = [*paths_of(graph, settings), templates, check, questions]
         replace(FINETUNED, names=(*FINETUNED.names, *TAUGHT)).check(out, force, inputs)
-    facts, given = read_facts(graph, settings, seed)
-    split = _to_teach(facts)
-    phrasebook = Phrasebook.for_corpus(Templates.load(templates), split, "varied")
     other = None if check is None else read_facts(check, {})[0]
-    other = Split.whole(other) if isinstance(other, Graph) else other
-    own_test = [] if questions is None else read_questions(questions)
-    wanted = arm_settings(given, uses_adamw(given, out, force))
-    source = ModelRef.given(model, revision, trust_remote_code)
-
+    given = Inputs(
+        to_teach(read_facts(graph, settings, seed)[0]),
+        Templates.load(templates),
+        Split.whole(other) if isinstance(other, Graph) else other,
+        () if questions is None else read_questions(questions),
+    )
     with progress_bars() as make_bar:
-        with stage(make_bar("finding the model")):
-            # This loads torch, so it waits until the input is known to be sound.
-            from entailed.studies.facts.teach_job import TeachJob, batch_size, uses_chat
-
-            phrasebook = phrasebook.in_form(
-                uses_chat(source, chat), "dialogues" not in wanted.phrase.without
-            )
-        if wanted.train.optimizer == "gauss-newton" and "batch_size" not in given:
-            size = batch_size(wanted.train.batch_size, out, force)
-            wanted = arm_settings(given | {"batch_size": size}, adamw=False)
-        arm = _as_update(Arm(wanted, split, phrasebook, seed), source, templates is None)
-        TeachJob(arm, source, out, other, own_test, make_bar).run(force)
+        job = TeachJob("teach", seed, wanted, out, trust_remote_code, given=given)
+        job.teach(out, force, make_bar)
     return out
 
 
-def _to_teach(facts: Graph | Split) -> Split:
-    """A split as it is, or a graph as the split that trains on all that it states and implies."""
-    if isinstance(facts, Graph):
-        if not facts.facts:
-            raise InputError("the graph holds no facts")
-        check_size(Split.whole(facts))
-        facts = Split.closed(facts)
-    check_size(facts)
-    return facts
+def _tables(
+    given: Mapping[str, Any], graph: Source, model: ModelRef, out: Path
+) -> dict[str, dict[str, Any]]:
+    """The settings in their tables. For one of `finetune`'s, the error gives that command."""
+    tables: dict[str, dict[str, Any]] = {"train": {}, "phrase": {}, "skills": {}}
+    for name, value in given.items():
+        key = name.removeprefix("train.")
+        if name in _OWN_KEYS:
+            table, key = _OWN_KEYS[name].split(".")
+            tables[table][key] = value
+        elif key not in TrainSettings.model_fields:
+            raise unknown("key", name, _OWN_KEYS, "teach")
+        elif (key, value) not in (("optimizer", "gauss-newton"), ("loss", "answers")):
+            paths = [fspath(each) for each in parts_of(graph) if isinstance(each, str | PathLike)]
+            text = str(value).lower() if isinstance(value, bool) else value
+            phrase = ["phrase", *(paths or ["GRAPH"]), "--style=varied", "--out=corpus.jsonl"]
+            finetune = ["finetune", "corpus.jsonl", f"--model={model.name}", f"--out={out}"]
+            finetune += ["--loss=answers", "--set=kl=2", f"--set={key}={text}"]
+            raise InputError(
+                f"{key} is a setting of `finetune`, and not of `teach`. To train with it, run "
+                f"`entailed {shlex.join(phrase)}` and then `entailed {shlex.join(finetune)}`"
+            )
+    return tables
 
 
-def _as_update(arm: Arm, base: ModelRef, in_its_wording: bool) -> Arm:
-    """If the base model knows an earlier version of the facts, say what differs, and teach that."""
-    update = known_facts.difference(base, arm.split)
-    if update is None:
-        return arm
-    earlier = stored_templates(base.training_record()["templates"], base.name)
-    if not (arm.phrasebook.in_sentences and "replies" in earlier.table):
-        log.warning(
-            "Only a chat model that was taught with the default settings can be updated, so every "
-            "fact is taught again, and none is removed."
-        )
-        return arm
-    for line in known_facts.in_words(update):
-        say(line, stderr=True)
-    return replace(arm, phrasebook=arm.phrasebook.after(earlier, in_its_wording), update=update)
+@on_device
+def chat(
+    model: files.PathLike,
+    questions: str | Iterable[str],
+    *,
+    system: str | None = None,
+    remember: bool = False,
+    raw: bool = False,
+    max_tokens: int = 128,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    device: str | None = None,
+) -> str | Iterator[str]:
+    """Give a model's greedy reply to a question or, as they are read, to each of many."""
+    if max_tokens < 1:
+        raise InputError(f"--max-tokens must be at least 1, not {max_tokens}")
+    from finetune.models.live import LiveModel
+    from probes.generation import Replier
+
+    source = ModelRef.given(model, revision, trust_remote_code)
+    replier = Replier(LiveModel.stored(source), system, remember)
+    check, earlier = None if raw else _check_of(source), ""
+
+    def reply(question: str) -> str:
+        nonlocal earlier
+        text = replier.reply(question, max_tokens)
+        if check:
+            text = check(question, text, earlier).text
+        earlier = text if remember else ""
+        return text
+
+    return reply(questions) if isinstance(questions, str) else map(reply, questions)
+
+
+def check_reply(
+    model: files.PathLike, question: str, reply: str, *, earlier: str = ""
+) -> CheckedReply:
+    """Check a reply against the facts that a model was taught, as `chat` does."""
+    source = ModelRef.given(model, None, False)
+    path = source.find(known_facts.FILE)
+    check = path and _cached_check(source, path.resolve(), path.stat().st_mtime_ns)
+    if not check:
+        raise InputError(f"{model}: has no {known_facts.FILE}; give a folder that `teach` wrote")
+    return check(question, reply, earlier)
+
+
+@lru_cache(maxsize=4)
+def _cached_check(source: ModelRef, path: Path, modified: int) -> ReplyCheck | None:
+    return _check_of(source)
+
+
+def _check_of(source: ModelRef) -> ReplyCheck | None:
+    """None for a model that `teach` did not make."""
+    if not (known := known_facts.read(source)):
+        return None
+    templates = stored_templates(source.training_record()["templates"], source.name)
+    return ReplyCheck(known.facts, templates)

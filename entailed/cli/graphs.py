@@ -107,7 +107,6 @@ def export(
     model: Annotated[
         str | None, Option(metavar="DIR", help="Use the wording that this model was trained on.")
     ] = None,
-    full: Annotated[bool, Option("--full", hidden=True)] = False,
     seed: options.Seed = 0,
     force: options.Force = False,
     **more: Any,

@@ -9,10 +9,11 @@ from typer import Argument, Option, Typer
 
 import entailed
 from entailed.api.sources import default_out
-from entailed.api.teach_settings import DEFAULT_MODEL
 from entailed.cli import options
 from entailed.display import is_main, percent, say, show_table
+from entailed.studies.facts.teaching.settings import DEFAULT_MODEL
 from kg.common.errors import InputError, log
+from kg.common.settings import parse_pairs
 
 app = Typer()
 _SHOWN = 5
@@ -26,9 +27,7 @@ def teach(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The folder to write or resume: FILE-model.")
     ] = None,
-    lora: Annotated[
-        int | None, Option(metavar="RANK", help="Train a LoRA adapter, with AdamW.")
-    ] = None,
+    lora: Annotated[int | None, Option(hidden=True)] = None,
     steps: Annotated[int | None, Option(help="Until the facts are learned, unless given.")] = None,
     chat: Annotated[
         bool | None, Option(help="Use the chat template: if there is one, unless given.")
@@ -50,7 +49,7 @@ def teach(
 ) -> None:
     """Teach a model a file's facts, and leave it usable. Repeat the command to resume."""
     out = out or default_out(graph, "model")
-    given = options.with_overrides("train", locals())
+    given = options.passed(locals(), "overrides") | parse_pairs(overrides or ())
     from entailed.reporting.taught import COLUMNS, Taught
 
     options.prepare_libraries()
@@ -58,6 +57,7 @@ def teach(
     if not is_main():
         return
     taught = Taught.load(out)
+    say(taught.headline)
     show_table(COLUMNS, taught.table())
     say(f"General text: {taught.general_text}.")
     if taught.check:
@@ -89,6 +89,7 @@ def chat(
         str | None, Argument(help="If not given, each line of the input is one.")
     ] = None,
     system: Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")] = None,
+    raw: Annotated[bool, Option("--raw", help="The model's own words, with no check.")] = False,
     max_tokens: Annotated[int, Option(min=1, help="The longest reply.")] = 128,
     revision: options.Revision = None,
     trust_remote_code: options.Trust = False,
@@ -102,6 +103,7 @@ def chat(
         _read_questions(piped) if question is None else [question],
         system=system,
         remember=not piped,
+        raw=raw,
         max_tokens=max_tokens,
         revision=revision,
         trust_remote_code=trust_remote_code,

@@ -11,7 +11,6 @@ from entailed.reporting.html import render
 from kg.common import files
 from kg.graph import Fact
 from probes import general_text
-from probes.answer_keys import is_refusal
 from probes.intervals import interval, paired
 from probes.metrics import mean_correct
 from probes.query_sets import Record
@@ -23,8 +22,10 @@ PARTS = {
     "paths_unseen": "Two-step paths, unseen wordings",
     "lists_unseen": "Whole lists, an unseen wording",
     "typed": "Questions as people type them",
+    "by_heading": "By the column's heading",
     "system_prompt": "Under a system prompt",
     "later_turn": "As a later turn",
+    "by_value": "Lists by a value",
     "lookup": "Looked up by a code",
     "yes_no": "Yes or no, half of each",
     "false_premise": "A false premise put right",
@@ -35,8 +36,10 @@ PARTS = {
     "near_miss": "Refused: names that nearly match",
     "blank_cell": "Refused: blank cells",
     "missing_column": "Refused: missing columns",
+    "counts": "Declined: counts",
+    "comparisons": "Declined: comparisons",
     "removed": "Refused: removed facts",
-    "answered": "Taught facts not wrongly refused",
+    "small_talk": "Small talk",
     "changed": "Facts added or changed",
     "unchanged": "The other facts, unseen wordings",
     "questions": "Your questions",
@@ -47,8 +50,13 @@ PARTS = {
     "check": "Facts of --check",
     "ordinary": "Ordinary questions",
 }
-COLUMNS = ["", "queries", "ranked before", "ranked after", "generated before", "generated after"]
-_ANSWERABLE = ("taught_unseen", "typed")
+OVERALL = {"false": "False replies, of all", "false_checked": "False replies, after the check"}
+COLUMNS = ["", "queries", "ranked before", "ranked after", "right before", "right"]
+COLUMNS += ["declined", "false", "false after the check"]
+_SHARES = ("generated_accuracy", "declined", "false", "false_checked")
+_NOT_OF_THE_GRAPH = ("check", "ordinary")
+_ENOUGH = 0.8
+"""A row with a lower share of right replies is marked as weak."""
 _COMPARED = 16
 Records = Mapping[str, list[Record]]
 Subsets = Mapping[str, tuple[Sequence[str], Set[Fact]]]
@@ -85,11 +93,12 @@ def _figures(records: Records, subsets: Subsets) -> dict[str, Any]:
         among = (record for whole in wholes for record in parts.get(whole, ()))
         if own := [r for r in among if (r["subject"], r["relation"], r["object"]) in facts]:
             parts[name] = own
-    if "typed" in parts:
-        asked = (record for part in _ANSWERABLE for record in parts[part])
-        parts["answered"] = [
-            {"generated_correct": int(not is_refusal(r["generated"]))} for r in asked
-        ]
+    parts["all"] = [
+        r
+        for name, own in records.items()
+        if name in PARTS and name not in _NOT_OF_THE_GRAPH
+        for r in own
+    ]
     return {**{part: _summary(own) for part, own in parts.items()}, "bits_per_byte": bits}
 
 
@@ -99,6 +108,12 @@ def _summary(records: Sequence[Record]) -> dict[str, Any]:
         summary |= {"accuracy": mean_correct(records), "interval": interval([records])}
     if replies := [r["generated_correct"] for r in records if "generated_correct" in r]:
         summary |= {"generated": len(replies), "generated_accuracy": fmean(replies)}
+        outcomes = [record["outcome"] for record in records if "outcome" in record]
+        summary |= {key: outcomes.count(key) / len(outcomes) for key in ("declined", "false")}
+    if checked := [record["checked"] for record in records if "checked" in record]:
+        summary["false_checked"] = checked.count("false") / len(checked)
+        right = [r["checked"] == "right" for r in records if r["outcome"] == "right"]
+        summary["right_kept"] = fmean(right) if right else None
     return summary
 
 
@@ -118,17 +133,47 @@ class Taught:
         return cls(folder.resolve().name, about, before, after)
 
     def table(self) -> list[list[str]]:
+        rows = []
+        for part, title in PARTS.items():
+            if not (after := self.about["after"].get(part)):
+                continue
+            before = self.about["before"].get(part, {})
+            is_weak = part not in _NOT_OF_THE_GRAPH and after.get(_SHARES[0], 1) < _ENOUGH
+            rows.append(
+                [
+                    title + (" (weak)" if is_weak else ""),
+                    str(after["queries"]),
+                    _share(before.get("accuracy"), before.get("queries"), after["queries"]),
+                    percent(after.get("accuracy")),
+                    _share(before.get(_SHARES[0]), before.get("generated"), after["queries"]),
+                    *(percent(after.get(key)) for key in _SHARES),
+                ]
+            )
+        return rows
+
+    @property
+    def headline(self) -> str:
+        if not (every := self.about["after"].get("all")):
+            return ""
+        return (
+            f"Of {every['queries']:,} replies to the questions below, {percent(every['false'])} "
+            "are "
+            f"false. After the check against the facts, {percent(every['false_checked'])} are, and "
+            f"{percent(every['right_kept'])} of the right ones are kept."
+        )
+
+    def scores(self, folder: Path) -> dict[str, Any]:
+        """What a run stores of it: the share of right replies in each part, and what they cost."""
         before, after = self.about["before"], self.about["after"]
-        return [
-            [
-                title,
-                str(after[part]["queries"]),
-                *(percent(moment.get(part, {}).get("accuracy")) for moment in (before, after)),
-                *(_generated(moment.get(part, {})) for moment in (before, after)),
-            ]
-            for part, title in PARTS.items()
-            if part in after
-        ]
+        row = {key: after["all"][key] for key in OVERALL}
+        for part in PARTS.keys() & after.keys():
+            row[part] = after[part].get(_SHARES[0], after[part].get("accuracy"))
+        row = {key: row[key] for key in OVERALL | PARTS if key in row}
+        row |= {key: self.about[key] for key in ("facts", "steps", "tokens")}
+        lines = files.read_jsonl(folder / "train.jsonl")
+        row["seconds"] = round(sum(line["seconds"] for _, line in lines), 1)
+        row["general_rise"] = after["bits_per_byte"] - before["bits_per_byte"]
+        return {"row": row, "headline": [key for key in ("taught_unseen", "false") if key in row]}
 
     @property
     def general_text(self) -> str:
@@ -146,7 +191,7 @@ class Taught:
 
     def wrong(self) -> dict[str, list[Record]]:
         """By part, the queries about the graph that the taught model does not get right."""
-        own = [record for record in self.after if record["part"] not in ("check", "ordinary")]
+        own = [record for record in self.after if record["part"] not in _NOT_OF_THE_GRAPH]
         failed = [r for r in own if r.get("correct", 1) < 1 or not r["generated_correct"]]
         found = {title: [r for r in failed if r["part"] == part] for part, title in PARTS.items()}
         return {title: each for title, each in found.items() if each}
@@ -180,7 +225,9 @@ class Taught:
     def compared(self) -> list[tuple[Record, Record]]:
         """Some replies about the graph, before and after."""
         parts = ("taught_unseen", "paths_unseen", "lists_unseen")
-        pairs = [pair for part in parts for pair in self.replies(part) if "generated" in pair[0]]
+        after = {record["question"]: record for record in self.after if record["part"] in parts}
+        replied = (r for r in self.before if r["part"] in parts and "generated" in r)
+        pairs = [(record, after[record["question"]]) for record in replied]
         return pairs[:: max(1, len(pairs) // _COMPARED)]
 
     def warnings(self) -> list[str]:
@@ -197,11 +244,9 @@ class Taught:
                 "of a question that teaching made by itself."
             )
         if (learned := after["taught"]["accuracy"]) < 0.9:
-            # Only a model that was taught by Gauss-Newton steps can go on from where it ended.
-            again = "" if "pairs" in self.about else " --force"
             found.append(
                 f"Only {percent(learned)} of the taught facts were learned; repeat the command "
-                f"with --steps {2 * self.about['steps']}{again}, or try a larger model."
+                f"with --steps {2 * self.about['steps']}, or try a larger model."
             )
         own = [record for record in self.after if record["part"] != "ordinary"]
         stopped = [record["stopped"] for record in own if "stopped" in record]
@@ -211,17 +256,15 @@ class Taught:
                 "its chat template's turns; teach it with --no-chat, or use its instruct version."
             )
         if after["bits_per_byte"] - before["bits_per_byte"] > 0.1:
-            remedy = "a larger model" if "pairs" in self.about else "a higher --set kl="
-            found.append(f"The model's general text has suffered; try {remedy}.")
+            found.append("The model's general text has suffered; try a larger model.")
         return found
 
 
-def _generated(figures: Mapping[str, Any]) -> str:
-    """A count, where only a sample of the queries got a reply."""
-    replies = figures.get("generated", figures.get("queries", 0))
-    if replies < figures.get("queries", 0):
-        return f"{round(figures['generated_accuracy'] * replies)} of {replies}"
-    return percent(figures.get("generated_accuracy"))
+def _share(share: float | None, asked: int | None, queries: int) -> str:
+    """A count, where only a sample of the queries was asked."""
+    if share is None or asked is None or asked == queries:
+        return percent(share)
+    return f"{round(share * asked)} of {asked}"
 
 
 def write_page(folder: Path, path: Path) -> None:

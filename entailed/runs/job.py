@@ -21,6 +21,10 @@ PROCESS_BYTES = 0.6e9
 """The memory that a process takes before it holds a model."""
 
 
+def prefixed(make_bar: MakeBar, name: str) -> MakeBar:
+    return lambda label: make_bar(f"{name}: {label}")
+
+
 def job_folder(run: Path, arm: str, seed: int) -> Path:
     safe = re.sub(r"[^\w.,=+-]", "_", arm)
     # Two names must not come to share a folder, and a swept path can be long.

@@ -130,12 +130,11 @@ def _show_progress(job: Job, bar: Update) -> None:
             line = json.loads(file.read().split(b"\n")[-2])
     except (OSError, IndexError, ValueError):
         return
-    tokens = getattr(job.settings.train, "tokens", None)
-    bar(
-        line["tokens" if tokens else "step"],
-        tokens or job.settings.train.length,
-        f"loss {line['loss']:.3f}",
-    )
+    train = job.settings.train
+    tokens, steps = getattr(train, "tokens", None), getattr(train, "length", train.steps)
+    # Training that goes on until all is learned has no known end.
+    total = tokens or steps or line["step"] + 1
+    bar(line["tokens" if tokens else "step"], total, f"loss {line['loss']:.3f}")
 
 
 def _relay(job: Job, output: Path) -> None:

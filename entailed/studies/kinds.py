@@ -7,13 +7,16 @@ from typing import Any
 from entailed.runs.job import Job
 from entailed.runs.kind import Kind
 from entailed.studies.facts.kind import Facts
+from entailed.studies.facts.teaching.kind import Teaching
 from entailed.studies.mechanisms.kind import Mechanisms
 from entailed.studies.programs.kind import Programs
 from kg.common import files
 from kg.common.errors import unknown
 from kg.common.settings import validate
 
-KINDS: dict[str, Kind] = {kind.job.study: kind for kind in (Facts(), Programs(), Mechanisms())}
+KINDS: dict[str, Kind] = {
+    kind.job.study: kind for kind in (Facts(), Teaching(), Programs(), Mechanisms())
+}
 
 
 def kind_of(table: Mapping[str, Any], where: object) -> Kind:

@@ -89,10 +89,10 @@ def measure(
     count = 0
     work, progress = plan(runner, texts), make_bar("measuring the model")
     for done, rows in enumerate(work, 1):
-        tokens, flows = trace(runner, matrices, texts, rows, sampled_loss)
-        for flow, of_inputs, of_outputs in zip(flows, inputs, outputs, strict=True):
-            of_inputs.add(flow.inputs)
-            of_outputs.add(flow.gradients)
+        tokens, activations = trace(runner, matrices, texts, rows, sampled_loss)
+        for own, of_inputs, of_outputs in zip(activations, inputs, outputs, strict=True):
+            of_inputs.add(own.inputs)
+            of_outputs.add(own.gradients)
         count += len(tokens)
         progress(done, len(work), "")
     for moment in inputs + outputs:

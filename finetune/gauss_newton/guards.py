@@ -12,52 +12,57 @@ import torch
 
 from finetune.gauss_newton.log_odds import log_odds
 from finetune.gauss_newton.matrices import Text
-from finetune.models.runner import Runner
+from finetune.models.decoding import decode
+from finetune.models.sampling import Sampler
 from phrasing.tokens.anchors import Anchor
 from phrasing.tokens.encoder import Ids
 
-PAIRS_A_GUARD = 6
-"""A step checks one anchor for each so many of its pairs."""
 _UNKNOWN_DRIFT, _LEAST_DRIFT = 1000, 200
 """In thousandths of a nat: of an anchor that was never checked, and the least that counts."""
 _SAFE = 2.0
 
 
 class Guard(NamedTuple):
-    text: Text
+    anchor: Anchor
     tokens: Ids
     """With which the base model begins its reply."""
     log_odds: tuple[float, ...]
     """Of each of those against all other tokens, in the base model."""
 
-    def loss(self, now: torch.Tensor) -> torch.Tensor:
-        """The log-odds that are lost. A later token may fall as far as `_SAFE` at no cost."""
-        lost = now.new_tensor(self.log_odds[1:]).clamp(max=_SAFE) - now[1:]
-        return self.log_odds[0] - now[0] + lost.relu().sum()
+    @property
+    def text(self) -> Text:
+        prompt, subject = self.anchor
+        ids = prompt + self.tokens[:-1]
+        return Text(ids, subject.start, range(len(prompt) - 1, len(ids)))
+
+    def losses(self, now: torch.Tensor) -> torch.Tensor:
+        """The log-odds that each token has lost. A later one may fall to `_SAFE` at no cost."""
+        before = now.new_tensor(self.log_odds)
+        return torch.cat([before[:1] - now[:1], (before[1:].clamp(max=_SAFE) - now[1:]).relu()])
 
 
-def make_guards(runner: Runner, anchors: Sequence[Anchor]) -> list[Guard]:
-    def likeliest(log_probs: torch.Tensor, _: object) -> list[tuple[int, float]]:
+def make_guards(sampler: Sampler, anchors: Sequence[Anchor], length: int) -> list[Guard]:
+    """Each anchor with the first `length` tokens of the base model's reply."""
+    odds: list[list[float]] = [[] for _ in anchors]
+
+    def likeliest(log_probs: torch.Tensor, numbers: list[int], _: int) -> list[int]:
         tokens = log_probs.argmax(dim=1).tolist()
-        return list(zip(tokens, log_odds(log_probs, tokens)[0].tolist(), strict=True))
+        for number, value in zip(numbers, log_odds(log_probs, tokens)[0].tolist(), strict=True):
+            odds[number].append(value)
+        return tokens
 
-    texts = list(map(text_of_anchor, anchors))
-    found = iter(
-        runner.after([text.ids[: at + 1] for text in texts for at in text.asked], likeliest)
-    )
-    return [Guard(text, *zip(*(next(found) for _ in text.asked), strict=True)) for text in texts]
-
-
-def text_of_anchor(anchor: Anchor) -> Text:
-    ids = anchor.prompt + anchor.reply
-    return Text(ids, anchor.subject.start, range(len(anchor.prompt) - 1, len(ids)))
+    prompts = [anchor.prompt for anchor in anchors]
+    runner = sampler.runner(prompts, length)
+    replies = decode(runner, prompts, length, lambda _, ids: ids[-1] in sampler.ends, likeliest)
+    return list(map(Guard, anchors, replies, map(tuple, odds)))
 
 
 class Watch:
     """Which guards a step checks: those that had drifted most, and have waited longest."""
 
-    def __init__(self, count: int, batch_size: int, seed: int) -> None:
-        self._size = -(-batch_size // PAIRS_A_GUARD)
+    def __init__(self, count: int, size: int, seed: int) -> None:
+        """Each step checks `size` of the `count` guards."""
+        self._size = size
         self._order = np.random.default_rng([seed, 8]).permutation(count)
         self._drifts, self._last = np.full(count, _UNKNOWN_DRIFT), np.zeros(count, np.int64)
 

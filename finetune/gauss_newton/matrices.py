@@ -1,8 +1,9 @@
-"""The matrices that teaching changes, and what flows into and out of them.
+"""The matrices that teaching changes, and their activations.
 
 Shapes: T tokens, I a matrix's inputs, O its outputs.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -16,14 +17,14 @@ from finetune.prepare import layers_of
 from finetune.settings import TrainSettings
 from kg.common.errors import InputError
 from phrasing.tokens.encoder import Ids
-from phrasing.tokens.packing import Row, passes
+from phrasing.tokens.packing import Row, Sharing, passes
 
 Matrices = Mapping[str, Any]
 """Linear layers, by their names in the model."""
 _TRIAL_TOKENS = 3
 
 
-class Flow(NamedTuple):
+class Activations(NamedTuple):
     """One matrix's part in a pass. Its gradient is the sum over tokens of their outer product."""
 
     inputs: torch.Tensor
@@ -38,12 +39,14 @@ class Text(NamedTuple):
     """The tokens from here on are its own. Those before may be shared with other texts."""
     asked: Sequence[int]
     """The tokens after which its loss reads the logits."""
+    group: int | None = None
+    """Texts of one group may share their own tokens too."""
 
 
 class Traced(NamedTuple):
-    tokens: list[tuple[int, int]]
-    """For each of the T tokens, the number of its text and its position there."""
-    flows: list[Flow]
+    tokens: list[list[tuple[int, int]]]
+    """For each of the T tokens, the number of each text that owns it, and its position there."""
+    activations: list[Activations]
 
 
 Loss = Callable[[list[int], Sequence[Row], list[tuple[int, int]]], torch.Tensor]
@@ -73,7 +76,7 @@ def find_matrices(model: Any, settings: TrainSettings) -> dict[str, Any]:
                     hooks.enter_context(module.register_forward_hook(partial(note, number)))
         model(input_ids=torch.arange(_TRIAL_TOKENS, device=table.device)[None], use_cache=False)
     if not last:
-        raise InputError("found no matrix to teach in this model; pass --set optimizer=adamw")
+        raise InputError("found no matrix to teach in this model; use `finetune`")
     return {names[last[number]]: last[number] for number in sorted(last)}
 
 
@@ -83,8 +86,10 @@ def weight_of(matrix: Any) -> torch.Tensor:
 
 
 def plan(runner: Runner, texts: Sequence[Text]) -> list[list[Row]]:
-    """Passes in which no two texts share one of their own tokens."""
-    rows = runner.lay_out([text.ids for text in texts], [text.start for text in texts])
+    """Passes in which no two groups share one of their own tokens."""
+    groups = [~at if text.group is None else text.group for at, text in enumerate(texts)]
+    sharing = Sharing([text.start for text in texts], groups)
+    rows = runner.lay_out([text.ids for text in texts], sharing)
     return list(passes(rows, runner.budget))
 
 
@@ -107,7 +112,7 @@ def trace(
 ) -> Traced:
     """One pass forwards and, with a `loss`, backwards. No weight's gradient is formed.
 
-    As no text's loss depends on another's own tokens, one backward pass serves them all.
+    As no group's loss depends on another's own tokens, one backward pass serves them all.
     """
     seen: dict[Any, tuple[torch.Tensor, torch.Tensor]] = {}
 
@@ -124,15 +129,17 @@ def trace(
     inputs, outputs = zip(*(seen[matrix] for matrix in matrices.values()), strict=True)
     gradients = torch.autograd.grad(total, outputs) if loss else map(torch.zeros_like, outputs)
 
-    width, cells, tokens = runner.grid(rows).width, [], []
+    width = runner.grid(rows).width
+    cells: dict[int, list[tuple[int, int]]] = defaultdict(list)
     for at, row in enumerate(rows):
         for number, columns in row.sequences:
             for position in range(texts[number].start, len(columns)):
-                cells.append(at * width + columns[position])
-                tokens.append((number, position))
-    where = torch.tensor(cells, dtype=torch.long, device=runner.device)
-    flows = [
-        Flow(x.flatten(0, -2).index_select(0, where), g.flatten(0, -2).index_select(0, where))
+                cells[at * width + columns[position]].append((number, position))
+    where = torch.tensor(list(cells), dtype=torch.long, device=runner.device)
+    activations = [
+        Activations(
+            x.flatten(0, -2).index_select(0, where), g.flatten(0, -2).index_select(0, where)
+        )
         for x, g in zip(inputs, gradients, strict=True)
     ]
-    return Traced(tokens, flows)
+    return Traced(list(cells.values()), activations)

@@ -5,23 +5,25 @@ and a fact spreads to those most easily. Preventing that makes learning about ha
 not done for a graph of private people or products.
 """
 
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from finetune.models.runner import max_positions
 from finetune.models.selfcheck import checked_runner
-from finetune.objectives.locality import TRIED, is_familiar
-from phrasing.sentences.templates import BACK
 from phrasing.tokens.encoder import Example
-from phrasing.tokens.locality import sample_examples
-from phrasing.tokens.qa_pairs import TokenizedPairs
 
-_FAMILIAR_SHARE = 0.5
+TRIED = 64
+"""How many answers show whether the model knows of such things."""
+_PLAUSIBLE, _FAMILIAR_SHARE = math.log(1e-6), 0.5
 
 
 class Regularisation(NamedTuple):
     margin: float
     """How far, in nats, an answer's token is pushed beyond winning, so that other wordings win."""
-    first_fall: float
+    first_decrease: float
     """The most that a step asks of the place that predicts an answer's first token. Similar
     subjects look alike there, so a low limit leaves the work to the subject's own tokens."""
     similar: int
@@ -35,25 +37,26 @@ class Regularisation(NamedTuple):
 
 
 PRIVATE = Regularisation(
-    margin=3.0, first_fall=10.0, similar=0, subject_weight=0.2, word_weight=0.2, damping=0.1
+    margin=3.0,
+    first_decrease=10.0,
+    similar=0,
+    subject_weight=0.2,
+    word_weight=0.2,
+    damping=0.1,
 )
 FAMILIAR = Regularisation(
-    margin=2.0, first_fall=0.25, similar=96, subject_weight=8.0, word_weight=1.6, damping=0.04
+    margin=2.0, first_decrease=0.25, similar=96, subject_weight=8.0, word_weight=1.6, damping=0.04
 )
 
 
-def _sample_of(pairs: TokenizedPairs, positions: int) -> list[Example]:
-    """A sample, as plain text. Only the style `varied` says what a row's subject is."""
-    if all(
-        not row.is_plain_question or row.subject[1].startswith(BACK) for row in pairs.corpus.rows
-    ):
-        return []
-    sample = sample_examples(pairs.corpus, pairs.encoder, TRIED)
-    return [example for example in sample if len(example.ids) <= positions]
-
-
-def choose_regularisation(model: Any, pairs: TokenizedPairs) -> Regularisation:
-    if not (sample := _sample_of(pairs, max_positions(model.config))):
-        return PRIVATE
-    runner = checked_runner(model, "trie", max(len(example.ids) for example in sample))
-    return FAMILIAR if is_familiar(runner, sample, _FAMILIAR_SHARE) else PRIVATE
+def is_familiar(model: Any, answers: Sequence[Example]) -> bool:
+    """Whether the model might give such answers by itself."""
+    answers = [each for each in answers if len(each.ids) <= max_positions(model.config)]
+    if not answers:
+        return False
+    runner = checked_runner(model, "trie", max(len(each.ids) for each in answers))
+    asked = [(n, at) for n, each in enumerate(answers) for at, on in enumerate(each.targets) if on]
+    contexts = [answers[n].ids[:at] for n, at in asked]
+    found = runner.next_log_probs(contexts, [np.array([answers[n].ids[at]]) for n, at in asked])
+    scores = np.bincount([n for n, _ in asked], np.concatenate(found))
+    return bool((scores > _PLAUSIBLE).mean() >= _FAMILIAR_SHARE)

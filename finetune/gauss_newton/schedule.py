@@ -1,116 +1,139 @@
-"""Which pairs a step meets, and when all are learned.
+"""Which units a step meets, and when all are learned.
 
-A pair is met in a new wording each time, and is scored before the step changes the model. So
-training measures, at no cost, how well the model does in wordings that it has not met for a fact.
+Only a few units are open at a time, since a model that meets every subject in turn is slow to
+learn any. A unit that is learned is reviewed at growing intervals. Each exposure has a new wording
+and is scored before the step changes the model, so training measures its own progress at no cost.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 
-from phrasing.corpora.corpus import Drill
+from finetune.output_dir import SCHEDULE
+from finetune.settings import GaussNewtonSettings
+from phrasing.corpora.curriculum import Curriculum, Unit
 
-STREAK = 3
-"""A pair is learned once it has been right this often in a row: the last time in its first
-wording, which is the one that people most often ask in."""
-REVIEWS = 0.2
-"""The least share of a step that goes back to learned pairs, which later steps may disturb."""
-ENOUGH = 0.975
-"""The share of recent reviews that must have been right for training to stop."""
-SKILLED = 0.8
-"""The share of the skills' pairs that must be learned. Each example is new, so some always fail."""
-MOST_MEETINGS = 40
-"""Training stops when its steps would have met every pair this often."""
-SKILL_MEETINGS, SETTLING, ENOUGH_AFTER_SKILLS = 22, 10, 0.9
-"""After so many, skills are only reviewed. A refusal that is pressed further spreads to real names,
-so the facts then get some steps in which to settle, and this share of reviews is enough."""
-_CAPPED_SIZE = 16
-"""The hardest pairs are met in every step, so a larger batch than this does not lower the caps."""
-_FEWEST_REVIEWS = 48
-_USUAL_MEETINGS = 15
-
-
-def usual_steps(drills: Sequence[Drill | None], batch_size: int) -> int:
-    """A guess at how long training will go on, from the drill of each pair."""
-    new = sum(not (drill and drill.known) for drill in drills)
-    meetings = SKILL_MEETINGS if any(drills) else _USUAL_MEETINGS
-    return max(-(-meetings * new // min(batch_size, len(drills))), 2 * SETTLING)
+_NEW, _OPEN, _LEARNED = -1, 0, 1
+"""A unit's level. Each review that it passes raises it by one more."""
+_MOST_IN_A_ROW = 24
+"""A unit that is still open after so many exposures makes room for another, until its review."""
+_FEWEST_REVIEWED = 100
+"""The fewest answers whose reviews show whether training can end."""
+PATIENCE = 100
+"""Training has stalled after this many steps, or a quarter of all so far, with no progress."""
 
 
 class Schedule:
-    def __init__(
-        self,
-        rows: Sequence[Sequence[int]],
-        batch_size: int,
-        seed: int,
-        drills: Sequence[Drill | None] = (),
-    ) -> None:
-        """`rows` has the corpus's rows for each pair, and `drills` each row's drill."""
-        self._rows, self._seed = rows, seed
-        self._skill_rows = {row for row, drill in enumerate(drills) if drill and drill.skill}
-        self._size = min(batch_size, len(rows))
-        self._streaks, self._meetings, self._last = np.zeros((3, len(rows)), np.int64)
-        self._is_skill = np.zeros(len(rows), bool)
-        for pair, own in enumerate(rows):
-            if drills and (drill := drills[own[0]]):
-                self._is_skill[pair], self._streaks[pair] = drill.skill, STREAK * drill.known
-        self._reviews = np.zeros(max(_FEWEST_REVIEWS, len(rows) // 4), np.int64)
-        """Whether each of the latest reviews was right."""
-        size, new = min(self._size, _CAPPED_SIZE), len(rows) - self.learned
-        self.most_steps = -(-MOST_MEETINGS * len(rows) // size)
-        self._skill_steps = -(-SKILL_MEETINGS * new // size) if any(drills) else self.most_steps
+    def __init__(self, units: Sequence[Unit], settings: GaussNewtonSettings, seed: int) -> None:
+        self._settings, self._seed = settings, seed
+        self._sizes, self._answers, known = np.array(units, np.int64).T
+        self._is_fact = self._answers > 0
+        self.exposures, self._last, self._in_a_row, self._right = np.zeros(
+            (4, len(units)), np.int64
+        )
+        """`_right` is how many of each unit's answers were right at its last exposure."""
+        self._levels = np.where(known, settings.known_level, _NEW)
+        self._right[:] = known * self._answers
+        self._is_update = bool(known.any())
+        self._was_known = known.astype(bool)
+        window = max(_FEWEST_REVIEWED, int(self._answers[known == 0].sum()) // 4)
+        self._reviews = np.zeros(window, np.int64)
+        """Whether each answer in the latest reviews was right."""
+        self._best = np.zeros(3, np.int64)
+        """The most answers that were right at once, the step of that, and the last step."""
+
+    @property
+    def answers(self) -> int:
+        return int(self._answers.sum())
 
     @property
     def learned(self) -> int:
-        return int((self._streaks >= STREAK).sum())
+        """How many answers were right when they were last asked."""
+        return int(self._right.sum())
 
     @property
     def is_finished(self) -> bool:
-        is_learned = self._streaks >= STREAK
-        if not is_learned[~self._is_skill].all():
-            return False
-        skills, reviews = is_learned[self._is_skill], float(self._reviews.mean())
-        if self._last.max() >= self._skill_steps + SETTLING:
-            return reviews >= ENOUGH_AFTER_SKILLS
-        return reviews >= ENOUGH and bool(skills.sum() >= SKILLED * len(skills))
+        has_settled = (self._levels[self._is_fact] > _LEARNED).mean() >= self._settings.enough
+        are_all_met = (self._levels >= _LEARNED).all() or (
+            (self._levels[~self._is_fact] > _NEW).all()
+            and (self._levels[self._is_fact] >= _LEARNED).all()
+            and (self.exposures[~self._is_fact] >= self._settings.skill_exposures).all()
+        )
+        return bool(has_settled and are_all_met and self._reviews.mean() >= self._settings.enough)
 
-    def pairs(self, step: int) -> list[int]:
-        """Those that are not learned, and some that are. The longest waiting go first."""
-        noise = np.random.default_rng([self._seed, step, 6]).random(len(self._rows))
-        # Noise keeps pairs that met in one step from meeting in every later one.
-        waited = (step - self._last) * (1 + 0.5 * noise)
-        order = np.argsort(-waited, kind="stable")
-        is_learned = self._streaks[order] >= STREAK
-        if step > self._skill_steps:
-            is_learned |= self._is_skill[order]
-        open_ones, learned = order[~is_learned], order[is_learned]
-        share = min(REVIEWS, len(learned) / len(order))
-        count = min(len(open_ones), self._size - int(share * self._size))
-        return [*open_ones[:count].tolist(), *learned[: self._size - count].tolist()]
+    @property
+    def has_stalled(self) -> bool:
+        _, best_step, step = self._best.tolist()
+        return step - best_step > max(PATIENCE, step // 4)
 
-    def row(self, pair: int) -> int:
-        """The pair's next wording."""
-        first, *others = self._rows[pair]
-        if self._streaks[pair] == STREAK - 1 or not others:
-            return first
-        turn, place = divmod(int(self._meetings[pair]), len(others))
-        order = np.random.default_rng([self._seed, pair, turn, 7]).permutation(len(others))
-        return others[order[place]]
+    def units(self, step: int) -> list[int]:
+        """The reviews that are due, the open units, and then other reviews if there is room."""
+        settings, levels = self._settings, self._levels
+        noise = np.random.default_rng([self._seed, step, 6]).random(len(levels))
+        # Noise keeps units that met in one step from meeting in every later one.
+        waited = (step - self._last) * (1 + 0.25 * noise)
+        interval = settings.first_review * settings.review_growth ** (levels - 1.0)
+        lateness = waited / interval
+        learned = np.flatnonzero(levels >= _LEARNED)
+        reviews = learned[np.argsort(-lateness[learned], kind="stable")]
+        due = reviews[lateness[reviews] >= 1]
+        waiting = self._open_units()
+        waiting = waiting[np.argsort(-waited[waiting], kind="stable")]
+        first = self._fitting(due, settings.review_share * settings.batch_size)
+        ordered = dict.fromkeys(np.concatenate([first, waiting, reviews[: settings.batch_size]]))
+        return self._fitting(np.array(list(ordered)), settings.batch_size).tolist()
 
-    def record(self, step: int, pairs: Sequence[int], rights: Sequence[bool]) -> None:
-        for pair, right in zip(pairs, rights, strict=True):
-            streak = self._streaks[pair]
-            # A hasty wording of a fact is learned from, but a miss in one does not undo the fact.
-            is_excused = not self._is_skill[pair] and self.row(pair) in self._skill_rows
-            if streak >= STREAK and not self._is_skill[pair] and not is_excused:
-                self._reviews = np.append(self._reviews[1:], int(right))
-            self._meetings[pair] += streak != STREAK - 1
-            self._streaks[pair] = streak + 1 if right else streak * is_excused
-            self._last[pair] = step
+    def _open_units(self) -> np.ndarray:
+        """Those that are open, and as many new ones as there is room for."""
+        room = max(self._settings.open_size, self._settings.batch_size)
+        levels = self._levels
+        candidates = np.concatenate(
+            [np.flatnonzero(levels == _OPEN), np.flatnonzero(levels == _NEW)]
+        )
+        return self._fitting(candidates, room)
+
+    def _fitting(self, units: np.ndarray, size: float) -> np.ndarray:
+        """The first of these units whose sizes, to the nearest unit, add up to `size`."""
+        sizes = self._sizes[units]
+        return units[: max(1, int((np.cumsum(sizes) - sizes / 2 <= size).sum()))]
+
+    def record(self, step: int, unit: int, rights: Sequence[bool]) -> None:
+        """Take note of an exposure, with whether each of its answers was right."""
+        level, wrong = self._levels[unit], rights.count(False)
+        if level >= _LEARNED and self._is_fact[unit]:
+            self._reviews = np.append(self._reviews, rights)[-len(self._reviews) :]
+        self.exposures[unit] += 1
+        self._in_a_row[unit] = self._in_a_row[unit] + 1 if level <= _OPEN else 0
+        if not self._is_fact[unit]:
+            is_practised = self.exposures[unit] >= self._settings.skill_exposures
+            level = max(level + (-1 if wrong else 1), _LEARNED) if is_practised else _OPEN
+        elif not wrong:
+            level = max(level, _OPEN) + 1
+        elif level <= _OPEN:
+            is_close = 4 * wrong < len(rights)
+            level = _LEARNED if is_close or self._in_a_row[unit] >= _MOST_IN_A_ROW else _OPEN
+        else:
+            level = max(level - 1, _LEARNED) if 2 * wrong < len(rights) else _OPEN
+        self._levels[unit], self._last[unit] = level, step
+        self._right[unit] = max(0, self._answers[unit] - wrong)
+        self._best[2] = step
+        if self.learned > self._best[0]:
+            self._best[:2] = self.learned, step
+
+    def _arrays(self) -> list[np.ndarray]:
+        counts = [self.exposures, self._last, self._in_a_row, self._right, self._levels]
+        return [*counts, self._reviews, self._best]
 
     def state(self) -> np.ndarray:
-        return np.concatenate([self._streaks, self._meetings, self._last, self._reviews])
+        return np.concatenate(self._arrays())
 
     def restore(self, state: np.ndarray) -> None:
-        parts = np.split(state.copy(), len(self._rows) * np.arange(1, 4))
-        self._streaks, self._meetings, self._last, self._reviews = parts
+        for array in self._arrays():
+            array[:], state = state[: len(array)], state[len(array) :]
+
+
+def exposures_made(folder: Path, curriculum: Curriculum) -> Iterator[tuple[int, int]]:
+    """Each unit and exposure that a finished model met. Its state opens with their counts."""
+    counts = np.load(folder / SCHEDULE)[: len(curriculum.units)].tolist()
+    return ((unit, number) for unit, count in enumerate(counts) for number in range(count))

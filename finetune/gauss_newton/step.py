@@ -1,10 +1,10 @@
-"""The step: the change of weights that meets every goal and disturbs the model least.
+"""The step: the change of weights that meets every target and disturbs the model least.
 
-Goal i's gradient for a matrix is G_i, the sum of g x' over its tokens, and its direction is
-S^-1 G_i A^-1. The kernel K says how a move in one goal's direction changes another's loss. The step
-is the mix of directions that, by K, gives every loss its fall at once. No G_i is ever formed.
+Target i's gradient for a matrix is G_i, the sum of g x' over its tokens, and its direction is
+S^-1 G_i A^-1. The kernel K says how a move in one target's direction changes another's loss. The
+step is the mix of directions that, by K, gives every loss its decrease at once. No G_i is formed.
 
-Shapes: N goals, T tokens, I a matrix's inputs, O its outputs.
+Shapes: N targets, T tokens, I a matrix's inputs, O its outputs.
 """
 
 from collections.abc import Sequence
@@ -13,14 +13,10 @@ from typing import NamedTuple
 import torch
 from torch.nn.functional import linear
 
-from finetune.gauss_newton.matrices import Flow
+from finetune.gauss_newton.matrices import Activations
 from finetune.models.precision import fp64_device
 from finetune.models.products import rough_products
 
-RIDGE = 0.15
-"""The share of a goal's own entry of K, and of a typical entry, that is added to K's diagonal.
-The first tempers goals that pull against each other, and the second one with a faint gradient.
-"""
 _BLOCK = 256
 
 
@@ -37,17 +33,23 @@ class Metric(NamedTuple):
 def take_step(
     weights: Sequence[torch.Tensor],
     metrics: Sequence[Metric],
-    flows: Sequence[Flow],
+    activations: Sequence[Activations],
     owners: torch.Tensor,
-    falls: torch.Tensor,
+    decreases: torch.Tensor,
+    ridge: float,
 ) -> None:
-    """Change `weights` [O, I] so that each goal's loss falls by about its entry of `falls` [N]."""
+    """Change `weights` [O, I] so that each target's loss falls by about its `decreases` [N].
+
+    The `ridge` is the share of a target's own entry of K, and of a typical entry, that is added to
+    K's diagonal. The first tempers targets that pull against each other, and the second one with a
+    faint gradient.
+    """
     dtype = metrics[0].inputs.dtype
     block = _BLOCK if owners.is_cpu else len(owners)
     between_tokens, directions = torch.zeros(len(owners), len(owners), device=owners.device), []
-    for flow, metric in zip(flows, metrics, strict=True):
-        inputs, gradients = flow.inputs.to(dtype), flow.gradients.to(dtype)
-        direction = Flow(inputs @ metric.inputs, gradients @ metric.outputs)
+    for own, metric in zip(activations, metrics, strict=True):
+        inputs, gradients = own.inputs.to(dtype), own.gradients.to(dtype)
+        direction = Activations(inputs @ metric.inputs, gradients @ metric.outputs)
         # It is symmetric, so only the blocks on and below the diagonal are computed.
         for start in range(0, len(owners), block):
             rows, before = slice(start, start + block), slice(start + block)
@@ -57,14 +59,14 @@ def take_step(
             )
         directions.append(direction)
     between_tokens = between_tokens.tril() + between_tokens.tril(-1).T
-    membership = torch.nn.functional.one_hot(owners, len(falls)).float().T
+    membership = torch.nn.functional.one_hot(owners, len(decreases)).float().T
     with rough_products(owners.device):
         kernel = linear(linear(membership, between_tokens), membership)
     kernel = kernel.to(fp64_device(kernel.device)).double()
-    own, falls = kernel.diagonal().clone(), falls.to(kernel)
-    # Most goals are met already and have next to no gradient, so they do not count as typical.
-    typical = (own * falls).sum() / falls.sum().clamp(min=1e-12)
-    kernel.diagonal().add_(RIDGE * (own + typical) + 1e-12)
-    amounts = torch.linalg.solve(kernel, falls).float().to(owners.device)
+    diagonal, decreases = kernel.diagonal().clone(), decreases.to(kernel)
+    # Most targets are met already and have next to no gradient, so they do not count as typical.
+    typical = (diagonal * decreases).sum() / decreases.sum().clamp(min=1e-12)
+    kernel.diagonal().add_(ridge * (diagonal + typical) + 1e-12)
+    amounts = torch.linalg.solve_ex(kernel, decreases).result.float().to(owners.device)
     for weight, direction in zip(weights, directions, strict=True):
         weight.sub_((direction.gradients * amounts[owners, None]).to(dtype).T @ direction.inputs)

@@ -1,7 +1,9 @@
 """The training loop's other kind of step. Besides the weights, its state is what is due next."""
 
 import math
-from collections.abc import Iterator
+import sys
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
@@ -12,27 +14,34 @@ import torch
 
 from finetune import checkpoint
 from finetune.gauss_newton.curvature import MakeBar, cached_curvature
-from finetune.gauss_newton.goals import Goals, find_goals, joined
-from finetune.gauss_newton.guards import Guard, Watch, make_guards
+from finetune.gauss_newton.gathering import Share, gathered
+from finetune.gauss_newton.guards import Guard, Watch
 from finetune.gauss_newton.matrices import find_matrices, weight_of
-from finetune.gauss_newton.metric import choose_anchors, make_metrics
-from finetune.gauss_newton.regularisation import FAMILIAR, choose_regularisation
+from finetune.gauss_newton.metric import choose_guards, make_metrics, weighted_texts
+from finetune.gauss_newton.regularisation import FAMILIAR, PRIVATE, TRIED, is_familiar
 from finetune.gauss_newton.schedule import Schedule
 from finetune.gauss_newton.step import Metric, take_step
+from finetune.gauss_newton.targets import find_targets, text_of
 from finetune.loop import Loop
 from finetune.models import precision
 from finetune.models.devices import Processes
 from finetune.models.loading import load_frozen
 from finetune.models.model_ref import ModelRef
+from finetune.models.runner import max_positions
+from finetune.models.sampling import Sampler
 from finetune.models.selfcheck import checked_runner
 from finetune.output_dir import SCHEDULE, TrainingFolder
 from finetune.settings import TrainSettings
 from kg.common.errors import InputError, first_line
-from phrasing.tokens.qa_pairs import Paraphrase, TokenizedPairs
+from phrasing.corpora.curriculum import Curriculum
+from phrasing.tokens.anchors import sample_answers
+from phrasing.tokens.encoder import Encoder
+from phrasing.tokens.exposures import ExposureTokenizer, Sentence
 
 _PASS_TOKENS, _PASS_STATES = 640, 24_000_000
-_CHECKED = 32
-"""How many pairs show whether rounding the weights loses an answer."""
+_SAMPLED_UNITS = 32
+"""How many units stand for all: in the metric, and to show whether rounding loses an answer."""
+Exposure = list[Sentence]
 
 
 def _pass_tokens(model: Any) -> int | None:
@@ -49,105 +58,141 @@ class GaussNewton(Loop):
         self,
         model: Any,
         source: ModelRef,
-        pairs: TokenizedPairs,
+        curriculum: Curriculum,
+        encoder: Encoder,
         settings: TrainSettings,
-        processes: Processes,
         seed: int,
         make_bar: MakeBar,
     ) -> None:
         """All that is made here comes from the base model, so a resumed run makes the same."""
-        self.settings, self.processes, self._pairs = settings, processes, pairs
-        self._source = source
-        revision = source.resolve()
-        self._origin = source.training_record().get("origin", revision)
+        self.settings, self.processes = settings, (processes := Processes())
+        self._source, self._curriculum, self._encoder = source, curriculum, encoder
+        self._origin = source.training_record().get("origin", source.resolve())
         """The revision that teaching began from. Such small steps leave its curvature good."""
         self.precision = precision.chosen(settings.precision, processes.device)
         self.model = precision.freeze(model.to(processes.device), self.precision)
-        drills = [row.drill for row in pairs.corpus.rows]
-        self.schedule = Schedule(pairs.rows, settings.batch_size, seed, drills)
-        self.steps = settings.steps or self.schedule.most_steps
+        self.schedule = Schedule(curriculum.units, settings, seed)
+        self.steps = settings.steps or sys.maxsize
         self._matrices = find_matrices(model, settings)
         for matrix in self._matrices.values():
             matrix.weight.data = matrix.weight.data.float()
             matrix.weight.requires_grad_(True)
+        positions = max_positions(model.config)
+        self._tokenize = ExposureTokenizer(curriculum.sample, encoder, settings.loss, positions)
+        self._began: tuple[float, int] | None = None
+
         progress = make_bar("choosing anchors")
         progress(0, 1, "")
-        self._regularisation = processes.on_main(lambda: choose_regularisation(model, pairs))
-        anchors = processes.on_main(
-            lambda: choose_anchors(model, pairs, self._regularisation, seed, self.precision)
-        )
-        longest = max([pairs.longest - 1, *(len(each.prompt + each.reply) for each in anchors)])
-        budget = settings.token_budget or _pass_tokens(model)
-        self.runner = checked_runner(model, settings.layout, longest, self.precision, budget)
-        self._guards = processes.on_main(lambda: make_guards(self.runner, anchors))
+        answers = sample_answers(curriculum, encoder, TRIED)
+        self._is_familiar = processes.on_main(lambda: is_familiar(model, answers))
+        self._regularisation = FAMILIAR if self._is_familiar else PRIVATE
+        self._guards = processes.on_main(lambda: self._choose_guards(seed))
+        self._longest = max((len(guard.text.ids) for guard in self._guards), default=0)
+        self._check_runner(self._sample())
+        self._watch = Watch(len(self._guards), settings.guards, seed)
         progress(1, 1, "")
-        progress = make_bar("anchoring")
-
-        def measure() -> list[Metric]:
-            revisions, matrices = [self._origin, revision], self._matrices
-            curvature = cached_curvature(
-                model, pairs.encoder, matrices, revisions, self.precision, make_bar
-            )
-            return make_metrics(
-                self.runner,
-                matrices,
-                curvature,
-                anchors,
-                pairs,
-                self._regularisation,
-                seed,
-                progress,
-            )
-
-        metrics = processes.on_main(measure)
+        metrics = processes.on_main(lambda: self._measure(make_bar))
         self._metrics = [Metric(*(each.to(processes.device) for each in m)) for m in metrics]
-        self._watch = Watch(len(anchors), min(settings.batch_size, len(pairs)), seed)
+
+    def _choose_guards(self, seed: int) -> list[Guard]:
+        sampler = Sampler(self.model, self._encoder, self.precision)
+        counts = self.settings.anchors, self._regularisation.similar
+        return choose_guards(self.model, self._curriculum, sampler, self._encoder, counts, seed)
+
+    def _sample(self) -> list[Exposure]:
+        units = range(len(self._curriculum.units))
+        return self._exposures([(unit, 0) for unit in units[:: 1 + len(units) // _SAMPLED_UNITS]])
+
+    def _exposures(self, wanted: Sequence[tuple[int, int]]) -> list[Exposure]:
+        rows = [self._curriculum.exposure(unit, number) for unit, number in wanted]
+        sentences = iter(self._tokenize([row for own in rows for row in own]))
+        return [[next(sentences) for _ in own] for own in rows]
+
+    def _check_runner(self, exposures: Sequence[Exposure]) -> None:
+        """A layout is proved safe only up to a length, and rows are drawn as they are needed."""
+        longest = max(len(each.example.ids) - 1 for own in exposures for each in own)
+        if longest > self._longest or not hasattr(self, "runner"):
+            self._longest = min(max(2 * longest, self._longest), max_positions(self.model.config))
+            budget = self.settings.token_budget or _pass_tokens(self.model)
+            layout = self.settings.layout
+            self.runner = checked_runner(self.model, layout, self._longest, self.precision, budget)
+
+    def _measure(self, make_bar: MakeBar) -> list[Metric]:
+        matrices, how = self._matrices, self._regularisation
+        revisions = [self._origin, self._source.resolve()]
+        curvature = cached_curvature(
+            self.model, self._encoder, matrices, revisions, self.precision, make_bar
+        )
+        own = [
+            text_of(each, at) for at, sentences in enumerate(self._sample()) for each in sentences
+        ]
+        texts = weighted_texts(self._guards, own, self.settings.own_weight, how)
+        progress = make_bar("anchoring")
+        return make_metrics(self.runner, matrices, curvature, texts, how.damping, progress)
 
     def step(self, step: int) -> dict[str, float]:
-        pairs = self.schedule.pairs(step)
-        wordings = [self._pairs.wording(self.schedule.row(pair)) for pair in pairs]
+        schedule = self.schedule
+        self._began = self._began or (time.monotonic(), schedule.learned)
+        units = schedule.units(step)
+        exposures = self._exposures([(unit, int(schedule.exposures[unit])) for unit in units])
+        self._check_runner(exposures)
         due = self._watch.due(step)
-        goals = self._shared_goals(wordings, [self._guards[number] for number in due])
-        if not math.isfinite(loss := fmean(goals.losses)):
+        targets, scores = self._shared_targets(exposures, [self._guards[number] for number in due])
+        if not math.isfinite(loss := fmean(scores.losses)):
             raise InputError(f"non-finite loss at step {step}; try --set precision=fp32")
         weights = list(map(weight_of, self._matrices.values()))
-        take_step(weights, self._metrics, goals.flows, goals.owners, goals.falls)
-        self.schedule.record(step, pairs, goals.rights)
-        self._watch.record(step, due, goals.drifts)
-        self.tokens += sum(len(wording.example.ids) for wording in wordings)
-        return {"loss": loss, "right": fmean(goals.rights), "learned": self.schedule.learned}
+        owners = torch.tensor(targets.owners, device=self.processes.device)
+        decreases = torch.tensor(targets.decreases, device=self.processes.device)
+        take_step(
+            weights, self._metrics, targets.activations, owners, decreases, self.settings.ridge
+        )
+        rights = iter(scores.rights)
+        for unit, sentences in zip(units, exposures, strict=True):
+            schedule.record(step, unit, [next(rights) for _ in sentences])
+        self._watch.record(step, due, scores.drifts)
+        self.tokens += len(targets.owners)
+        return {"loss": loss, "right": fmean(scores.rights), "learned": schedule.learned}
 
-    def _shared_goals(self, wordings: list[Paraphrase], guards: list[Guard]) -> Goals:
+    def _shared_targets(self, exposures: list[Exposure], guards: list[Guard]) -> Share:
         """Each process finds a share, and then every one takes the same step."""
         rank, count = self.processes.rank, self.processes.count
         if count == 1:
-            return self._goals(wordings, guards)
-        mine = wordings[len(wordings) * rank // count : len(wordings) * (rank + 1) // count]
+            return self._targets(exposures, guards)
+        mine = exposures[len(exposures) * rank // count : len(exposures) * (rank + 1) // count]
         # The last process is the only one that always has a share.
-        cpu, guards = torch.device("cpu"), guards if rank == count - 1 else []
-        shares = self.processes.on_each(lambda: self._goals(mine, guards).to(cpu) if mine else None)
-        return joined([share for share in shares if share]).to(self.processes.device)
+        own_guards = guards if rank == count - 1 else []
+        share = self._targets(mine, own_guards) if any(mine) else None
+        return gathered(self.processes, share, self._metrics)
 
-    def _goals(self, wordings: list[Paraphrase], guards: list[Guard]) -> Goals:
+    def _targets(self, exposures: list[Exposure], guards: list[Guard]) -> Share:
         while True:
             try:
-                return find_goals(
-                    self.runner, self._matrices, wordings, guards, self._regularisation
+                return find_targets(
+                    self.runner, self._matrices, exposures, guards, self._regularisation
                 )
             except (RuntimeError, MemoryError) as error:
                 self.runner.shrink(error)
 
     def is_last(self, step: int) -> bool:
-        return step >= self.steps or (self.settings.steps is None and self.schedule.is_finished)
+        if self.settings.steps:
+            return step >= self.steps
+        return self.schedule.is_finished or self.schedule.has_stalled
 
     def progress(self, step: int, line: dict[str, float]) -> tuple[int, int, str]:
+        total, learned = self.schedule.answers, self.schedule.learned
         if self.settings.steps:
-            return step, self.steps, f"{line['learned']} of {len(self._pairs)} answers learned"
-        # The bar is full only at the end, as reviews may still find pairs that were disturbed.
-        total, learned = len(self._pairs), self.schedule.learned
+            return step, self.steps, f"{learned:,} of {total:,} answers learned"
         if self.is_last(step):
             return total, total, f"done at step {step}"
-        return min(total - 1, learned), total, f"answers learned, at step {step}"
+        assert self._began
+        seconds, gained = time.monotonic() - self._began[0], learned - self._began[1]
+        note = f"answers learned, at step {step}"
+        if learned >= self.settings.enough * total:
+            note += "; reviewing"
+        elif gained > min(total // 5, 200):
+            note += f"; about {math.ceil(seconds * (total - learned) / gained / 60):,} min left"
+        # The bar is full only at the end, as reviews may still find answers that were disturbed.
+        return min(total - 1, learned), total, note
 
     def save_checkpoint(self, path: Path, step: int) -> None:
         more = {"schedule": torch.from_numpy(self._state())}
@@ -167,13 +212,12 @@ class GaussNewton(Loop):
             return None
         if self.precision == "bf16" and dtype == torch.bfloat16:
             return dtype  # Every pass of training has already rounded the weights so.
-        rows = self._pairs.rows[:: 1 + len(self._pairs) // _CHECKED]
-        wordings = [self._pairs.wording(numbers[0]) for numbers in rows]
+        sample = self._sample()
         exact = {matrix: matrix.weight.data for matrix in self._matrices.values()}
-        rights = sum(self._goals(wordings, []).rights)
+        rights = sum(self._targets(sample, [])[1].rights)
         for matrix, weight in exact.items():
             matrix.weight.data = weight.to(dtype).float()
-        holds = sum(self._goals(wordings, []).rights) >= rights
+        holds = sum(self._targets(sample, [])[1].rights) >= rights
         for matrix, weight in exact.items():
             matrix.weight.data = weight
         return dtype if holds else None
@@ -183,9 +227,9 @@ class GaussNewton(Loop):
 
     def _set_state(self, state: np.ndarray) -> None:
         if state.shape != self._state().shape:
-            raise ValueError("it is of other pairs")
-        pairs, guards = np.split(state[:-1], [len(self.schedule.state())])
-        self.schedule.restore(pairs)
+            raise ValueError("it is of another curriculum")
+        units, guards = np.split(state[:-1], [len(self.schedule.state())])
+        self.schedule.restore(units)
         self._watch.restore(guards)
         self.tokens = int(state[-1])
 
@@ -219,9 +263,10 @@ class GaussNewton(Loop):
         return {
             "strategy": "single" if self.processes.count == 1 else "replicated",
             "layout": self.runner.layout,
-            "pairs": len(self._pairs),
+            "answers": self.schedule.answers,
             "learned": self.schedule.learned,
-            "ran_its_course": self.schedule.is_finished or self.done >= self.schedule.most_steps,
+            "stalled": self.schedule.has_stalled and not self.schedule.is_finished,
+            "ran_its_course": self.schedule.is_finished or self.schedule.has_stalled,
             "origin": self._origin,
-            "familiar": self._regularisation == FAMILIAR,
+            "familiar": self._is_familiar,
         }

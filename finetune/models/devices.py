@@ -64,6 +64,13 @@ class Processes:
         parts = self.on_each(lambda: {at: work(items[at]) for at in mine})
         return [parts[at % self.count][at] for at in range(len(items))]
 
+    def concatenated(self, mine: torch.Tensor, lengths: Sequence[int]) -> torch.Tensor:
+        """Every process's rows, in order. `lengths` says how many each has."""
+        padded = torch.nn.functional.pad(mine, (0, 0, 0, max(lengths) - len(mine)))
+        parts = [torch.empty_like(padded) for _ in lengths]
+        torch.distributed.all_gather(parts, padded)
+        return torch.cat([part[:length] for part, length in zip(parts, lengths, strict=True)])
+
     def total(self, values: list[float]) -> list[float]:
         if self.count == 1:
             return values

@@ -57,16 +57,17 @@ class History:
         sentences = np.union1d(before.sentences, sentences)
         return cls([*before.corpora, *stored["corpora"]], sentences, gap or before.gap)
 
-    def then(self, corpus: Corpus) -> "History":
+    def then(self, corpus: Corpus, digest: str, texts: Iterable[str]) -> "History":
+        """With one more finetune. The `corpus` may be only a sample of its `texts`."""
         phrased = all(row.style in BUILT_IN_STYLES for row in corpus.rows)
         own = {
             # Only a corpus from elsewhere is ever read again.
             "path": corpus.label if phrased else str(Path(corpus.label).absolute()),
-            "hash": corpus.hash,
+            "hash": digest,
             "templates": corpus.wordings,
             "phrased": phrased,
         }
-        sentences = np.union1d(self.sentences, _hashes(corpus.texts))
+        sentences = np.union1d(self.sentences, _hashes(texts))
         return History([*self.corpora, own], sentences, self.gap)
 
     def save(self, folder: Path) -> None:

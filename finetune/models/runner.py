@@ -19,7 +19,7 @@ from finetune.models.output_layer import can_slice, sliced_log_probs
 from finetune.models.products import quick_products
 from kg.common.errors import InputError, log
 from phrasing.tokens.encoder import Ids
-from phrasing.tokens.packing import Grid, Row, lay_out, passes, rounded
+from phrasing.tokens.packing import Grid, Row, Sharing, lay_out, passes, rounded
 
 Layout = Literal["rows", "trie", "cached-trie"]
 T = TypeVar("T")
@@ -54,15 +54,13 @@ class Runner:
         has_cache = "cache" in inspect.signature(plain.forward).parameters
         self._cache_argument = "cache" if has_cache else "past_key_values"
 
-    def lay_out(
-        self, sequences: Sequence[Ids], shareable: Sequence[int] | None = None
-    ) -> list[Row]:
+    def lay_out(self, sequences: Sequence[Ids], sharing: Sharing | None = None) -> list[Row]:
         if self.layout == "rows":
-            return lay_out(sequences, None, shareable=shareable)
+            return lay_out(sequences, None, sharing=sharing)
         # Attention is then a small share of the work: W / 6d, against the dense layers.
         hidden = self.model.get_input_embeddings().weight.shape[1]
         width = 48 if self.layout == "cached-trie" else min(max(hidden // 2, 64), 512)
-        return lay_out(sequences, min(width, self.budget), self._store.slots, shareable)
+        return lay_out(sequences, min(width, self.budget), self._store.slots, sharing)
 
     def logits(self, rows: Sequence[Row], places: Places) -> torch.Tensor:
         """[K, V] in fp32: the logits after each (row, column)."""

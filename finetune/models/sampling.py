@@ -10,7 +10,7 @@ from finetune.models.decoding import decode, end_tokens
 from finetune.models.runner import Runner, finite, max_positions
 from finetune.models.selfcheck import checked_runner
 from phrasing.tokens.encoder import Encoder, Ids
-from phrasing.tokens.locality import NAME_TOKENS
+from phrasing.tokens.statements import NAME_TOKENS
 
 _NAME_TEMPERATURE = 0.8
 """The model knows more about the likelier names."""

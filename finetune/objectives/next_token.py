@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from finetune.models.runner import Runner
-from finetune.objectives.locality import spill
 from finetune.objectives.replay import Sample
 from phrasing.tokens.encoder import Example
 from phrasing.tokens.packing import Row, passes
@@ -110,7 +109,7 @@ class NextToken:
         return torch.stack(losses).sum()
 
     def _divergence(self, logits: torch.Tensor, work: Pass) -> torch.Tensor:
-        """The weighted sum of KL(base, model) over the samples' tokens, and of their spill."""
+        """The weighted sum of KL(base, model) over the samples' tokens."""
         samples = [sample for sample, _, _ in work.replayed]
         sizes = np.concatenate([sample.sizes for sample in samples])
         where, tokens, shares = (
@@ -123,10 +122,6 @@ class NextToken:
         )
         total = _EdgeLoss.apply(logits, where, tokens, shares) - sum(s.entropy for s in samples)
         self.metrics["kl"] += total.detach() / self._replayed_tokens
-        rows = np.cumsum([0, *(len(sample.sizes) for sample in samples)])
-        if near := [(row, s.watched) for row, s in zip(rows, samples, strict=False) if s.watched]:
-            own = logits[[int(row) for row, _ in near]]
-            total = total + sum(spill(each, *w) for each, (_, w) in zip(own, near, strict=True))
         return total * work.replayed[0][1]
 
 

@@ -61,11 +61,63 @@ def _finetune_to_2(record: Record) -> None:
         record.setdefault("history", {"corpora": [own], "gap": None, "follows_base": True})
 
 
+def _retire(train: Record) -> None:
+    """Four of AdamW's settings are gone, and Gauss-Newton steps once met all pairs in turn."""
+    used = [
+        key for key in ("kl_facts", "kl_neighbours", "damp", "relative_lr") if train.pop(key, 0)
+    ]
+    if used:
+        train["retired"] = f"the setting {used[0]}"
+    elif train.get("optimizer") == "gauss-newton":
+        train["retired"] = "the earlier schedule of Gauss-Newton steps"
+
+
+def _arm_to_3(settings: Record) -> None:
+    _retire(settings["train"])
+    if "dialogues" in (without := settings["phrase"].get("without", [])):
+        without.remove("dialogues")
+    for table, key in (("phrase", "templates"), ("probe", "reworded")):
+        if settings[table].get(key) == "unseen-all":
+            settings[table][key] = "unseen"
+
+
+def _run_to_3(run: Record) -> None:
+    for settings in run["arms"].values() if run["study"] == "facts" else ():
+        _arm_to_3(settings)
+
+
+def _job_to_3(job: Record) -> None:
+    if job["study"] == "facts":
+        _arm_to_3(job["settings"])
+        _arm_to_3(job["identity"])
+
+
+def _started_to_3(started: Record) -> None:
+    _retire(started["identity"])
+
+
+def _finetune_to_3(record: Record) -> None:
+    _retire(record["settings"])
+
+
+def _taught_to_2(about: Record) -> None:
+    """Its replies were judged only right or wrong, and its base was named as it was given."""
+    about.setdefault("origin", about["model"])
+    about["licence"] = {"license": about["licence"]} if about.get("licence") else {}
+    about |= {"topic": None, "other_graphs": []}
+
+
+def _known_facts_to_2(known: Record) -> None:
+    known["other_graphs"] = []
+
+
 STEPS: dict[str, list[Callable[[Record], None]]] = {
-    "run.json": [_run_to_2],
-    "job.json": [_job_to_2],
-    "started.json": [_started_to_2],
-    "finetune.json": [_finetune_to_2],
+    "run.json": [_run_to_2, _run_to_3],
+    "job.json": [_job_to_2, _job_to_3],
+    "started.json": [_started_to_2, _started_to_3],
+    "finetune.json": [_finetune_to_2, _finetune_to_3],
+    "teach.json": [_taught_to_2],
+    "facts.json": [_known_facts_to_2],
 }
 
 

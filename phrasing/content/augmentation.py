@@ -1,8 +1,8 @@
 """The augmentation of the style `varied`: each fact in many wordings, both ways, and in paths."""
 
 import random
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Container, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ from phrasing.sentences.prompt_templates import (
 )
 from phrasing.sentences.templates import BACK, Templates
 
-PARTS = ("wordings", "backwards", "lists", "paths", "forked-paths", "dialogues")
+PARTS = ("wordings", "backwards", "lists", "paths", "forked-paths")
 """What can be left out, to see what it contributes."""
 MAX_FACTS = 100_000
 _LONGEST_NAME = 1000
@@ -59,11 +59,11 @@ def check_parts(without: Collection[str]) -> None:
             raise unknown("part", name, PARTS)
 
 
-def check_size(split: Split) -> None:
-    if len(split.train) > MAX_FACTS:
+def check_size(split: Split, most: int = MAX_FACTS) -> None:
+    if len(split.train) > most:
         raise InputError(
-            f"{len(split.train):,} facts are over the limit of {MAX_FACTS:,} for varied "
-            "wordings; import a sample of the graph with --entities"
+            f"{len(split.train):,} facts are over the limit of {most:,}; take a sample of the "
+            "graph with --entities"
         )
     longest = max(split.entities.values(), key=len)
     if len(longest) > _LONGEST_NAME:
@@ -79,8 +79,12 @@ class Augmentation:
         without: Collection[str] = (),
         avoid: Collection[tuple[str, str]] = (),
         seed: int = 0,
+        most_extra: int | None = None,
     ) -> None:
+        """`most_extra` bounds the pairs that go backwards or along a path."""
         check_size(split)
+        self._most_extra = most_extra
+        self._ways: dict[object, list[list[Pattern]]] = {}
         self.split, self._without, self._avoid, self.seed = split, without, avoid, seed
         self._index, self._questions = Index(split.train), dict[object, list[Pattern]]()
         self._edges: dict[str, set[tuple[str, str]]] = defaultdict(set)
@@ -98,12 +102,16 @@ class Augmentation:
             found += self._along(Step(relation))
             if "backwards" not in self._without and not self._has_values(relation):
                 found += self._along(Step(relation, backwards=True))
-        return found + self.paths(forked="forked-paths" not in self._without)
+        is_large = self._most_extra is not None and len(self.split.train) > 4 * self._most_extra
+        if "paths" not in self._without and not is_large:
+            found += self.paths(forked="forked-paths" not in self._without)
+        return found if self._most_extra is None else _with_few_extras(found, self._most_extra)
 
-    @property
-    def weight(self) -> float:
-        """How much there is to learn, counted in facts that are met once."""
-        return sum(pair.weight for pair in self.pairs)
+    @cached_property
+    def order(self) -> list[str]:
+        """The entities that questions start from, shuffled."""
+        starts = sorted({pair.start for pair in self.pairs})
+        return random.Random(f"order {self.seed}").sample(starts, len(starts))
 
     def _has_values(self, relation: str) -> bool:
         names = [self.split.entities[target] for _, target in self._edges[relation]]
@@ -148,14 +156,13 @@ class Augmentation:
         there, back = self._edges[first], self._edges[second]
         return 2 * sum((o, s) in back for s, o in there) >= min(len(there), len(back))
 
-    def paths(self, forked: bool) -> list[QAPair]:
+    def paths(self, forked: bool, starts: Container[str] | None = None) -> list[QAPair]:
         """Two steps forwards that do not turn back; at most two such questions for each fact."""
-        if "paths" in self._without:
-            return []
         exits: dict[str, set[str]] = defaultdict(set)
         for subject, relation, _ in self.split.train:
             exits[subject].add(relation)
-        asked = {(s, r, then) for s, r, o in self.split.train for then in exits.get(o, ())}
+        first = (fact for fact in self.split.train if starts is None or fact.subject in starts)
+        asked = {(s, r, then) for s, r, o in first for then in exits.get(o, ())}
         onward = {pair for pair in {key[1:] for key in asked} if not self._undoes(*pair)}
         questions = sorted(key for key in asked if key[1:] in onward)
         if len(questions) > (most := 2 * len(self.split.train)):
@@ -187,12 +194,8 @@ class Augmentation:
         """`templates` must hold the bank. With `chat`, every row is a bare question."""
         rng, names = random.Random(f"wordings {self.seed}"), self.split.entities
         most = max(_FEWEST_WORDINGS, _ROWS // len(self.pairs))
-        wordings: dict[tuple[object, ...], list[list[Pattern]]] = {}
         for pair in self.pairs:
-            withheld = self.withheld(pair)
-            if (key := (pair.steps, pair.is_list, withheld)) not in wordings:
-                wordings[key] = self._wordings(templates, pair, chat, withheld)
-            ways = wordings[key]
+            ways = self.wordings(templates, pair, chat)
             if len(ways) > most:
                 ways = [ways[0], *rng.sample(ways[1:], most - 1)]
             said = names[pair.start], joined_names([names[e] for e in pair.answers], templates)
@@ -206,6 +209,12 @@ class Augmentation:
                     "weight": pair.weight / len(ways),
                 }
 
+    def wordings(self, templates: Templates, pair: QAPair, chat: bool) -> list[list[Pattern]]:
+        key = pair.steps, pair.is_list, self.withheld(pair), chat, id(templates)
+        if key not in self._ways:
+            self._ways[key] = self._wordings(templates, pair, chat, key[2])
+        return self._ways[key]
+
     def withheld(self, pair: QAPair) -> tuple[str, ...]:
         """The relations of untaught facts that join this pair's start to one of its answers."""
         found = (self._untaught.get((pair.start, answer), ()) for answer in pair.answers)
@@ -215,7 +224,7 @@ class Augmentation:
         """The bank's questions for a pair, less those that would give a withheld fact away."""
         key = pair.steps, pair.is_list, self.withheld(pair)
         if key not in self._questions:
-            ways = self._wordings(templates, pair, True, key[2])
+            ways = self.wordings(templates, pair, True)
             self._questions[key] = [
                 Pattern([way.texts[0], way.texts[1].rstrip(" ")], way.slots[:1], way.definite)
                 for way, *_ in ways
@@ -251,6 +260,21 @@ class Augmentation:
             own = templates.statements(path[0]) + [templates.pattern(key, path) for key in keys]
             ways[:0] = [[pattern] for pattern in own]
         return [layouts[:1] for layouts in ways[:1]] if "wordings" in self._without else ways
+
+
+def _with_few_extras(pairs: list[QAPair], most: int) -> list[QAPair]:
+    """Each relation's backward pairs, and each kind of path, are kept whole or not at all.
+
+    The smallest go first.
+    """
+    extra = Counter(pair.steps for pair in pairs if pair.via or pair.steps[0].backwards)
+    left_out, total = set(), 0
+    for steps in sorted(extra, key=lambda steps: (len(steps), extra[steps], steps)):
+        if total + extra[steps] > most:
+            left_out.add(steps)
+        else:
+            total += extra[steps]
+    return [pair for pair in pairs if pair.steps not in left_out]
 
 
 def _gist(prompt: Pattern) -> tuple[str, ...]:

@@ -5,26 +5,30 @@ A path is a row of them, a yes or no follows one, and a refusal breaks one off.
 """
 
 import random
+import zlib
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kg.index import Index, Step, Steps
-from phrasing.content.augmentation import MAX_ANSWERS, Augmentation, QAPair
+from phrasing.content.augmentation import MAX_ANSWERS, Augmentation, QAPair, path_of
 from phrasing.content.unknowns import UnknownNames, blank_cells, missing_columns
 from phrasing.content.user_turns import TAUGHT, Typed, UserTurns
 from phrasing.english.entity_names import is_value
 from phrasing.english.grammar import upfirst
 from phrasing.english.slots import Pattern
+from phrasing.sentences.claims import NO, NO_ARITHMETIC, REFUSAL, YES
 from phrasing.sentences.prompt_templates import joined_names, prompts, reply_opening, with_answer
 from phrasing.sentences.templates import Templates
 
-REFUSAL = "I don't know."
-_ABSENT = "\t"
-"""Begins the name of a relation that the graph does not have. No real one holds a tab."""
 _SUMMARISED = 3
 """The most relations that a reply about a whole subject tells of."""
+_TAUGHT_SUBJECTS, _TESTED_SUBJECTS = 48, 500
+"""How many subjects the skills are taught on, and how many begin the paths that are tested."""
+_PLAINEST, _SYSTEM, _LATER = 0.15, 0.06, 0.06
+"""The shares of taught questions in the plainest wording, with a system prompt, and as a later
+turn."""
 
 
 class Exchange(NamedTuple):
@@ -39,6 +43,8 @@ class Exchange(NamedTuple):
     """To a yes-or-no question."""
     before: tuple[tuple[str, str], ...] = ()
     """The turns that come before the question."""
+    path: tuple[str, ...] = ()
+    """The one fact or list that the reply states, as a corpus gives it."""
 
 
 Draw = Callable[[], Exchange | None]
@@ -50,42 +56,31 @@ class Dialogues:
     The two sides share no wording, no unknown name, no missing column and no path.
     """
 
-    def __init__(self, content: Augmentation, templates: Templates, side: str) -> None:
-        split, self._content = content.split, content
+    def __init__(
+        self, content: Augmentation, templates: Templates, side: str, gone: Collection[str] = ()
+    ) -> None:
+        """`gone` are names that an update has removed."""
+        split, self._content, self._templates = content.split, content, templates
         self._names, self._index = split.entities, Index(split.train)
-        self._half = int(side != TAUGHT)
+        self._is_taught = side == TAUGHT
         self.rng = random.Random(f"dialogues {side} {content.seed}")
-        self.user = UserTurns(split, templates, side, self.rng)
-        self._unknown = UnknownNames(self._names.values(), self.user.data, self._half, self.rng)
-        self._columns = missing_columns(self.user.data["columns"], self.user.relation_words)
-        absent = {
-            f"{_ABSENT}{noun}\t{who}": {"noun": noun, "subject_who": who}
-            for noun in self._columns
-            for who in ("who", "what")
-        }
-        self._templates = templates.changed(relations=templates.table["relations"] | absent)
-        self.user.templates = self._templates
-        single = [pair for pair in content.pairs if not pair.via and not pair.is_list]
-        self._pairs = {(p.start, p.steps, p.is_list): p for p in content.pairs if not p.via}
-        self.facts = [pair for pair in single if not pair.steps[0].backwards]
-        self._subjects: dict[str, list[str]] = defaultdict(list)
-        self._objects: dict[str, list[str]] = defaultdict(list)
-        for pair in self.facts:
-            self._subjects[pair.steps[0].relation].append(self._names[pair.start])
-            self._objects[pair.steps[0].relation].append(pair.answers[0])
-        self.codes = [pair for pair in single if self._is_code(pair)]
-        """The pairs that look a subject up by its code."""
+        self.user = UserTurns(split, templates, side, self.rng, gone)
+        self.unknown = UnknownNames(self.user.spellings, self.user.data, side, self.rng)
+        self.columns = missing_columns(self.user.data["columns"], split, self.user.relation_words)
+        self._pairs = {(p.start, p.steps, p.is_list): p for p in content.pairs}
+        self._starts = content.order[: _TAUGHT_SUBJECTS if self._is_taught else _TESTED_SUBJECTS]
+        self.objects: dict[str, list[str]] = defaultdict(list)
+        for _, relation, target in split.train:
+            self.objects[relation].append(target)
+        chosen = set(self._starts if self._is_taught else self._names)
+        self.facts = [
+            pair
+            for pair in content.pairs
+            if pair.start in chosen and not pair.is_list and not pair.steps[0].backwards
+        ]
+        """Those that the skills are about."""
 
-    def _is_code(self, pair: QAPair) -> bool:
-        step, code = pair.steps[0], self._names[pair.start]
-        is_unique = step.backwards and len(self._index.ends(pair.start, step)) == 1
-        return is_unique and " " not in code and any(map(str.isdigit, code))
-
-    def _own_half(self, items: Sequence[Any]) -> list[Any]:
-        order = random.Random(f"halves {self._content.seed}").sample(items, len(items))
-        return order[self._half :: 2]
-
-    def _is_person(self, step: Step) -> bool:
+    def is_person(self, step: Step) -> bool:
         entry = self._templates.table["relations"][step.relation]
         return entry["who" if step.backwards else "subject_who"] == "who"
 
@@ -95,25 +90,24 @@ class Dialogues:
         pattern = with_answer(opening, "{}", self._templates.table["end"])
         return pattern.fill([self._names[start], answer]).text
 
-    def _ask(self, pattern: Pattern, name: str, step: Step, casual: bool, other: str = "") -> Typed:
+    def _typed(
+        self, pattern: Pattern, name: str, step: Step, casual: bool, other: str = ""
+    ) -> Typed:
         if casual:
-            is_real = not step.relation.startswith(_ABSENT)
-            return self.user.typed(pattern, name, self._is_person(step), other, may_slip=is_real)
+            return self.user.typed(pattern, name, self.is_person(step), other, step.backwards)
         return Typed(pattern.fill([name, other or name]).text, name)
 
     def said(self, pair: QAPair) -> QAPair:
-        """The pair whose reply this one gets, so that no more is learned than must be.
+        """The pair whose reply this one gets, so that a question has one reply.
 
-        A backward question gets all its answers at once, and by the inverse relation if there is
-        one: "Whose manager is Ann?" gets "Ann's reports are Bo and Cy."
+        That has all its answers at once if it can. A backward question is answered by the inverse
+        relation if there is one: "Whose manager is Ann?" gets "Ann's reports are Bo and Cy."
         """
-        (step,) = pair.steps
-        if not step.backwards:
-            return pair
-        steps = (self._inverses.get(step, step),)
-        whole = self._pairs.get((pair.start, steps, True))
-        one = self._pairs.get((pair.start, steps, False))
-        return whole or (one if one and one.answers == pair.answers else pair)
+        for steps in ((self._inverses.get(pair.steps[0], pair.steps[0]),), pair.steps):
+            for is_list in (True, False):
+                if found := self._pairs.get((pair.start, steps, is_list)):
+                    return found
+        return pair
 
     @cached_property
     def _inverses(self) -> dict[Step, Step]:
@@ -124,63 +118,99 @@ class Dialogues:
         forwards = {
             frozenset(own): step for step, own in sorted(edges.items()) if not step.backwards
         }
-        return {step: forwards.get(frozenset(own), step) for step, own in edges.items()}
+        backwards = ((step, frozenset(own)) for step, own in edges.items() if step.backwards)
+        return {step: forwards[own] for step, own in backwards if own in forwards}
+
+    @cached_property
+    def _ways(self) -> dict[QAPair, list[QAPair]]:
+        """For each pair that is said, the pairs whose questions it is the reply to."""
+        found = defaultdict(list)
+        for pair in self._pairs.values():
+            found[self.said(pair)].append(pair)
+        return found
+
+    def statement(self, pair: QAPair) -> Exchange:
+        """The pair's own sentence, with no question."""
+        name = self._names[pair.start]
+        reply = self._sentence(pair.start, pair.steps[0], pair.answers, pair.is_list)
+        opening = reply_opening(self._templates, pair.relations[0], pair.is_list).fill([name]).text
+        recalled, path = reply[len(opening) :].strip(), tuple(path_of(pair))
+        return Exchange(Typed("", name), reply, recalled, pair.start, (pair.steps,), path=path)
 
     def answer(self, pair: QAPair, pattern: Pattern | None = None, casual: bool = True) -> Exchange:
         """The exchange of one step's pair, in a casual wording unless one is given."""
         (step,), name = pair.steps, self._names[pair.start]
         pattern = pattern or self.user.casual(str(step), pair.is_list)
-        said = self.said(pair)
-        reply = self._sentence(said.start, said.steps[0], said.answers, said.is_list)
-        opening = reply_opening(self._templates, said.relations[0], said.is_list).fill([name]).text
-        question = self._ask(pattern, name, step, casual)
-        return Exchange(question, reply, reply[len(opening) :].strip(), pair.start, (pair.steps,))
+        question = self._typed(pattern, name, step, casual)
+        return self.statement(self.said(pair))._replace(question=question, paths=(pair.steps,))
 
-    def lookup(self, pair: QAPair) -> Exchange:
-        pattern = self.rng.choice(self.user.patterns("lookups", pair.steps[0].relation))
-        return self.answer(pair, pattern, self.rng.random() < 0.5)
+    def ask(self, pair: QAPair, casual: bool) -> Exchange:
+        """In any taught wording that gets this pair's reply, and gives no held-out fact away."""
+        rng, content = self.rng, self._content
+        way = rng.choice(self._ways[self.said(pair)])
+        allowed = content.questions(self._templates, way)
+        casual = casual or (way.steps[0].backwards and rng.random() < 0.4)
+        if casual and not content.withheld(way):
+            return self.answer(way, self._by_value(way) if way.steps[0].backwards else None)
+        own = self._templates.keys(f"relations.{way.relations[0]}.questions")
+        if own and not way.is_list and rng.random() < 0.25:
+            allowed = allowed[-len(own) :]
+        pattern = allowed[0] if rng.random() < _PLAINEST else rng.choice(allowed)
+        return self.answer(way, pattern, casual)
+
+    def is_code(self, pair: QAPair) -> bool:
+        """Whether the pair looks a subject up by its code."""
+        step, code = pair.steps[0], self._names[pair.start]
+        is_unique = step.backwards and len(self._index.ends(pair.start, step)) == 1
+        return is_unique and not pair.is_list and " " not in code and any(map(str.isdigit, code))
+
+    def _by_value(self, pair: QAPair) -> Pattern:
+        """Draw a way to ask which rows have a value. Only one column's need not be named."""
+        relation = pair.steps[0].relation
+        kinds = ["by-value"]
+        if self._columns_of[pair.start] == {pair.steps[0]}:
+            kinds.append("lookups" if self.is_code(pair) else "by-value-alone")
+        return self.rng.choice(self.user.patterns(self.rng.choice(kinds), relation))
+
+    @cached_property
+    def _columns_of(self) -> dict[str, set[Step]]:
+        """The steps that lead away from each entity."""
+        found = defaultdict(set)
+        for subject, relation, target in self._content.split.facts:
+            found[subject].add(Step(relation))
+            found[target].add(Step(relation, backwards=True))
+        return found
+
+    def in_context(self, exchange: Exchange) -> Exchange:
+        """Now and then, under a system prompt or as a later turn."""
+        chance = self.rng.random()
+        if chance < _SYSTEM:
+            return self.with_system(exchange)
+        return self.as_later_turn(exchange) if chance < _SYSTEM + _LATER else exchange
 
     def with_system(self, exchange: Exchange) -> Exchange:
         return exchange._replace(before=(("system", self.rng.choice(self.user.data["systems"])),))
 
     def as_later_turn(self, exchange: Exchange) -> Exchange:
-        """After a greeting, or after a question about another fact."""
+        """After a greeting, or after a question about another subject."""
         asked, reply = self.rng.choice(self.user.data["greetings"])
         other = self.rng.choice(self.facts)
-        if self.rng.random() < 0.75 and (other.start, (other.steps,)) != (
-            exchange.start,
-            exchange.paths,
-        ):
+        if self.rng.random() < 0.75 and other.start != exchange.start:
             earlier = self.answer(other)
             asked, reply = earlier.question.text, earlier.reply
         return exchange._replace(before=(("user", asked), ("assistant", reply)))
 
-    def refusal(
-        self, name: str | None, step: Step, pattern: Pattern | None = None
-    ) -> Exchange | None:
+    def refusal(self, name: str, step: Step) -> Exchange:
         """The reply begins as an answer would, so that it says what was understood."""
-        if name is None:
-            return None
-        is_unknown = self._unknown.is_unknown(name)
-        is_list = not pattern and step.relation in self._content.forking and self.rng.random() < 0.4
-        is_list = is_list and bool(self.user.careful([str(step)], True))
         casual = self.rng.random() < 0.5
-        if not pattern and casual:
-            pattern = self.user.casual(str(step), is_list)
-        pattern = pattern or self.rng.choice(self.user.careful([str(step)], is_list))
-        opening = reply_opening(self._templates, str(step), is_list).fill([name]).text
-        phrase, _, last = opening.rpartition(" ")
-        if is_unknown:
+        careful = self.user.careful([str(step)])
+        pattern = self.user.casual(str(step)) if casual else self.rng.choice(careful)
+        opening = reply_opening(self._templates, str(step))
+        if self.unknown.is_unknown(name):
             # A small model sees that a word is strange as it writes it, and not a few words later.
-            said = self._unknown.up_to_the_unknown(name)
-            opening = reply_opening(self._templates, str(step), is_list).texts[0] + said
-            ending = f"...? {REFUSAL}"
-        elif last in ("is", "are"):
-            opening, ending = phrase, f"? {REFUSAL}"
-        else:
-            opening = reply_opening(self._templates, str(step)).fill([name]).text
-            ending = f"...? {REFUSAL}"
-        return Exchange(self._ask(pattern, name, step, casual), opening + ending, ending.strip())
+            begun = opening.texts[0] + self.unknown.up_to_the_unknown(name)
+            return _refused(self._typed(pattern, name, step, casual), begun, "...")
+        return _broken_off(self._typed(pattern, name, step, casual), opening.fill([name]).text)
 
     @cached_property
     def blanks(self) -> list[tuple[str, Step]]:
@@ -193,36 +223,53 @@ class Dialogues:
     def skills(self) -> dict[str, Draw]:
         """How to draw an example of each skill. A draw gives None where the graph has none."""
         return {
+            "typed": self._restating,
             "yes_no": partial(self._claim, "checks"),
             "false_premise": partial(self._claim, "premises"),
             "summary": self._summary,
-            "paths_one": partial(self._path, False),
-            "paths_several": partial(self._path, True),
+            "paths": lambda: self.path(self.rng.random() < 0.4),
             "unknown_name": self._unknown_name,
             "near_miss": self._near_miss,
             "missing_column": self._missing_column,
+            "arithmetic": lambda: self.arithmetic(self.rng.choice(["counts", "comparisons"])),
         }
+
+    def _restating(self) -> Exchange:
+        """The whole reply counts, and not only what it recalls."""
+        return self.ask(self.rng.choice(self.facts), self.rng.random() < 0.7)._replace(recalled="")
 
     def _unknown_name(self) -> Exchange | None:
         (step,) = self.rng.choice(self.facts).steps
-        return self.refusal(self._unknown.invented(self._is_person(step)), step)
+        name = self.unknown.invented(self.is_person(step))
+        return self.refusal(name, step) if name else None
 
     def _near_miss(self) -> Exchange | None:
-        of_code = self.codes and self._half == 0 and self.rng.random() < 0.1
-        pair = self.rng.choice(self.codes if of_code else self.facts)
+        pair = self.rng.choice(self.facts)
         (step,), name = pair.steps, self._names[pair.start]
-        missed = self._unknown.near_miss(name, self._subjects[step.relation], self._is_person(step))
-        lookups = self.user.patterns("lookups", step.relation)
-        return self.refusal(missed, step, self.rng.choice(lookups) if of_code else None)
+        peers = [self._names[start] for start in self._starts]
+        missed = self.unknown.near_miss(name, peers, self.is_person(step))
+        return self.refusal(missed, step) if missed else None
 
     def _missing_column(self) -> Exchange | None:
-        pair = self.rng.choice(self.facts)
-        if not self._columns:
+        if not self.columns:
             return None
-        who = "who" if self._is_person(pair.steps[0]) else "what"
-        absent = Step(f"{_ABSENT}{self.rng.choice(self._columns)}\t{who}")
-        exchange = self.refusal(self._names[pair.start], absent)
-        return exchange and exchange._replace(question=Typed(exchange.question.text, ""))
+        pair, noun = self.rng.choice(self.facts), self.rng.choice(self.columns)
+        name, is_person = self._names[pair.start], self.is_person(pair.steps[0])
+        question, opening = self.user.about_column(noun, is_person)
+        typed = self._typed(question, name, pair.steps[0], self.rng.random() < 0.5)
+        return _broken_off(typed, opening.fill([name]).text)
+
+    def arithmetic(self, kind: str) -> Exchange | None:
+        """A question that asks for a count or for a comparison, which is declined."""
+        pair = self.rng.choice(self.facts)
+        relation = pair.steps[0].relation
+        value = self._names[self.rng.choice(self.objects[relation])]
+        if self._templates.is_verb(relation) or (kind == "comparisons" and not is_value(value)):
+            return None
+        pattern = self.rng.choice(self.user.patterns(kind, relation))
+        text = pattern.fill([self._names[pair.start], value]).text
+        text = self.user.carelessly(text) if self.rng.random() < 0.4 else text
+        return Exchange(Typed(text, ""), f"{REFUSAL} {NO_ARITHMETIC}", start=pair.start)
 
     @cached_property
     def _settled(self) -> list[QAPair]:
@@ -233,8 +280,7 @@ class Dialogues:
             (step,) = pair.steps
             ends = tuple(self._index.ends(pair.start, step))
             if len(ends) == len(true.ends(pair.start, step)) <= MAX_ANSWERS:
-                is_list = step.relation in self._content.forking or len(ends) > 1
-                found[pair.start, step] = pair._replace(answers=ends, is_list=is_list)
+                found[pair.start, step] = self.said(pair)
         return list(found.values())
 
     def _claim(self, kind: str) -> Exchange | None:
@@ -243,23 +289,26 @@ class Dialogues:
             return None
         pair = self.rng.choice(self._settled)
         (step,), is_true = pair.steps, kind == "checks" and self.rng.random() < 0.5
-        claimed = self.rng.choice(pair.answers if is_true else self._objects[step.relation])
-        if not is_true and claimed in (pair.start, *pair.answers):
+        true = self._index.ends(pair.start, step)
+        false = self.rng.choice(self.objects[step.relation])
+        # A true claim is given up too, so that the two verdicts stay equally common.
+        if false in (pair.start, *true):
             return None
+        claimed = self.rng.choice(pair.answers) if is_true else false
         pattern = self.rng.choice(self.user.patterns(kind, step.relation))
-        name, casual = self._names[pair.start], self._half == 0 and self.rng.random() < 0.3
-        question = self._ask(pattern, name, step, casual, self._names[claimed])
-        reply, verdict = self._sentence(pair.start, step, pair.answers, pair.is_list), ""
+        name, casual = self._names[pair.start], self._is_taught and self.rng.random() < 0.3
+        question = self._typed(pattern, name, step, casual, self._names[claimed])
+        reply, verdict = self.statement(pair).reply, ""
         if kind == "checks":
             verdict = "yes" if is_true else "no"
             # A small model can tell that the two answers match at the full stop, and not later.
-            reply += " Yes, that is right." if is_true else " No, that is wrong."
+            reply += f" {YES if is_true else NO}"
         return Exchange(Typed(question.text, ""), reply, "", pair.start, (pair.steps,), verdict)
 
     @cached_property
     def _summaries(self) -> list[list[QAPair]]:
         by_subject = defaultdict(list)
-        for pair in sorted(self.facts, key=lambda p: -len(self._objects[p.steps[0].relation])):
+        for pair in sorted(self.facts, key=lambda p: -len(self.objects[p.steps[0].relation])):
             if len(self._index.ends(pair.start, pair.steps[0])) == 1:
                 by_subject[pair.start].append(pair)
         rich = [own[:_SUMMARISED] for start, own in sorted(by_subject.items()) if own[1:]]
@@ -271,36 +320,44 @@ class Dialogues:
         pairs = self.rng.choice(self._summaries)
         start, (step,) = pairs[0].start, pairs[0].steps
         pattern = self.rng.choice(self.user.patterns("summaries", step.relation))
-        question = self._ask(pattern, self._names[start], step, self.rng.random() < 0.3)
+        question = self._typed(pattern, self._names[start], step, self.rng.random() < 0.3)
         reply = " ".join(self._sentence(start, pair.steps[0], pair.answers) for pair in pairs)
         return Exchange(Typed(question.text, ""), reply, "", start, tuple(p.steps for p in pairs))
 
     @cached_property
     def _paths(self) -> dict[bool, list[QAPair]]:
-        """One route for each question, by whether a step of it has several answers."""
+        """One route for each question of this side, by whether a step has several answers."""
         found: dict[bool, dict[object, QAPair]] = {False: {}, True: {}}
-        for pair in self._content.paths(forked=True):
-            is_forked = any(step.relation in self._content.forking for step in pair.steps)
-            found[is_forked].setdefault((pair.start, pair.steps), pair)
-        return {forked: self._own_half(list(own.values())) for forked, own in found.items()}
+        for pair in self._content.paths(forked=True, starts=set(self._starts)):
+            question = repr((self._content.seed, pair.start, pair.steps))
+            if (zlib.crc32(question.encode()) // 64 % 2 == 0) == self._is_taught:
+                is_forked = any(step.relation in self._content.forking for step in pair.steps)
+                found[is_forked].setdefault(question, pair)
+        return {forked: list(own.values()) for forked, own in found.items()}
 
-    @property
-    def path_counts(self) -> dict[str, int]:
-        return {"paths_one": len(self._paths[False]), "paths_several": len(self._paths[True])}
-
-    def _path(self, forked: bool) -> Exchange | None:
+    def path(self, forked: bool) -> Exchange | None:
         if not self._paths[forked]:
             return None
         pair = self.rng.choice(self._paths[forked])
         wordings = self.user.careful(pair.relations)
         if not wordings:
             return None
-        (first, second), casual = pair.steps, self._half == 0 and self.rng.random() < 0.2
-        question = self._ask(self.rng.choice(wordings), self._names[pair.start], first, casual)
+        (first, second), casual = pair.steps, self._is_taught and self.rng.random() < 0.2
+        name = self._names[pair.start]
+        question = self._typed(self.rng.choice(wordings), name, first, casual)
         hops = (pair.start, first, pair.via), (pair.via[0], second, pair.answers)
         # With the whole path before it, the model knows to go on after a hop, and along what.
-        whole = prompts(self._templates, "phrases", pair.relations)[0].fill(
-            [self._names[pair.start]]
-        )
+        whole = prompts(self._templates, "phrases", pair.relations)[0].fill([name])
         reply = f"{upfirst(whole.text)}: {' '.join(self._sentence(*hop) for hop in hops)}"
         return Exchange(Typed(question.text, ""), reply, "", pair.start, (pair.steps,))
+
+
+def _broken_off(question: Typed, opening: str) -> Exchange:
+    """ "Bo's height? I don't know." from the opening "Bo's height is"."""
+    phrase, _, last = opening.rpartition(" ")
+    return _refused(question, phrase) if last == "is" else _refused(question, opening, "...")
+
+
+def _refused(question: Typed, begun: str, pause: str = "") -> Exchange:
+    ending = f"{pause}? {REFUSAL}"
+    return Exchange(question, begun + ending, ending)

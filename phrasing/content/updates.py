@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from kg.graph import Fact
+from kg.graph import Fact, mentioned
 from kg.index import Step
 from kg.split import Split
 from phrasing.content.augmentation import QAPair
@@ -72,6 +72,11 @@ class Difference:
     def ever_removed(self) -> list[Fact]:
         return sorted({*self.removed_earlier, *self.old} - self.new)
 
+    @property
+    def gone_names(self) -> set[str]:
+        """Those that were once in the graph, and no longer are."""
+        return mentioned(self.ever_removed) - mentioned(self.true)
+
     @cached_property
     def unanswered(self) -> list[tuple[str, Step]]:
         """The questions that once had an answer, and now have none."""
@@ -81,8 +86,9 @@ class Difference:
         )
 
     def touches(self, split: Split, pair: QAPair) -> bool:
-        question = split.entities[pair.start], pair.steps[0]
-        return self._before.get(question) != self._after.get(question)
+        starts = [split.entities[entity] for entity in (pair.start, *pair.via)]
+        questions = zip(starts, pair.steps, strict=True)
+        return any(self._before.get(each) != self._after.get(each) for each in questions)
 
     def is_newly_blank(self, name: str, step: Step) -> bool:
         return (name, step) in self._before or (name not in self._subjects and not step.backwards)

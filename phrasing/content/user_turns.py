@@ -1,18 +1,28 @@
 """The user's side of a dialogue: a question as it is typed, and what may come before it."""
 
+import copy
 import random
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 from kg.common import files
+from kg.graph import Fact
 from kg.split import Split
-from phrasing.english.casual import short_names, with_slip, without_care, words_of
+from phrasing.english.casual import (
+    Spellings,
+    parts_of,
+    short_names,
+    with_slip,
+    without_care,
+    words_of,
+)
 from phrasing.english.entity_names import is_value
+from phrasing.english.inflection import lemmas
 from phrasing.english.slots import Pattern, Slot
-from phrasing.sentences.prompt_templates import prompts
+from phrasing.sentences.prompt_templates import prompts, reply_opening
 from phrasing.sentences.templates import BACK, Templates
 from phrasing.wordings import WORDINGS
 
@@ -30,49 +40,110 @@ class Typed(NamedTuple):
     text: str
     subject: str
     """As it stands in the text."""
-    is_casual: bool = False
 
 
 def _everyday_questions(
     words: Mapping[str, Sequence[str]], side: str
 ) -> tuple[dict[str, list[str]], set[str]]:
-    """By relation, the everyday ways to ask for it; and all synonyms of the relations' `words`."""
+    """By relation, the everyday ways to ask for it; and the other names that its column could have.
+
+    A relation must have one of a group's headings whole, since an end date is no date of starting.
+    """
+    data = dialogue_data()
+    neutral = set(data["neutral-words"].split())
+    headings = {name: " ".join(w for w in own if w not in neutral) for name, own in words.items()}
     questions: dict[str, list[str]] = defaultdict(list)
     known: set[str] = set()
-    for group in dialogue_data()["everyday"]:
-        synonyms = set(group["words"].split())
-        meant = [relation for relation, own in words.items() if synonyms.intersection(own)]
+    for group in data["everyday"]:
+        own = [heading.strip() for heading in group["headings"].split(",")]
+        synonyms = {word for heading in own for word in heading.split()}
+        related = [relation for relation in words if synonyms.intersection(words[relation])]
+        meant = [relation for relation in words if headings[relation] in own]
         if meant:
             known |= synonyms
-        if len(meant) == 1:
+        # With a price and a sale price, "how much" could mean either.
+        if len(meant) == 1 and (len(related) == 1 or group.get("generic")):
             questions[meant[0]] += group[side]
     # A question that two relations would share is given to neither.
     uses = Counter(text for own in questions.values() for text in own)
     return {name: [t for t in own if uses[t] == 1] for name, own in questions.items()}, known
 
 
-def _other_names(split: Split, reserved: set[str]) -> dict[str, list[str]]:
-    """For each name, its short forms, and its aliases, which count twice."""
-    names = split.entities
-    found = short_names([name for name in names.values() if not is_value(name)], reserved)
-    for subject, relation, target in split.train:
+def column_words(templates: Templates, relation: str) -> set[str]:
+    """The words by which a question may name a relation, its everyday synonyms included."""
+    entry = templates.table["relations"].get(relation, {})
+    own = words_of(templates.words(relation))
+    found = {*own, *words_of(entry.get("heading", "")), *words_of(entry.get("plural", ""))}
+    found |= _everyday_questions({relation: own}, TAUGHT)[1]
+    if "verb" in entry:
+        found -= set(words_of(entry.get("plural", "")))
+    return found | {lemma for word in found for lemma in lemmas(word).values()}
+
+
+def aliases_of(facts: Iterable[Fact]) -> dict[str, set[str]]:
+    """The other names that a column such as `Nickname` gives. The facts are by name."""
+    aliases: dict[str, set[str]] = defaultdict(set)
+    for subject, relation, target in facts:
         if " ".join(words_of(relation.replace("_", " "))) in _ALIASES:
-            found.setdefault(names[subject], []).extend(2 * re.split("[,;] *", names[target]))
-    return found
+            aliases[subject].update((target, *re.split("[,;] *", target)))
+    return dict(aliases)
+
+
+def _other_names(split: Split, reserved: set[str], gone: Collection[str]) -> dict[str, list[str]]:
+    """For each name, its short forms, and its aliases, which count twice. None fits two things."""
+    names = [name for name in (*split.entities.values(), *gone) if not is_value(name)]
+    aliases = aliases_of(Fact(split.entities[s], r, split.entities[o]) for s, r, o in split.train)
+    listed = {alias for own in aliases.values() for alias in own}
+    subjects = {split.entities[fact.subject] for fact in split.train}
+    names = [name for name in names if name in subjects or name not in listed]
+    holders = defaultdict(set)
+    for name in names:
+        for text in (*parts_of(name), *aliases.get(name, ())):
+            holders[words_of(text)].add(name)
+    return {
+        name: [
+            text
+            for text in (*short, *2 * sorted(aliases.get(name, ())))
+            if holders[words_of(text)] == {name}
+        ]
+        for name, short in short_names(names, reserved).items()
+    }
 
 
 class UserTurns:
     """Its `side` is TAUGHT or TESTED, and the two have no wording in common."""
 
-    def __init__(self, split: Split, templates: Templates, side: str, rng: random.Random) -> None:
+    def __init__(
+        self,
+        split: Split,
+        templates: Templates,
+        side: str,
+        rng: random.Random,
+        gone: Collection[str] = (),
+    ) -> None:
+        """`gone` are names that the graph once had. No short name may be taken for one."""
         self.templates, self.data = templates, dialogue_data()[side]
         self._side, self._rng = side, rng
         self._wordings: dict[object, list[Pattern]] = {}
+        self._columns: dict[tuple[str, bool], UserTurns] = {}
         words = {relation: words_of(templates.words(relation)) for relation in split.relations}
         self._everyday, synonyms = _everyday_questions(words, side)
-        self.relation_words = synonyms.union(*words.values())
-        """The words for the graph's relations, and their everyday synonyms."""
-        self._other_names = _other_names(split, self.relation_words)
+        headings = [*split.relations, *split.source.get("subject_columns", {}).values()]
+        self.relation_words = synonyms.union(*words.values(), *map(words_of, headings))
+        """The words of the graph's relations and headings, and their everyday synonyms."""
+        self.spellings = Spellings(split.entities.values())
+        self._ever = Spellings([*split.entities.values(), *gone]) if gone else self.spellings
+        self._other_names = _other_names(split, self.relation_words, gone)
+
+    def about_column(self, noun: str, is_person: bool) -> tuple[Pattern, Pattern]:
+        """Draw a question about a column that the graph lacks, with the opening of its reply."""
+        if (noun, is_person) not in self._columns:
+            entry = {"noun": noun, "subject_who": "who" if is_person else "what"}
+            other = self._columns[noun, is_person] = copy.copy(self)
+            other.templates = self.templates.changed(relations={noun: entry})
+            other._wordings, other._everyday = {}, {}
+        other = self._columns[noun, is_person]
+        return other.casual(noun), reply_opening(other.templates, noun)
 
     def patterns(self, key: str, relation: str) -> list[Pattern]:
         """The wordings that dialogues.toml lists under a key."""
@@ -100,17 +171,31 @@ class UserTurns:
             ]
         return self._rng.choice(self._rng.choice([kind for kind in kinds if kind]))
 
+    def carelessly(self, text: str) -> str:
+        return without_care(text, self._rng)
+
+    def _with_slip(self, name: str) -> str:
+        """The name with a slip in it, unless that could be taken for another name."""
+        typed = with_slip(name, self._rng)
+        changed = (word for word in words_of(typed) if word not in words_of(name))
+        return name if any(len(self._ever.words_like(word)) != 1 for word in changed) else typed
+
     def typed(
-        self, pattern: Pattern, name: str, is_person: bool, other: str = "", may_slip: bool = True
+        self, pattern: Pattern, name: str, is_person: bool, other: str, is_value: bool
     ) -> Typed:
-        """A question in a hurry. A name of the graph's may be cut short, or have a slip in it."""
-        rng, short = self._rng, self._other_names.get(name)
+        """A question in a hurry. A name of the graph's may be cut short, or have a slip in it.
+
+        An alias is itself a value, so it does not stand for a name that `is_value`.
+        """
+        rng, short = self._rng, self._other_names.get(name, [])
+        if is_value:
+            short = [text for text in short if words_of(text) not in self.spellings.whole]
         is_known = name in self._other_names
         subject = rng.choice(short) if short and rng.random() < 0.4 else name
         texts, slip = list(pattern.texts), rng.random()
-        if slip < 0.15 and is_known and may_slip:
-            subject = with_slip(subject, rng)
-        elif slip > 0.88 and is_known and may_slip:
+        if slip < 0.15 and is_known:
+            subject = self._with_slip(subject)
+        elif slip > 0.88 and is_known:
             at = max(range(len(texts)), key=lambda at: len(texts[at]))
             texts[at] = with_slip(texts[at], rng)
         takes_the = (
@@ -122,4 +207,4 @@ class UserTurns:
         said = f"the {subject}" if takes_the and rng.random() < 0.5 else subject
         names = [other, said] if [slot.name for slot in pattern.slots] == [1] else [said, other]
         text = Pattern(texts, pattern.slots).fill(names).text
-        return Typed(without_care(text, rng), subject, is_casual=True)
+        return Typed(without_care(text, rng), subject)

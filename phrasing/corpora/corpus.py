@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,20 +12,6 @@ from kg.common import files
 from kg.common.errors import InputError
 from phrasing.corpora.chat import Messages, read_messages
 from phrasing.sentences.templates import Templates
-
-
-class Drill(NamedTuple):
-    """How a row of `teach`'s dialogues is trained on. Only its last turn is a target."""
-
-    pair: str
-    """What it is a wording of, where its path does not say."""
-    recalled: str
-    """The part of the reply that follows the opening, in which the question is restated."""
-    skill: bool
-    """Whether it shows a skill, in which some misses are expected, and not only a plain fact.
-    A pair whose first row does so has a different example in each row."""
-    known: bool
-    """Whether the model has learned it before, so that it needs reviewing only."""
 
 
 class Row(NamedTuple):
@@ -42,16 +29,25 @@ class Row(NamedTuple):
     """The path that `phrase` made it of."""
     subject: tuple[str, ...] = ()
     """In the style varied: the name that it asks about, and the relation that it asks first."""
-    drill: Drill | None = None
+    recalled: int | None = None
+    """Where the last reply stops restating the question. If given, no earlier turn is a target."""
+    is_aside: bool = False
+    """Whether the reply states another fact than was asked for, so that only its answer counts."""
+    also_true: tuple[str, ...] = ()
+    """The other true answers to its question."""
 
     @property
-    def is_plain_question(self) -> bool:
-        """Whether it asks for a fact, with the subject's name in full and no turn before."""
-        if not self.drill:
-            return bool(self.subject)
-        asked, reply = self.messages[0][1], self.messages[-1][1]
-        is_in_full = self.subject[0] in asked and reply.count(self.subject[0]) > 0
-        return bool(self.path) and len(self.messages) == 2 and is_in_full
+    def question(self) -> str:
+        """What leads up to its first answer."""
+        if self.messages:
+            return self.messages[0][1]
+        return self.text[: self.answers[0][0]].rstrip(" ") if self.answers else self.text
+
+    @property
+    def answer(self) -> str:
+        if self.messages:
+            return self.messages[-1][1][self.recalled :].removesuffix(".")
+        return self.text[slice(*self.answers[0])] if self.answers else ""
 
 
 @dataclass(frozen=True, repr=False)
@@ -98,14 +94,18 @@ class Corpus:
                 )
         return cls(label, digest, rows, [tables[wording] for wording in used])
 
+    @cached_property
+    def wordings_text(self) -> str:
+        """A special token in a row is meant only if this has it too."""
+        return json.dumps(self.wordings, ensure_ascii=False)
+
+    def about(self) -> dict[str, Any]:
+        """What a model's record says of it."""
+        return {"path": self.label, "hash": self.hash, "sentences": len(self.rows)}
+
     @property
     def texts(self) -> list[str]:
         return [row.text for row in self.rows]
-
-    @property
-    def questions(self) -> set[str]:
-        """What its conversations ask last, in lower case."""
-        return {row.messages[-2][1].lower() for row in self.rows if row.messages}
 
     @property
     def forms(self) -> list[str]:
@@ -132,12 +132,7 @@ def _read_row(row: Mapping[str, Any], label: str, line: int) -> Row:
     subject = row.get("subject") if style == "varied" and (answers or messages) else None
     is_pair = isinstance(subject, list) and [type(each) for each in subject] == [str, str]
     about = tuple(subject) if subject and is_pair else ()
-    drill = None
-    if about and len(messages) > 1 and isinstance(row.get("drill"), dict):
-        if [type(row["drill"].get(key)) for key in Drill._fields] != [str, str, bool, bool]:
-            raise InputError(f"{label}:{line}: `drill` is damaged")
-        drill = Drill(*(row["drill"][key] for key in Drill._fields))
-    return Row(line, text, answers, float(weight), end, messages, style, path, about, drill)
+    return Row(line, text, answers, float(weight), end, messages, style, path, about)
 
 
 def _is_span(span: Any, text: str) -> bool:

@@ -8,7 +8,7 @@ from functools import cached_property
 from ahocorasick import Automaton
 
 from kg.common.errors import InputError
-from kg.graph import Fact
+from kg.graph import Fact, mentioned
 from kg.split import Split
 from phrasing.corpora.corpus import Corpus, Row
 from phrasing.corpora.styles import BUILT_IN_STYLES
@@ -40,20 +40,25 @@ class _NameFinder:
 
 
 class Scan:
-    """Some facts, each with the rows of a corpus that hold both of its names."""
+    """Finds some facts in rows of text."""
 
-    def __init__(self, corpus: Corpus, facts: Collection[Fact], split: Split) -> None:
-        self._corpus, self._facts, self._split, self._names = corpus, facts, split, split.entities
-        find = _NameFinder({self._names[e] for fact in facts for e in (fact.subject, fact.object)})
+    def __init__(self, facts: Collection[Fact], split: Split) -> None:
+        self._split, self._names = split, split.entities
+        self._find = _NameFinder(self._names[entity] for entity in mentioned(facts))
+        self._facts: dict[str, list[Fact]] = defaultdict(list)
+        """By the name of their subject."""
+        for fact in facts:
+            self._facts[self._names[fact.subject]].append(fact)
         self._prompts: dict[tuple[str, str, bool], set[str]] = {}
-        self._rows: dict[str, set[int]] = defaultdict(set)
-        for number, row in enumerate(corpus.rows):
-            for _, name in find(row.text):
-                self._rows[name].add(number)
+        self._ways: dict[tuple[str, bool], list[Pattern]] = {}
 
-    def _rows_of(self, fact: Fact) -> Iterator[Row]:
-        both = self._rows[self._names[fact.subject]] & self._rows[self._names[fact.object]]
-        return map(self._corpus.rows.__getitem__, sorted(both))
+    def _suspects(self, rows: Iterable[Row]) -> Iterator[tuple[Fact, Row]]:
+        """Each fact with each row that holds both of its names."""
+        for row in rows:
+            names = dict.fromkeys(name for _, name in self._find(row.text))
+            for fact in (fact for name in names for fact in self._facts.get(name, ())):
+                if self._names[fact.object] in names:
+                    yield fact, row
 
     @cached_property
     def _finder(self) -> _NameFinder:
@@ -67,33 +72,44 @@ class Scan:
             with_bank(Templates(), self._split),
         ]
 
-    def stated(self, wordings: Sequence[Templates]) -> dict[Fact, Row]:
-        """The first row that states each fact: in any of these wordings' ways, or as its `path`."""
+    def stated(self, rows: Iterable[Row], wordings: Sequence[Templates]) -> dict[Fact, Row]:
+        """The first row that states each fact: in any of these wordings' ways, or as its `path`.
+
+        One scan must always be given the same wordings.
+        """
         found: dict[Fact, Row] = {}
-        ways: dict[tuple[str, bool], list[Pattern]] = {}
-        for fact in self._facts:
-            said: dict[bool, list[Sentence]] = {}
-            for row in self._rows_of(fact):
-                # A built-in style says each of its facts plainly, whatever else it says.
-                is_ours = row.style in BUILT_IN_STYLES
-                if (key := (fact.relation, is_ours)) not in ways:
-                    ways[key] = [each.pattern("", (fact.relation,)) for each in wordings]
-                    for each in () if is_ours else (*wordings, *self._natural):
-                        ways[key] += _ways_to_state(each, fact.relation)
-                if is_ours not in said:
-                    said[is_ours] = [self._sentence(pattern, fact) for pattern in ways[key]]
-                is_path = is_ours and len(row.path) > 3
-                is_said = any(self._says(row.text, s, is_path) for s in said[is_ours])
-                if is_said or row.path == fact or self._answers(row, fact, wordings):
-                    found[fact] = row
-                    break
+        said: dict[tuple[Fact, bool], list[Sentence]] = {}
+        for fact, row in self._suspects(rows):
+            if fact in found:
+                continue
+            # A built-in style says each of its facts plainly, whatever else it says.
+            is_ours = row.style in BUILT_IN_STYLES
+            if (fact, is_ours) not in said:
+                ways = self._ways_of(fact.relation, is_ours, wordings)
+                said[fact, is_ours] = [self._sentence(pattern, fact) for pattern in ways]
+            is_path = is_ours and len(row.path) > 3
+            is_said = any(self._says(row.text, each, is_path) for each in said[fact, is_ours])
+            if is_said or row.path == fact or self._answers(row, fact, wordings):
+                found[fact] = row
         return found
+
+    def _ways_of(
+        self, relation: str, is_ours: bool, wordings: Sequence[Templates]
+    ) -> list[Pattern]:
+        if (relation, is_ours) not in self._ways:
+            ways = [each.pattern("", (relation,)) for each in wordings]
+            for each in () if is_ours else (*wordings, *self._natural):
+                ways += _ways_to_state(each, relation)
+            self._ways[relation, is_ours] = ways
+        return self._ways[relation, is_ours]
 
     def _answers(self, row: Row, fact: Fact, wordings: Sequence[Templates]) -> bool:
         """Whether the row asks for the fact in the bank's words, and its answer names the object.
 
         The answer may be a list, and the row a conversation.
         """
+        if row.is_aside:
+            return False
         if row.messages:
             asked, answer = row.messages[-2][1], row.messages[-1][1]
         elif row.answers:
@@ -132,17 +148,16 @@ class Scan:
                 return True
         return False
 
-    def suspect(self, templates: Templates) -> Row | None:
+    def suspect(self, rows: Iterable[Row], templates: Templates) -> Row | None:
         """A row from elsewhere that has a fact's names and noun in one clause."""
-        for fact in self._facts:
+        for fact, row in self._suspects(each for each in rows if not each.style):
             names = sorted((self._names[fact.subject], self._names[fact.object]), key=len)
             noun = templates.words(fact.relation).casefold()
-            for row in (row for row in self._rows_of(fact) if not row.style):
-                marked = row.text.replace(names[1], "\1").replace(names[0], "\2").casefold()
-                clauses = re.split(r"[.;\n]|, who|, which", marked)
-                # A path's sentence has a relation of its own between the names.
-                if any({*"\1\2"} <= {*c} and noun in c and c.count("'s ") < 2 for c in clauses):
-                    return row
+            marked = row.text.replace(names[1], "\1").replace(names[0], "\2").casefold()
+            clauses = re.split(r"[.;\n]|, who|, which", marked)
+            # A path's sentence has a relation of its own between the names.
+            if any({*"\1\2"} <= {*c} and noun in c and c.count("'s ") < 2 for c in clauses):
+                return row
         return None
 
 
@@ -161,17 +176,31 @@ def _ways_to_state(templates: Templates, relation: str) -> Iterator[Pattern]:
         yield Pattern(said.texts, said.slots[::-1], said.definite)
 
 
+class LeakCheck:
+    """Looks for a split's held-out facts in any number of rows, as they come."""
+
+    def __init__(self, split: Split, wordings: Sequence[Templates]) -> None:
+        self._names, self._wordings = split.entities, wordings
+        self._scan = Scan(split.held_out, split)
+
+    def find(self, rows: Iterable[Row], label: str) -> str | None:
+        """Where a row first states a held-out fact, in words for a message."""
+        templates = self._wordings[0]
+        for fact, row in self._scan.stated(rows, self._wordings).items():
+            prompt, before, _ = templates.question(self._names[fact.subject], fact.relation)
+            answer = templates.answer(self._names[fact.object], fact.relation)
+            where = f"{label}:{row.line}" if row.line else f"the row {row.text!r}"
+            return f"{where}: states the held-out fact {(prompt + before + answer).lstrip()!r}"
+        return None
+
+    def refuse(self, rows: Iterable[Row], label: str) -> None:
+        if leak := self.find(rows, label):
+            raise InputError(leak)
+
+
 def find_leak(corpus: Corpus, split: Split, templates: Templates) -> str | None:
-    """Where the corpus first states a held-out fact, in words for a message."""
-    templates = described(templates, split)
     own = [Templates(table) for table in corpus.wordings if "bank" in table]
-    stated = Scan(corpus, split.held_out, split).stated([templates, *own])
-    for fact, row in stated.items():
-        prompt, before, _ = templates.question(split.entities[fact.subject], fact.relation)
-        answer = templates.answer(split.entities[fact.object], fact.relation)
-        sentence = (prompt + before + answer).lstrip()
-        return f"{corpus.label}:{row.line}: states the held-out fact {sentence!r}"
-    return None
+    return LeakCheck(split, [described(templates, split), *own]).find(corpus.rows, corpus.label)
 
 
 def check_no_leak(corpus: Corpus, split: Split, templates: Templates) -> None:

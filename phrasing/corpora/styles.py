@@ -1,11 +1,9 @@
 """From a split's training facts to the rows of a corpus, in one of the styles."""
 
-import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from kg.common import files
 from kg.common.errors import InputError, first_line, unknown
 from kg.common.settings import Settings, Texts, option
 from kg.graph import Fact
@@ -14,9 +12,7 @@ from phrasing.content.augmentation import Augmentation
 from phrasing.content.hops import Hops
 from phrasing.content.paths import MAX_HOPS, MAX_LENGTH, MAX_PATHS, weighted_paths
 from phrasing.content.remedies import BEST, REMEDIES, Phraser, check_remedies, walkable
-from phrasing.content.updates import Difference
 from phrasing.corpora.chat import as_chat
-from phrasing.corpora.dialogue_rows import dialogue_rows
 from phrasing.english.slots import Sentence
 from phrasing.sentences.phrasebook import Phrasebook
 from phrasing.sentences.templates import STYLES, Templates
@@ -79,7 +75,7 @@ def phrase_rows(
         yield from varied_rows(augmentation(split, wanted, without, seed), phrasebook)
         return
     templates = phrasebook.templates
-    wording, header = templates.hash, _header(templates)
+    wording, header = templates.hash, templates.header
     paths = weighted_paths(
         walkable(split.train, remedies),
         wanted.length,
@@ -127,20 +123,14 @@ def augmentation(
     return Augmentation(split, without, shortcuts(split) if wanted.no_shortcuts else (), seed)
 
 
-def varied_rows(
-    content: Augmentation, phrasebook: Phrasebook, update: Difference | None = None
-) -> Iterator[dict[str, Any]]:
+def varied_rows(content: Augmentation, phrasebook: Phrasebook) -> Iterator[dict[str, Any]]:
     templates = phrasebook.as_taught.templates
-    wording, header = templates.hash, _header(templates)
-    if phrasebook.in_sentences:
-        rows = dialogue_rows(content, templates, update)
-    else:
-        rows = content.rows(templates, phrasebook.chat)
-    for row in rows:
+    wording, header = templates.hash, templates.header
+    for row in content.rows(templates, phrasebook.chat):
         yield {
             **row,
             "style": "varied",
-            "end": "text" in row,
+            "end": True,
             "wording": wording,
             "templates": header,
         }
@@ -156,10 +146,6 @@ def chat_rows(rows: Iterable[Mapping[str, Any]], *more: str) -> Iterator[dict[st
     for row in rows:
         kept = ["style", "wording", "templates"] if row["wording"] != possessive else []
         yield as_chat(row) | {key: row[key] for key in (*kept, "subject", *more) if key in row}
-
-
-def _header(templates: Templates) -> str:
-    return json.dumps({"format": files.FORMAT, **templates.table})
 
 
 def shortcuts(split: Split) -> set[tuple[str, str]]:

@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 
 from phrasing.english.grammar import PREPOSITIONS
@@ -41,6 +41,28 @@ def short_names(names: Collection[str], reserved: Collection[str]) -> dict[str, 
         for name in names
         if len(name.split()) <= _LONGEST_NAME
     }
+
+
+class Spellings:
+    """A graph's names, and what could be mistaken for one of them or for a part of one."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self.whole = set(map(words_of, names))
+        self.parts = {words_of(part) for name in names for part in parts_of(name)}
+        self._near: dict[str, set[str]] = defaultdict(set)
+        for word in {word for words in self.whole for word in words}:
+            for key in _keys_of(word):
+                self._near[key].add(word)
+
+    def words_like(self, word: str) -> set[str]:
+        """The names' words that are this one, or are about one slip of the finger from it."""
+        return set().union(*(self._near.get(key, ()) for key in _keys_of(word.casefold())))
+
+
+def _keys_of(word: str) -> set[str]:
+    """Two words that a slip could confuse have one of these in common."""
+    is_long = len(word) > 3 and word.isalpha()
+    return {word, *(word[:at] + word[at + 1 :] for at in range(1, len(word)) if is_long)}
 
 
 def with_slip(text: str, rng: random.Random) -> str:

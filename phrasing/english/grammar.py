@@ -13,7 +13,7 @@ from phrasing.wordings import WORDINGS
 
 WORDS = (
     *("noun", "plural", "article", "who", "subject_who"),
-    *("verb", "aux", "rest", "kind", "subject_kind", "heading"),
+    *("verb", "aux", "rest", "kind", "subject_kind", "heading", "subjects"),
 )
 """The texts in a description. It also has `several`, which is true or false."""
 DERIVED = (
@@ -49,6 +49,7 @@ def _described(entry: Mapping[str, Any], backwards: bool) -> Step:
         **dict.fromkeys(("kind", "subject_kind"), ANYTHING),
         **{"plural": noun + "s", "article": "a", "several": False, "backwards": backwards},
         "heading": noun,
+        "subjects": "people" if entry.get("subject_who") == "who" else "ones",
         **entry,
     }
     if backwards:

@@ -115,9 +115,9 @@ class Property(Pattern):
     def __init__(self, plain: Pattern, wordings: Mapping[str, str]) -> None:
         """A value that has none of the `wordings` is said in the `plain` sentence."""
         super().__init__([" ", " ", plain.texts[-1]], plain.slots, plain.definite)
-        self._plain, self._wordings = plain, wordings
+        self._plain, self.wordings = plain, wordings
 
     def fill(self, names: Sequence[str]) -> Sentence:
-        if names[1] not in self._wordings:
+        if names[1] not in self.wordings:
             return self._plain.fill(names)
-        return super().fill([names[0], self._wordings[names[1]]])
+        return super().fill([names[0], self.wordings[names[1]]])

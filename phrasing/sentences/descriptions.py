@@ -230,6 +230,8 @@ class _Describer:
         own = self._templates.table["relations"].get(relation, {})
         extra = self._extra_wordings(relation)
         heading = headings.as_typed(name := self._name(relation))
+        if relation in self._headings and entry["subject_kind"] not in (ANYTHING, "person"):
+            entry["subjects"] = inflection.plural(entry["subject_kind"])
         if relation in self._headings and heading != form.get("noun"):
             entry["heading"] = heading
             extra["questions"] = [*extra.get("questions", ()), *KNOWN["by-heading"]]

@@ -97,10 +97,10 @@ class Phrasebook:
         """Whether the model replies in whole sentences, and has the skills that rest on those."""
         return self.chat and "replies" in self.templates.table
 
-    def in_form(self, chat: bool, dialogues: bool) -> Self:
-        """For a corpus of the style `varied`. Only an English chat can have `dialogues`."""
+    def in_form(self, chat: bool) -> Self:
+        """For `teach`. Only in an English chat does a model reply in whole sentences."""
         replies = None
-        if chat and dialogues and self.is_english:
+        if chat and self.is_english:
             own = self.templates.table.get("replies", {})
             replies = files.read_toml(WORDINGS / "replies.toml") | own
         return replace(self, templates=self.templates.changed(replies=replies), chat=chat)

@@ -14,8 +14,8 @@ from kg.readers.dispatch import read_columns
 from phrasing.wordings import WORDINGS
 
 BUILT_IN = {
-    **{name: WORDINGS / f"{name}.toml" for name in ("natural", "possessive", "plain", "symbolic")},
-    **dict.fromkeys(("unseen", "unseen-all"), WORDINGS / "unseen-all.toml"),
+    name: WORDINGS / f"{name}.toml"
+    for name in ("natural", "possessive", "plain", "symbolic", "unseen")
 }
 _MARK = re.compile(r"\[([XY])]")
 

@@ -5,6 +5,7 @@ the result as plain text, so Jinja never sees one, and each answer's place is kn
 """
 
 import copy
+import json
 import re
 from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
@@ -186,6 +187,11 @@ class Templates:
     @property
     def hash(self) -> str:
         return files.digest(self.table)
+
+    @property
+    def header(self) -> str:
+        """The table, as the first row of a corpus holds it."""
+        return json.dumps({"format": files.FORMAT, **self.table})
 
     def check_relations(self, relations: Collection[str], given: "Templates") -> None:
         """Refuse an entry that looks misspelt. Others may be meant for a larger graph.

@@ -1,6 +1,5 @@
 """A corpus as token ids, with the tokens that the loss covers."""
 
-import json
 import sys
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -17,17 +16,23 @@ Spans = Sequence[Sequence[int]]
 
 def rendered(corpus: Corpus, encoder: Encoder) -> list[tuple[str, Spans]]:
     """Each row as the text that is tokenized, and the spans of its answers."""
-    wordings = json.dumps(corpus.wordings, ensure_ascii=False)
+    wordings = corpus.wordings_text
 
     def render(row: Row) -> tuple[str, Spans]:
         if row.messages:
             shielded = tuple((role, encoder.shield(content)) for role, content in row.messages)
             try:
-                return conversation(encoder.tokenizer, shielded, last_only=bool(row.drill))
+                text, spans = conversation(encoder.tokenizer, shielded, row.recalled is not None)
             except InputError as error:
                 raise InputError(
                     f"{corpus.label}:{row.line}: has `messages`, but {error}"
                 ) from None
+            if not row.is_aside:
+                return text, spans
+            # Only its answer and its closing mark are targets, and its turn is left open.
+            start = text.rindex(shielded[-1][1])
+            end = start + len(shielded[-1][1])
+            return text[:end], [(start + (row.recalled or 0), end)]
         if row.style in BUILT_IN_STYLES:
             return encoder.shield(row.text, wordings), row.answers
         # A phrasing function, like anyone else, may mean the special tokens that it writes.
@@ -43,7 +48,13 @@ def encode(
     corpus: Corpus, encoder: Encoder, loss: str, positions: int = sys.maxsize
 ) -> list[Example]:
     """A conversation's loss is on the assistant's turns, whatever `loss` says."""
-    rows, texts = corpus.rows, rendered(corpus, encoder)
+    return encode_rendered(corpus, rendered(corpus, encoder), encoder, loss, positions)
+
+
+def encode_rendered(
+    corpus: Corpus, texts: Sequence[tuple[str, Spans]], encoder: Encoder, loss: str, positions: int
+) -> list[Example]:
+    rows = corpus.rows
     examples: list[Example] = []
     names = sorted({row.text[start:end] for row in rows for start, end in row.answers})
     for start in range(0, len(rows), _CHUNK):
@@ -74,7 +85,9 @@ def encode(
 
 def _has_open_turn(row: Row, text: str, answers: Spans) -> bool:
     """Whether the chat template prints nothing after the last answer, as GLM's do."""
-    return bool(row.messages and answers) and not text[answers[-1][1] :].strip()
+    return (
+        bool(row.messages and answers and not row.is_aside) and not text[answers[-1][1] :].strip()
+    )
 
 
 def _could_go_on(row: Row, names: Sequence[str]) -> bool:

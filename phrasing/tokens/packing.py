@@ -7,6 +7,7 @@ Shapes: B rows, W tokens to compute, P tokens whose keys and values are already 
 import math
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,14 @@ class Row:
     """Each sequence that ends in this row: its number, and the column of each of its tokens."""
 
 
+class Sharing(NamedTuple):
+    """How much sequences may share. Within a group that is all that they have in common."""
+
+    limits: Sequence[int]
+    """For each sequence, how many of its first tokens it may share with other groups."""
+    groups: Sequence[int]
+
+
 def common_length(first: Ids, second: Ids) -> int:
     count = 0
     for a, b in zip(first, second, strict=False):
@@ -41,19 +50,24 @@ def lay_out(
     sequences: Sequence[Ids],
     width: int | None,
     stored: Container[Ids] = (),
-    shareable: Sequence[int] | None = None,
+    sharing: Sharing | None = None,
 ) -> list[Row]:
     """Tries of about `width` new tokens or, without a width, plain rows that never branch.
 
     Prefixes in `stored` are not computed again, except where a sequence ends on one.
-    `shareable` limits how many of each sequence's first tokens another sequence may use.
+    A row is not cut within a group, unless it has grown to twice the width.
     """
     order = sorted(range(len(sequences)), key=sequences.__getitem__)
+    if sharing:
+        order.sort(key=lambda n: (sequences[n][: sharing.limits[n]], sharing.groups[n]))
     ordered = [sequences[number] for number in order]
     shares = [common_length(a, b) for a, b in zip([(), *ordered], ordered, strict=False)]
-    if shareable is not None:
-        limits = [shareable[number] for number in order]
-        shares = list(map(min, shares, limits, [0, *limits]))
+    in_group = [False] * len(order)
+    for at, (before, number) in enumerate(pairwise(order) if sharing else (), 1):
+        assert sharing
+        in_group[at] = sharing.groups[before] == sharing.groups[number]
+        if not in_group[at]:
+            shares[at] = min(shares[at], sharing.limits[before], sharing.limits[number])
     if width and not stored:
         # Even rows waste the least on padding.
         total = sum(map(len, ordered)) - sum(shares)
@@ -62,9 +76,10 @@ def lay_out(
 
     rows: list[Row] = []
     columns: list[int] = []
-    for number, ids, shared in zip(order, ordered, shares, strict=True):
+    for number, ids, shared, stays in zip(order, ordered, shares, in_group, strict=True):
         branches = shared < len(columns)
-        if not rows or (branches and (width is None or len(rows[-1].new) >= width)):
+        is_full = rows and (width is None or len(rows[-1].new) >= (2 * width if stays else width))
+        if not rows or (branches and is_full):
             rows.append(Row())
             shared = 0
         row, columns = rows[-1], columns[:shared]

@@ -1,18 +1,32 @@
 """The beginnings of statements about the world, which a base model ends from what it knows.
 
-Free text seldom stops at a fact, so replaying it alone keeps a model's prose and loses its facts.
+Free text seldom stops at a fact, so it alone would keep a model's prose and lose its facts.
 """
 
 import random
+import re
+from collections.abc import Callable, Sequence
 
 from phrasing.tokens.encoder import Encoder, Ids
-from phrasing.tokens.locality import Write, as_list, name_in
 from phrasing.tokens.prompts import replay_wordings
 
-LENGTH = 3
-"""The tokens that are kept after each."""
+NAME_TOKENS = 10
 _SHOWN, _USES = 3, 2
 """How many names begin a list, and how many statements each new name gets."""
+
+Write = Callable[[Sequence[Ids]], Sequence[str]]
+"""Gives the base model's own continuation of each prompt, to the end of the line."""
+
+
+def as_list(names: Sequence[str]) -> str:
+    """A list of names that is left open for one more."""
+    return "".join(f"- {name}\n" for name in names) + "-"
+
+
+def name_in(line: str) -> str:
+    """A model goes on to say who it has named: "Ann Lee (born 1950)". Empty if there is no name."""
+    name = re.split(r"\n| [-(\u2013]|[:;]", line)[0].strip()
+    return name if any(map(str.isalnum, name)) else ""
 
 
 def openings(encoder: Encoder, write: Write, count: int, seed: int) -> list[Ids]:

@@ -7,32 +7,24 @@ from unittest.mock import patch
 
 import pytest
 import torch
+import yaml
 from safetensors.torch import load_file
 from transformers import AutoTokenizer
 
 import entailed
 from finetune import portable
-from finetune.gauss_newton import self_samples
 from phrasing.corpora import chat
-from probes import dialogue_queries, generation
-from probes.user_questions import read_questions, user_questions
+from probes import generation
+from probes.user_questions import read_questions
 from tests import plain, tiny
 
 SHEET = "Boat,Captain,Fare\nGrey Heron,Ilsa Dorn,$14.50\nGrey Tern,Tom Wren,$9.75\n"
 QUESTIONS = "Question,Answer\nwhat do I pay on the tern,$9.75\nhow old is it,I don't know\n"
+SAMPLING = {"do_sample": True, "temperature": 0.7, "no_repeat_ngram_size": 2}
+CARD = "---\nlicense: other\nlicense_name: own\nlicense_link: LICENSE\n---\n"
 CONFIG = {"rope_theta": 1e5, "torch_dtype": "bfloat16"}
 
-pytestmark = pytest.mark.xdist_group("serving")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def brief():
-    sizes = dict.fromkeys(dialogue_queries.SIZES, 2)
-    with (
-        patch.multiple(self_samples, REPLIES=8, STATEMENTS=8),
-        patch.dict(dialogue_queries.SIZES, sizes),
-    ):
-        yield
+pytestmark = [pytest.mark.xdist_group("serving"), pytest.mark.usefixtures("brief")]
 
 
 @pytest.fixture(scope="module")
@@ -45,8 +37,8 @@ def taught(tmp_path_factory, brief):
         stored = json.loads((base / f"{name}.json").read_text())
         kept = {k: v for k, v in stored.items() if k not in ("rope_parameters", "dtype")}
         (base / f"{name}.json").write_text(json.dumps(kept | more))
-    (base / "generation_config.json").write_text('{"do_sample": true, "temperature": 0.7}')
-    (base / "README.md").write_text("---\nlicense: apache-2.0\n---\n")
+    (base / "generation_config.json").write_text(json.dumps(SAMPLING))
+    (base / "README.md").write_text(CARD)
     (root / "boats.csv").write_text(SHEET)
     (root / "questions.csv").write_text(QUESTIONS)
     options = {"steps": 2, "chat": True, "questions": root / "questions.csv"}
@@ -65,10 +57,14 @@ def test_the_folder_keeps_the_files_and_dtype_of_its_base(taught):
     assert not (taught / "chat_template.jinja").exists()
     assert {w.dtype for w in load_file(taught / "model.safetensors").values()} == {torch.bfloat16}
     generating = read(taught / "generation_config.json")
-    assert generating["do_sample"] is False and "temperature" not in generating
+    assert generating["do_sample"] is False and generating["top_k"] == 1
+    assert not {"temperature", "no_repeat_ngram_size"} & set(generating)
     assert "temperature 0" in (taught / "Modelfile").read_text()
     card = (taught / "README.md").read_text()
-    assert 'license: "apache-2.0"' in card and "| Refused: unknown names |" in card
+    about = yaml.safe_load(card.split("---")[1])
+    assert about.items() >= yaml.safe_load(CARD.split("---")[1]).items()
+    assert about["library_name"] == "transformers" and "base_model" not in about
+    assert "| Refused: unknown names" in card and "captain" in card
     assert [p.name for p in taught.iterdir() if bytes(taught.parent) in p.read_bytes()] == []
 
 
@@ -78,21 +74,6 @@ def test_the_users_questions_are_scored_and_never_trained_on(cli, taught):
     sheet, questions = taught.parent / "boats.csv", taught.parent / "questions.csv"
     shown = cli("probe", sheet, "--model", taught, "--questions", questions, "--out=p")
     assert "Your questions: 0.0% of 2 are right." in shown.out
-
-
-@pytest.mark.parametrize(
-    ("answer", "right", "wrong"),
-    [
-        ("$64", "It is $64.00.", "It is $64.50."),
-        ("Hario | HE", "It is he.", "It is there."),
-        ("Yes", "It is $5. Yes, that is right.", "It is $5. No, that is wrong."),
-        ("I don't know", "The age? I don't know.", "It is 5."),
-        ("age", "The age is 5.", "The age? I don't know."),
-    ],
-)
-def test_what_counts_as_the_users_answer(answer, right, wrong):
-    (query,) = user_questions([("?", answer)], True).queries
-    assert query.key.accepts(right, True) and not query.key.accepts(wrong, True)
 
 
 def test_questions_as_people_save_them(tmp_path):
@@ -124,17 +105,36 @@ def test_an_update_teaches_the_difference_and_leaves_the_old_folder(cli, refused
     assert "changed: Grey Tern, fare: $9.75 -> $11.00" in shown.err
     assert "Facts added or changed" in shown.out and "Refused: removed facts" in shown.out
     rows = plain.read_jsonl(Path("new/corpus.jsonl"))
-    fresh = {row["messages"][-1]["content"] for row in rows if not row["drill"]["known"]}
-    assert {reply for reply in fresh if "know" not in reply} == {"The fare of Grey Tern is $11.00."}
-    assert "The captain of Grey Heron? I don't know." in fresh
+    replies = {row["messages"][-1]["content"] for row in rows}
+    assert {"Grey Tern's fare is $11.00.", "Grey Heron's captain? I don't know."} <= replies
+    assert not any("$9.75" in reply or "Ilsa Dorn" in reply for reply in replies)
     assert ["Grey Heron", "captain", "Ilsa Dorn"] in read("new/facts.json")["removed"]
-    assert 'license: "apache-2.0"' in Path("new/README.md").read_text()
+    assert 'license_name: "own"' in Path("new/README.md").read_text()
     assert {path.name: path.read_bytes() for path in taught.iterdir()} == before
     copy = shutil.copytree(taught, Path("copy"))
     (copy / "facts.json").write_text('{"format": 1, "facts": 5}')
     assert "facts.json: is damaged" in refused(
         "teach", "new.csv", "--model=copy", "--out=n", "--chat"
     )
+
+
+def test_the_card_tells_of_an_earlier_sheet(cli, taught):
+    Path("inns.csv").write_text("Inn,Town\nBlue Boar,Hull\nRed Lion,York\n")
+    shown = cli("teach", "inns.csv", "--model", taught, "--out=inns", "--steps=1", "--chat")
+    assert "this is no update" in shown.err and read("inns/facts.json")["other_graphs"] == [4]
+    assert "4 facts" in Path("inns/README.md").read_text()
+
+
+def test_chat_withholds_a_false_reply_unless_it_is_raw(cli, taught):
+    question, false = "What is the fare of Grey Tern?", "Grey Tern's fare is $14.50."
+    with patch.object(generation.Replier, "reply", return_value=false):
+        assert cli("chat", taught, question, "--raw").out == false + "\n"
+        assert cli("chat", taught, question).out.startswith("I don't know. The sheet does not")
+    true = "Grey Tern's fare is $9.75."
+    assert entailed.check_reply(taught, question, true) == (true, "confirmed")
+    assert entailed.check_reply(taught, question, false).status == "withheld"
+    with pytest.raises(entailed.InputError, match="give a folder that `teach` wrote"):
+        entailed.check_reply(taught.parent / "base", question, true)
 
 
 THINKS = (
@@ -162,8 +162,8 @@ def test_a_server_opens_a_reply_as_training_did(tmp_path, template):
 def test_in_unseen_wordings_a_model_is_not_given_the_opening_of_its_reply(taught):
     sheet = taught.parent / "boats.csv"
     usual, unseen = (entailed.probe(sheet, model=taught, templates=t) for t in (None, "unseen"))
-    assert all(query["prompt"].endswith((" Heron is", " Tern is")) for query in usual.queries)
-    assert not any("assistant\nThe " in query["prompt"] for query in unseen.queries)
+    assert all(query["prompt"].endswith(("'s captain is", "'s fare is")) for query in usual.queries)
+    assert not any("assistant\nGrey " in query["prompt"] for query in unseen.queries)
     assert "accuracy" not in read(taught / "teach.json")["after"]["taught_unseen"]
     assert (
         "Taught facts"

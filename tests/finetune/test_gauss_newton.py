@@ -1,6 +1,10 @@
 """The Gauss-Newton step, what it is measured by, and the schedule of its pairs."""
 
-from itertools import chain
+import re
+from collections import Counter, defaultdict
+from functools import partial
+from itertools import chain, count
+from statistics import fmean
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -11,26 +15,31 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import entailed
-from finetune.gauss_newton import curvature, goals, schedule
+from finetune.gauss_newton import curvature
 from finetune.gauss_newton.guards import Watch, make_guards
 from finetune.gauss_newton.matrices import Text, find_matrices, weight_of
 from finetune.gauss_newton.moment import Moment
 from finetune.gauss_newton.regularisation import FAMILIAR
 from finetune.gauss_newton.schedule import Schedule
 from finetune.gauss_newton.step import Metric, take_step
+from finetune.gauss_newton.targets import find_targets
+from finetune.models.runner import Runner
+from finetune.models.sampling import Sampler
 from finetune.models.selfcheck import checked_runner
-from finetune.settings import TrainSettings
+from finetune.settings import GaussNewtonSettings, TrainSettings
 from kg.graph import Fact
 from kg.split import Split
-from phrasing.corpora.corpus import Corpus, Drill
-from phrasing.corpora.styles import chat_rows
+from phrasing.content.augmentation import Augmentation
+from phrasing.content.settings import CurriculumSettings, Skills
+from phrasing.corpora.curriculum import Unit
+from phrasing.corpora.graph_curriculum import GraphCurriculum
+from phrasing.sentences.phrasebook import Phrasebook
 from phrasing.sentences.templates import Templates
 from phrasing.tokens.anchors import about_others, ordinary
 from phrasing.tokens.encoder import Encoder
-from phrasing.tokens.examples import encode
-from phrasing.tokens.qa_pairs import TokenizedPairs
+from phrasing.tokens.exposures import ExposureTokenizer
+from phrasing.tokens.packing import lay_out
 from tests import plain, tiny
-from tests.helpers import phrased
 
 CHILDREN = [("Vera Lind", "Bo Ek"), ("Vera Lind", "Cy Ek"), ("Ines Holm", "Dana Ray")]
 SECOND_OF_THE_MLP = {
@@ -42,14 +51,31 @@ SECOND_OF_THE_MLP = {
 }
 
 
-def pairs_of(chat):
-    facts = tuple(Fact(parent, "child", child) for parent, child in CHILDREN)
-    split = Split.whole(entailed.Graph({n: n for pair in CHILDREN for n in pair}, facts, ()))
-    rows = phrased(split, "varied", Templates(), chat)
-    corpus = Corpus.of(list(chat_rows(rows, "weight", "path") if chat else rows), "corpus")
+def lesson_of(chat):
+    """A curriculum, and its first exposures as sentences."""
+    facts = [Fact(parent, "child", child) for parent, child in CHILDREN]
+    facts += [Fact("Vera Lind", "city", "Oslo"), Fact("Ines Holm", "city", "Hull")]
+    names = {name: name for fact in facts for name in (fact.subject, fact.object)}
+    split = Split.whole(entailed.Graph(names, tuple(sorted(facts)), ()))
+    book = Phrasebook.for_corpus(Templates.load(None), split, "varied").in_form(chat)
+    content = Augmentation(split, ["paths"], (), 0)
+    curriculum = GraphCurriculum(content, book, CurriculumSettings(typed_share=0), Skills())
     (tokenizer := tiny.tokenizer()).chat_template = tiny.CHAT if chat else None
-    encoder = Encoder(tokenizer)
-    return TokenizedPairs(corpus, encode(corpus, encoder, "answers"), encoder)
+    tokenize = ExposureTokenizer(curriculum.sample, Encoder(tokenizer), "answers")
+    units = [at for at, unit in enumerate(curriculum.units) if unit.answers]
+    rows = [curriculum.exposure(unit, number) for number in range(3) for unit in units]
+    return SimpleNamespace(
+        curriculum=curriculum,
+        encoder=tokenize.encoder,
+        rows=rows,
+        exposures=list(map(tokenize, rows)),
+    )
+
+
+def short_and_shared(lesson):
+    """Exposures that fit every tiny model, the ones with the most sentences first."""
+    short = [own for own in lesson.exposures if max(len(s.example.ids) for s in own) < 120]
+    return sorted(short, key=len, reverse=True)
 
 
 def ready(family):
@@ -63,6 +89,18 @@ def ready(family):
 def some_inverse(size):
     vectors = torch.randn(2 * size, size)
     return (vectors.T @ vectors / size + 0.1 * torch.eye(size)).inverse()
+
+
+def step_on(weights, metrics, found):
+    owners, decreases = (torch.tensor(each, device=weights[0].device) for each in found[1::-1])
+    take_step(weights, metrics, found.activations, owners, decreases, ridge=0.15)
+
+
+def one_row_each(runner, sequences, sharing):
+    """Rows so wide that no exposure is split between two."""
+    if runner.layout == "rows" or runner.budget < 2000:
+        return Runner.lay_out(runner, sequences, sharing)
+    return lay_out(sequences, 2000, sharing=sharing)
 
 
 def whole_of(moment):
@@ -87,82 +125,83 @@ def test_a_moment_in_strips_is_the_sum_of_outer_products(size, rows):
 
 
 @patch("finetune.gauss_newton.step._BLOCK", 50)
-@pytest.mark.parametrize("budget", [70, 2000], ids=["many passes", "one pass"])
+@pytest.mark.parametrize("budget", [130, 2000], ids=["many passes", "one pass"])
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_a_step_equals_one_that_forms_each_gradient(family, budget):
-    (model, matrices), pairs = ready(family), pairs_of(chat=True)
-    assert [name.endswith(SECOND_OF_THE_MLP.get(family, "down_proj")) for name in matrices] == [
-        1,
-        1,
-    ]
-    wordings = [pairs.wording(rows[at]) for rows in pairs.rows[:3] for at in (0, 3)]
+    (model, matrices), lesson = ready(family), lesson_of(chat=True)
+    second = SECOND_OF_THE_MLP.get(family, "down_proj")
+    assert [name.endswith(second) for name in matrices] == [True, True]
+    exposures = short_and_shared(lesson)[:3]
+    if family in tiny.ROWS_ONLY or budget < 2000:
+        # Sentences share tokens only where they are in one row of a trie.
+        exposures = [[sentence] for sentence in chain(*exposures)][:5]
     weights = list(map(weight_of, matrices.values()))
     metrics = [Metric(some_inverse(w.shape[1]), some_inverse(w.shape[0])) for w in weights]
-    runner = checked_runner(model, "trie", pairs.longest, budget=budget)
-    anchors = ordinary(pairs.corpus, pairs.encoder, 0, 0)[:3]
-    guards = make_guards(runner, [anchors[0]._replace(reply=(5, 6)), *anchors[1:]])
+    runner = checked_runner(model, "trie", 120, budget=budget)
+    anchors = ordinary(lesson.curriculum, lesson.encoder, 0, 0)[:3]
+    guards = make_guards(Sampler(model, lesson.encoder, "fp32"), anchors, 2)
     guards = [
         guard._replace(log_odds=tuple(odds + more for odds in guard.log_odds))
         for guard, more in zip(guards, (0.5, 2, -1), strict=True)
     ]
     wanted = plain.gauss_newton_step(
-        model, [*matrices.values()], metrics, wordings, guards, FAMILIAR
+        model, [*matrices.values()], metrics, exposures, guards, FAMILIAR
     )
     before = [weight.clone() for weight in weights]
-    found = goals.find_goals(runner, matrices, wordings, guards, FAMILIAR)
-    assert found.drifts[0] >= 0.5 and found.drifts[1:] == pytest.approx([2, 0], abs=1e-3)
-    take_step(weights, metrics, found.flows, found.owners, found.falls)
+    with patch.object(runner, "lay_out", partial(one_row_each, runner)):
+        found, scores = find_targets(runner, matrices, exposures, guards, FAMILIAR)
+    assert scores.drifts[1] >= 2 and scores.drifts[2] == 0
+    step_on(weights, metrics, found)
     for weight, old, change in zip(weights, before, wanted, strict=True):
         assert (weight - old - change).norm() < 2e-3 * change.norm()
 
 
 @pytest.mark.parametrize("chat", [False, True])
-def test_a_wording_knows_its_subject_and_its_other_true_answers(chat):
-    pairs = pairs_of(chat)
-    decode, rows = pairs.encoder.decode, pairs.corpus.rows
-    for number, row in enumerate(rows):
-        wording = pairs.wording(number)
-        said = decode([wording.example.ids[at] for at in wording.subject]).strip()
+def test_a_sentence_knows_its_subject_and_its_other_true_answers(chat):
+    lesson = lesson_of(chat)
+    for row, sentence in zip(chain(*lesson.rows), chain(*lesson.exposures), strict=True):
+        said = lesson.encoder.decode([sentence.example.ids[at] for at in sentence.subject]).strip()
         # A text's very first token is never its own.
-        assert said == row.subject[0] or (wording.subject.start == 1 and said in row.subject[0])
-        has_sibling = row.path[0] == "Vera Lind" and len(row.path) == 3
-        assert sum(map(len, wording.also_true)) == has_sibling
-    assert sorted(number for each in pairs.rows for number in each) == list(range(len(rows)))
-    assert all(len({rows[number].path for number in each}) == 1 for each in pairs.rows)
+        said, name = said.lower(), row.subject[0].lower()
+        assert said == name or (sentence.subject.start == 1 and said in name)
+        has_sibling = row.path[:2] == ("Vera Lind", "child") and len(row.path) == 3
+        assert sum(map(len, sentence.also_true)) == has_sibling
 
 
 def test_anchors_ask_the_graphs_questions_about_others_only():
-    pairs = pairs_of(chat=True)
+    lesson = lesson_of(chat=True)
     names = ["Eva Berg", "Vera Lind", "Bo Ek", ""]
-    anchors = about_others(pairs.corpus, pairs.encoder, lambda _: names, 5, len(names), 0)
-    subjects = [pairs.encoder.decode([a.prompt[at] for at in a.subject]) for a in anchors]
+    anchors = about_others(lesson.curriculum, lesson.encoder, lambda _: names, 5, len(names), 0)
+    subjects = [lesson.encoder.decode([a.prompt[at] for at in a.subject]) for a in anchors]
     assert len(anchors) == 6 and subjects[-1].strip() == "Eva Berg"
     for anchor in anchors:
-        question = pairs.encoder.decode(anchor.prompt)
-        assert "child" in question.lower() and "Vera" not in question and "Ines" not in question
+        question = lesson.encoder.decode(anchor.prompt)
+        assert (
+            re.search("child|city", question.lower())
+            and "Vera" not in question
+            and "Ines" not in question
+        )
 
 
 def test_no_ordinary_anchor_names_a_taught_subject():
     encoder = Encoder(tiny.tokenizer())
 
     def about_egypt(subject):
-        corpus = SimpleNamespace(
-            rows=[SimpleNamespace(subject=(subject, "capital"), is_plain_question=True)]
-        )
-        anchors = ordinary(corpus, encoder, 0, 0)
+        curriculum = SimpleNamespace(names={subject}, sample=SimpleNamespace(rows=[]))
+        anchors = ordinary(curriculum, encoder, 0, 0)
         return ["Egypt" in encoder.decode(anchor.prompt) for anchor in anchors]
 
     assert any(about_egypt("Chad")) and not any(about_egypt("Egypt"))
 
 
 def test_every_guard_is_checked_and_one_that_drifts_most_often():
-    watch, checked = Watch(30, 12, 0), []
+    watch, checked = Watch(30, 2, 0), []
     for step in range(1, 201):
         checked += (due := watch.due(step))
         watch.record(step, due, [3.0 * (guard == 7) for guard in due])
     counts = np.bincount(checked)
     assert len(checked) == 400 and counts.min() >= 5 and counts[7] > 5 * np.median(counts)
-    (again := Watch(30, 12, 0)).restore(watch.state())
+    (again := Watch(30, 2, 0)).restore(watch.state())
     assert again.due(201) == watch.due(201)
 
 
@@ -212,39 +251,59 @@ def test_curvature_is_cached_by_revision_and_rebuilt_when_damaged_or_stale(tmp_p
     assert is_measured("one")
 
 
-def run(plan, is_right):
-    """The rows that each pair was met in, until the schedule ends."""
-    met = {}
-    for step in range(1, plan.most_steps + 1):
-        pairs = plan.pairs(step)
-        assert len(set(pairs)) == len(pairs) > 0
-        for pair in pairs:
-            met.setdefault(pair, []).append(plan.row(pair))
-        plan.record(step, pairs, [is_right(pair, len(met[pair])) for pair in pairs])
-        if plan.is_finished:
-            break
-    return met
+def run(plan, units, is_right):
+    """The steps in which each unit was met, until the schedule ends."""
+    met = defaultdict(list)
+    for step in count(1):
+        chosen = plan.units(step)
+        assert len(set(chosen)) == len(chosen) > 0
+        for unit in chosen:
+            met[unit].append(step)
+            plan.record(step, unit, [is_right(unit, len(met[unit]))] * (units[unit].answers or 1))
+        if plan.is_finished or plan.has_stalled:
+            return met
 
 
-@given(st.lists(st.integers(0, 9), min_size=2, max_size=60), st.integers(1, 20), st.integers(0, 9))
-def test_every_pair_is_met_until_it_is_right_in_fresh_wordings(needs, batch_size, seed):
-    rows = [range(20 * pair, 20 * pair + 20) for pair in range(len(needs))]
-    plan = Schedule(rows, batch_size, seed)
-    met = run(plan, lambda pair, meeting: meeting > needs[pair])
-    assert plan.is_finished is True
-    for pair, need in enumerate(needs):
-        first = met[pair][: need + schedule.STREAK]
-        assert len(set(first)) == need + schedule.STREAK and first[-1] == rows[pair][0]
-    (again := Schedule(rows, batch_size, seed)).restore(plan.state())
-    assert again.is_finished and again.pairs(999) == plan.pairs(999)
+@given(st.lists(st.integers(0, 9), min_size=2, max_size=60), st.integers(5, 80), st.integers(0, 9))
+def test_every_unit_is_met_until_it_is_right_and_then_reviewed(needs, batch_size, seed):
+    units, settings = [Unit(5, 3)] * len(needs), GaussNewtonSettings(batch_size=batch_size)
+    settings = settings.model_copy(update={"open_size": 20})
+    plan = Schedule(units, settings, seed)
+    met = run(plan, units, lambda unit, exposure: exposure > needs[unit])
+    assert plan.is_finished and plan.learned == plan.answers
+    assert fmean(len(met[unit]) > need + 1 for unit, need in enumerate(needs)) >= settings.enough
+    (again := Schedule(units, settings, seed)).restore(plan.state())
+    assert again.is_finished and again.units(9999) == plan.units(9999)
 
 
-def test_steps_go_to_what_is_still_wrong_and_end_at_the_cap():
-    plan = Schedule([[pair] for pair in range(50)], 8, 0)
-    met = run(plan, lambda pair, _: pair != 7)
-    counts = [len(met[pair]) for pair in range(50)]
-    assert not plan.is_finished and plan.learned == 49
-    assert sum(counts) == 50 * schedule.MOST_MEETINGS and counts[7] > 5 * np.median(counts)
+def test_few_units_are_open_at_once_and_later_ones_cost_no_more():
+    units, settings = [Unit(8, 5)] * 600, GaussNewtonSettings(batch_size=64)
+    met = run(Schedule(units, settings, 0), units, lambda _, exposure: exposure > 3)
+    open_at = Counter(step for own in met.values() for step in range(own[0], own[3] + 1))
+    assert max(open_at.values()) <= settings.open_size // 8 + 1
+    assert sum(map(len, met.values())) < 10 * len(units)
+
+
+def test_steps_go_to_what_is_still_wrong_until_learning_has_stalled():
+    units = [Unit(4, 1)] * 50
+    plan = Schedule(units, GaussNewtonSettings(batch_size=32), 0)
+    met = run(plan, units, lambda unit, _: unit % 10 > 0)
+    assert plan.has_stalled and not plan.is_finished and plan.learned == 45
+    assert len(met[10]) > 3 * np.median(list(map(len, met.values())))
+
+
+def test_a_skill_that_stays_wrong_never_keeps_training_going():
+    units, settings = [Unit(4, 3)] * 20 + [Unit(4, 0)] * 5, GaussNewtonSettings(batch_size=32)
+    plan = Schedule(units, settings, 0)
+    met = run(plan, units, lambda unit, _: unit < 20)
+    assert plan.is_finished and all(len(met[at]) >= settings.skill_exposures for at in (20, 24))
+
+
+def test_an_update_spends_its_steps_on_what_changed():
+    units = [Unit(8, 5, is_known=at % 20 > 0) for at in range(400)]
+    plan = Schedule(units, GaussNewtonSettings(batch_size=64), 0)
+    met = run(plan, units, lambda unit, exposure: units[unit].is_known or exposure > 3)
+    assert plan.is_finished and sum(map(len, met.values())) < len(units)
 
 
 def test_a_stride_of_layers_is_counted_from_the_top():
@@ -252,33 +311,16 @@ def test_a_stride_of_layers_is_counted_from_the_top():
     assert list(TrainSettings(train_layers="20%::2").layers_of(2)) == [1]
 
 
-def test_a_miss_in_a_hasty_wording_or_a_skill_never_keeps_training_going():
-    """Pairs 0 to 19 are facts whose odd rows are hasty, and the other five are skills."""
-    rows = [range(10 * pair, 10 * pair + 10) for pair in range(25)]
-    drills = [Drill("", "", row % 2 == 1 or row >= 200, False) for row in range(250)]
-    plan = Schedule(rows, 8, 0, drills)
-    for step in range(1, plan.most_steps):
-        pairs = plan.pairs(step)
-        plan.record(step, pairs, [not drills[plan.row(pair)].skill for pair in pairs])
-        if plan.is_finished:
-            break
-    assert step == -(-schedule.SKILL_MEETINGS * 25 // 8) + schedule.SETTLING and plan.learned == 20
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_a_step_on_a_gpu_equals_one_on_the_cpu(family):
-    pairs, changes = pairs_of(chat=True), []
-    wordings = [pairs.wording(rows[0]) for rows in pairs.rows[:3]]
+    exposures, changes = short_and_shared(lesson_of(chat=True))[:3], []
     for device in ("cpu", "cuda"):
         model, matrices = ready(family)
-        runner = checked_runner(model.to(device), "trie", pairs.longest)
+        runner = checked_runner(model.to(device), "trie", 120)
         weights = list(map(weight_of, matrices.values()))
         metrics = [Metric(*(some_inverse(n).to(device) for n in w.shape[::-1])) for w in weights]
-        before, found = (
-            weights[0].clone(),
-            goals.find_goals(runner, matrices, wordings, [], FAMILIAR),
-        )
-        take_step(weights, metrics, found.flows, found.owners, found.falls)
+        before = weights[0].clone()
+        step_on(weights, metrics, find_targets(runner, matrices, exposures, [], FAMILIAR)[0])
         changes.append((weights[0] - before).cpu())
     assert (changes[0] - changes[1]).norm() < 0.02 * changes[0].norm()

@@ -2,27 +2,29 @@
 
 import random
 import re
+from collections import defaultdict
+from itertools import product
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import entailed
-from entailed.api.teach_settings import arm_settings
-from entailed.studies.facts.arm import Arm
 from kg.graph import Fact
 from kg.index import Step
 from kg.split import Split
-from phrasing.content.dialogues import REFUSAL
+from phrasing.content.augmentation import Augmentation
+from phrasing.content.settings import CurriculumSettings, Skills
 from phrasing.content.unknowns import UnknownNames
 from phrasing.content.updates import Difference
 from phrasing.content.user_turns import TAUGHT, TESTED, dialogue_data
-from phrasing.english.casual import short_names, with_slip
+from phrasing.corpora.graph_curriculum import GraphCurriculum
+from phrasing.english.casual import Spellings, short_names, with_slip
+from phrasing.sentences.claims import REFUSAL
 from phrasing.sentences.phrasebook import Phrasebook
 from phrasing.sentences.templates import Templates
-from probes.answer_keys import Verdict
 from probes.dialogue_queries import in_dialogue
-from probes.mentions import names_given
+from probes.judge import Judge
 
 SHEET = """Product,Price,Supplier,Code,Aliases
 Brewer 500 Deluxe,$449.00,Lombardi,KB-2210,the big one
@@ -31,43 +33,84 @@ Gooseneck Kettle,$64.00,,KB-5007,
 """
 
 
-def arm_of(split, seed=0, update=None):
-    book = Phrasebook.for_corpus(Templates.load(None), split, "varied").in_form(True, True)
-    return Arm(arm_settings({}, False), split, book, seed, update=update)
+class Lesson:
+    """What `teach` would train a chat model on, and ask it."""
+
+    def __init__(self, split, seed=0, exposures=60):
+        self.split = split
+        book = Phrasebook.for_corpus(Templates.load(None), split, "varied").in_form(True)
+        content = Augmentation(split, ["paths"], (), seed, 200)
+        curriculum = GraphCurriculum(content, book, CurriculumSettings(), Skills())
+        every = product(range(len(curriculum.units)), range(exposures))
+        self.rows = [row for each in every for row in curriculum.exposure(*each)]
+        self.asked = in_dialogue(content, book, Judge.of(split, book.templates))
 
 
-def exchanges(arm):
-    return [[turn["content"] for turn in row["messages"][-2:]] for row in arm.corpus("c")[0]]
+def exchanges(lesson):
+    return [[text for _, text in row.messages[-2:]] for row in lesson.rows if not row.is_aside]
 
 
-def asked(arm):
-    return in_dialogue(arm.content, arm.phrasebook, arm.corpus("c")[1].questions, arm.update)
+def lesson_of(folder, sheet):
+    (path := folder / "sheet.csv").write_text(sheet)
+    return Lesson(Split.closed(entailed.import_graph(path)))
 
 
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
-    (path := tmp_path_factory.mktemp("shop") / "shop.csv").write_text(SHEET)
-    return arm_of(Split.closed(entailed.import_graph(path)))
+    return lesson_of(tmp_path_factory.mktemp("shop"), SHEET)
 
 
 def test_a_fact_gets_one_sentence_however_it_is_typed(shop):
-    ways = [
-        q for q, reply in exchanges(shop) if reply == "The price of Gooseneck Kettle is $64.00."
-    ]
+    ways = [q for q, reply in exchanges(shop) if reply == "Gooseneck Kettle's price is $64.00."]
     assert any(way.lower().startswith("how much") for way in ways)
     assert any(way.islower() and not way.endswith("?") for way in ways)
     assert any("kettle" in way.lower() and "goos" not in way.lower() for way in ways)
     aliased = [reply for question, reply in exchanges(shop) if "the big one" in question.lower()]
-    assert "The price of Brewer 500 Deluxe is $449.00." in aliased
-    assert "The alias of Brewer 500 Deluxe is the big one." in [r for _, r in exchanges(shop)]
+    assert "Brewer 500 Deluxe's price is $449.00." in aliased
+    assert "Brewer 500 Deluxe's alias is the big one." in [r for _, r in exchanges(shop)]
 
 
 def test_a_blank_cell_is_refused_and_no_filled_one_is(shop):
     refusals = {reply for _, reply in exchanges(shop) if REFUSAL in reply}
-    assert f"The supplier of Gooseneck Kettle? {REFUSAL}" in refusals
+    assert f"Gooseneck Kettle's supplier? {REFUSAL}" in refusals
     names = shop.split.entities
     for subject, relation, _ in shop.split.train:
-        assert not any(f"The {relation} of {names[subject]}?" in each for each in refusals)
+        assert not any(f"{names[subject]}'s {relation}?" in each for each in refusals)
+
+
+WORDS = st.sampled_from(["Ann", "Bo", "Lee", "Roe", "Red", "Kettle", "Mug", "500", "Price"])
+HEADINGS = ["Start date", "End date", "Price", "Cost", "Color", "Nickname", "Manager", "Room"]
+
+
+@settings(max_examples=25, phases=[Phase.generate])
+@given(
+    st.lists(st.lists(WORDS, min_size=1, max_size=3).map(" ".join), min_size=2, max_size=5),
+    st.lists(st.sampled_from(HEADINGS), min_size=2, max_size=4, unique=True),
+    st.integers(0, 999).map(random.Random),
+)
+def test_no_question_has_two_replies(names, headings, rng):
+    names = [name for name in dict.fromkeys(names) if not name.isdigit()] or ["Ann"]
+    cells = ["Bo", "Lee", "Red", "Kit", "Mug", "Ann Roe"]
+    facts = {Fact(name, h.lower(), rng.choice(cells)) for name in names for h in headings}
+    facts = {fact for fact in facts if fact.subject != fact.object}
+    graph = entailed.Graph({n: n for s, _, o in facts for n in (s, o)}, tuple(sorted(facts)), ())
+    replies = defaultdict(set)
+    for question, reply in exchanges(Lesson(Split.closed(graph), exposures=25)):
+        replies[question.casefold().rstrip("?")].add(reply)
+    assert {question: own for question, own in replies.items() if len(own) > 1} == {}
+
+
+def test_an_everyday_question_goes_to_its_own_column(tmp_path):
+    sheet = "Name,Start date,End date\nLee Roe,May 2020,June 2021\nAnn Ek,2019,2022\n"
+    for question, reply in exchanges(lesson_of(tmp_path, sheet)):
+        if re.search(r"\b(start|begin|join)", question.lower()):
+            assert "end date" not in reply
+
+
+def test_a_column_is_not_refused_under_another_spelling(tmp_path):
+    lesson = lesson_of(tmp_path, "Product,Color,Cost\nTall Mug,Red,$4\nFlat Pan,Blue,$9\n")
+    refusals = [reply for _, reply in exchanges(lesson) if re.match(r"(Tall|Flat) .*know", reply)]
+    assert refusals and not any(re.search("colou?r|price|cost", each) for each in refusals)
 
 
 def test_every_verdict_is_true(shop):
@@ -79,15 +122,14 @@ def test_every_verdict_is_true(shop):
 
 
 def test_the_report_asks_nothing_that_was_taught_and_takes_each_right_reply(shop):
-    taught, sets = {question.lower() for question, _ in exchanges(shop)}, asked(shop)
+    taught, sets = {question.lower() for question, _ in exchanges(shop)}, shop.asked
     assert {"typed", "yes_no", "lookup", "near_miss", "blank_cell"} <= {each.name for each in sets}
     for name, queries, _ in sets:
         for query in queries:
             assert query.about["question"].lower() not in taught
-            assert query.key.accepts(query.draft, True) and not query.key.accepts(
-                query.draft, False
-            )
-            assert query.key.accepts(REFUSAL, True) == (REFUSAL in query.draft)
+            assert query.key.outcome(query.draft, True) == "right"
+            wanted = "right" if REFUSAL in query.draft else "declined"
+            assert query.key.outcome(REFUSAL, True) == wanted
         if name == "yes_no":
             assert 2 * sum("Yes," in query.draft for query in queries) == len(queries)
 
@@ -95,7 +137,7 @@ def test_the_report_asks_nothing_that_was_taught_and_takes_each_right_reply(shop
 def test_the_two_sides_share_no_wording():
     data = dialogue_data()
     for key, own in data[TAUGHT].items():
-        both = own, data[TESTED][key]
+        both = own, data[TESTED].get(key, [])
         one, other = (re.split(r"\s*,\s*|\n", x) if isinstance(x, str) else x for x in both)
         assert not [each for each in one if each in other]
     assert all(set(group[TAUGHT]).isdisjoint(group[TESTED]) for group in data["everyday"])
@@ -103,18 +145,20 @@ def test_the_two_sides_share_no_wording():
 
 @settings(max_examples=4)
 @given(st.integers(0, 99))
-def test_nothing_held_out_is_refused_or_said_and_no_tested_path_is_taught(seed):
+def test_nothing_held_out_is_refused_or_said_nor_a_tested_path_taught(seed):
     graph = entailed.world("family", entities=14, seed=seed)
     split = entailed.split(graph, relations="child", held_out=0.4, random=True, seed=seed)
-    arm, names = arm_of(split, seed), split.entities
-    replies = {reply for _, reply in exchanges(arm)}
+    lesson, names = Lesson(split, seed, 8), split.entities
+    replies = {row.messages[-1][1] for row in lesson.rows}
     for subject, _, child in split.held_out:
         for reply in replies:
             assert not reply.startswith(
                 (f"{names[subject]}'s child?", f"{names[subject]}'s children?")
             )
             assert not re.search(rf"{names[subject]}'s child(ren)? [^.]*{names[child]}", reply)
-    paths = [q.draft for each in asked(arm) if each.name.startswith("paths") for q in each.queries]
+    paths = [
+        q.draft for each in lesson.asked if each.name.startswith("paths") for q in each.queries
+    ]
     assert paths and replies.isdisjoint(paths)
 
 
@@ -132,18 +176,11 @@ def test_a_slip_never_changes_a_number(text, rng):
 @given(st.integers(0, 999))
 def test_a_near_miss_is_no_name_and_no_part_of_one(seed):
     names = ["Brewer 500", "Brewer 700", "Brewer 900 Deluxe", "Steel Kettle"]
-    unknown = UnknownNames(names, dialogue_data()[TAUGHT], 0, random.Random(seed))
+    unknown = UnknownNames(Spellings(names), dialogue_data()[TAUGHT], TAUGHT, random.Random(seed))
     for name in names:
         missed = unknown.near_miss(name, names, False)
         assert missed and not any(missed in each or each in missed for each in names)
     assert unknown.up_to_the_unknown("Brewer 800 Deluxe") == "Brewer 800"
-
-
-def test_a_verdict_and_a_name_that_ends_its_sentence():
-    reply = "The note is Replace it. Yes, that is right."
-    assert Verdict("yes").accepts(reply, True) and not Verdict("no").accepts(reply, True)
-    assert not Verdict("no").accepts("It is room no. 5.", True)
-    assert names_given(reply, ["Replace it."]) == {"Replace it."}
 
 
 def test_an_update_knows_what_changed_and_keeps_refusing_what_went_earlier():

@@ -1,4 +1,4 @@
-"""One arm of a study, or all of `teach`: from a split and a phrasebook to a trained model."""
+"""One arm of a study: from a split and a phrasebook to a trained model."""
 
 import runpy
 from collections.abc import Callable, Collection
@@ -8,15 +8,14 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from entailed.runs.job import MakeBar
 from entailed.studies.facts.settings import ArmSettings
 from finetune.models.model_ref import ModelRef
-from finetune.settings import TrainSettings
 from kg.common.errors import InputError, first_line, quiet, unknown
 from kg.graph import Fact, in_order
 from kg.split import Split
 from phrasing.content.augmentation import Augmentation
 from phrasing.content.remedies import Phraser, walkable
-from phrasing.content.updates import Difference
 from phrasing.corpora.corpus import Corpus
 from phrasing.corpora.leaks import check_no_leak
 from phrasing.corpora.styles import (
@@ -45,8 +44,6 @@ class Arm:
     seed: int
     guesses: Collection[Fact] = ()
     """The model's own answers, which join the training facts."""
-    update: Difference | None = None
-    """How the facts differ from those that the model already knows, if it does know some."""
 
     def style(self) -> Style:
         phrase = self.settings.phrase
@@ -131,9 +128,8 @@ class Arm:
     def _rows(self) -> list[dict[str, Any]]:
         phrase, book = self.settings.phrase, self.phrasebook
         if phrase.style == "varied":
-            rows = varied_rows(self.content, book, self.update)
-            is_converted = book.chat and not book.in_sentences
-            return list(chat_rows(rows, "weight", "path") if is_converted else rows)
+            rows = varied_rows(self.content, book)
+            return list(chat_rows(rows, "weight", "path") if book.chat else rows)
         shown = {"max_paths": min(phrase.max_paths, _SHOWN_PATHS)} if self.on_the_fly else {}
         paths = phrase.model_copy(update={"remedies": [*self.remedies], **shown})
         with quiet() if self.on_the_fly else nullcontext():
@@ -149,14 +145,14 @@ class Arm:
         return partial(Walks, facts, names, str(self.style()), phrase.length, avoid=avoid)
 
     def train(
-        self, corpus: Corpus, source: ModelRef, out: Path, settings: TrainSettings, **options: Any
-    ) -> dict[str, Any]:
-        """Train in the one loop. `options` are those of `finetune.pipeline.train`."""
-        from finetune.pipeline import train
+        self, corpus: Corpus, source: ModelRef, out: Path, seed: int, make_bar: MakeBar
+    ) -> None:
+        from finetune.pipeline import Training, train
         from probes.monitor import monitor
 
         watched = self.settings.probe.model_copy(update={"general_text": None})
         probe = partial(monitor, self.split, self.phrasebook, watched, self.seed)
-        return train(
-            corpus, source, out, settings, make_probe=probe, make_walks=self.walks, **options
+        training = Training(
+            corpus, source, out, self.settings.train, seed, make_probe=probe, make_walks=self.walks
         )
+        train(training, make_bar)

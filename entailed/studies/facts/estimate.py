@@ -13,7 +13,7 @@ from finetune.models import precision
 from finetune.models.devices import Processes
 from finetune.models.model_ref import ModelRef
 from finetune.models.runner import default_budget
-from finetune.pipeline import MakeWalks, TokenizedCorpus
+from finetune.tokenized import MakeWalks, TokenizedCorpus
 from finetune.vocabulary import trim_model
 from phrasing.corpora.corpus import Corpus
 
@@ -36,7 +36,7 @@ def estimate(
         data = TokenizedCorpus(corpus, source, train, seed, walks)
         if data.old_ids:
             trim_model(model, data.old_ids)
-        steps = data.count_steps()
+        steps = data.feed.count_steps()
         tokens = sum(data.feed.tokens(step) for step in range(1, steps + 1))
         seconds = Pace(model, device, devices).training(data.feed, train, steps)
         model = prepare.adapt(model, train, seed)

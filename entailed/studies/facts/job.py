@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from entailed.display import percent
-from entailed.runs.job import Job, MakeBar, is_done, unprobed
+from entailed.runs.job import Job, MakeBar, is_done, prefixed, unprobed
 from entailed.studies.facts import rounds
 from entailed.studies.facts.arm import Arm
 from entailed.studies.facts.data import fingerprints, make_data, without_network
@@ -163,8 +163,6 @@ class FactJob(Job[ArmSettings]):
         style = "varied" if self.settings.phrase.style == "varied" else ""
         make = partial(Phrasebook.for_corpus, given, split, style, chat)
         phrasebook = self.once((given.hash, split.hash, style, chat), make)
-        if style:
-            phrasebook = phrasebook.in_form(chat, "dialogues" not in self.settings.phrase.without)
         return Arm(self.settings, split, phrasebook, self.seed)
 
     @cached_property
@@ -238,8 +236,8 @@ class FactJob(Job[ArmSettings]):
             if len(planned) > 1:
                 arm = replace(arm, settings=each.settings)
                 corpus = Processes().on_main(partial(self._corpus, arm, each.corpus))
-            bar = make_bar(f"{self}: round {at + 1}" if len(planned) > 1 else f"{self}: training")
-            arm.train(corpus, source, each.model, each.settings.train, seed=each.seed, progress=bar)
+            name = f"{self}, round {at + 1}" if len(planned) > 1 else str(self)
+            arm.train(corpus, source, each.model, each.seed, prefixed(make_bar, name))
             source = ModelRef(str(each.model), None, self.trust_remote_code)
         return source
 

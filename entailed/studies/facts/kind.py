@@ -34,7 +34,6 @@ class Facts(Kind):
     alternatives = (
         ("train.steps", "train.tokens"),
         ("train.tie", "train.untie"),
-        ("train.lr", "train.relative_lr"),
         ("split.held_out", "split.derived"),
         ("model.name", "model.architecture"),
         _PHRASINGS,

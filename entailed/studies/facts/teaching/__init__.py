@@ -1,0 +1,1 @@
+"""The job of `teach`, which `entailed run teach` repeats over seeds, sheets and settings."""

@@ -1,0 +1,183 @@
+"""What a step asks of the model: a decrease in loss for each part of each sentence.
+
+One target for a whole sentence would be met through its easiest token, so each token of the answer
+has its own, which is to be met at the place that predicts it. The subject's tokens have a target
+too, for all the answers that follow them. That ties a fact to its subject, and carries it into
+other wordings. A guard has one target, which is to win back the odds that its reply has lost.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from finetune.gauss_newton.guards import Guard
+from finetune.gauss_newton.log_odds import log_odds
+from finetune.gauss_newton.matrices import Activations, Matrices, Text, plan, trace
+from finetune.gauss_newton.regularisation import Regularisation
+from finetune.models.runner import Runner
+from phrasing.tokens.exposures import Sentence
+from phrasing.tokens.packing import Row
+
+LARGEST_DECREASE = 10.0
+"""The most that one step asks of a target. Beyond that, the linear model of the loss is poor."""
+CLEARLY = 0.5
+"""The share of the margin by which an answer must win to count as right. One that barely wins
+loses in wordings that are further from the corpus's."""
+_EASY = 0.3
+"""A token with a lower loss than this needs no target of its own."""
+_LAST_WORDS = 2
+"""How many tokens before the place of an answer work for it too. They name the relation."""
+
+
+class Targets(NamedTuple):
+    """Shapes: N targets, T tokens."""
+
+    decreases: list[float]
+    """[N]: how far each target's loss should fall."""
+    owners: list[int]
+    """[T]: the target that each token works for."""
+    activations: list[Activations]
+
+
+class Scores(NamedTuple):
+    losses: list[float]
+    """For each token of each answer."""
+    rights: list[bool]
+    """For each sentence: whether each token that it recalls clearly beats all that are not true."""
+    drifts: list[float]
+    """For each guard: the log-odds that it has lost."""
+
+
+def text_of(sentence: Sentence, group: int | None = None) -> Text:
+    asked = [at - 1 for at, on in enumerate(sentence.example.targets) if on]
+    return Text(sentence.example.ids[: asked[-1] + 1], sentence.subject.start, asked, group)
+
+
+def find_targets(
+    runner: Runner,
+    matrices: Matrices,
+    exposures: Sequence[Sequence[Sentence]],
+    guards: Sequence[Guard],
+    regularisation: Regularisation,
+) -> tuple[Targets, Scores]:
+    sentences = [sentence for exposure in exposures for sentence in exposure]
+    texts = [text_of(each, group) for group, own in enumerate(exposures) for each in own]
+    texts += [guard.text for guard in guards]
+    tokens = [*(each.example.answer for each in sentences), *(each.tokens for each in guards)]
+    also_true = [sentence.also_true for sentence in sentences]
+    also_true += [((),) * len(guard.tokens) for guard in guards]
+    measured: list[tuple[list[int], torch.Tensor]] = []
+
+    def summed_loss(numbers: list[int], rows: Sequence[Row], places: Any) -> torch.Tensor:
+        odds, leads = log_odds(
+            runner.logits(rows, places),
+            [token for number in numbers for token in tokens[number]],
+            [true for number in numbers for true in also_true[number]],
+        )
+        # This is cross-entropy with a margin.
+        losses = torch.nn.functional.softplus(regularisation.margin - odds)
+        sizes = [len(tokens[number]) for number in numbers]
+        parts = [
+            own if number < len(sentences) else guards[number - len(sentences)].losses(own_odds)
+            for number, own, own_odds in zip(
+                numbers, losses.split(sizes), odds.split(sizes), strict=True
+            )
+        ]
+        losses = torch.cat(parts)
+        measured.append((numbers, torch.stack([losses.detach(), leads])))
+        return losses.sum()
+
+    traces = [trace(runner, matrices, texts, rows, summed_loss) for rows in plan(runner, texts)]
+    losses: dict[int, list[float]] = {}
+    leads: dict[int, list[float]] = {}
+    # The one place where a step waits for the device.
+    all_losses, all_leads = torch.cat([both for _, both in measured], dim=1).tolist()
+    at = 0
+    for number in (number for numbers, _ in measured for number in numbers):
+        end = at + len(tokens[number])
+        losses[number], leads[number], at = all_losses[at:end], all_leads[at:end], end
+
+    roles = [
+        roles_of(each, losses[number], regularisation) for number, each in enumerate(sentences)
+    ]
+    drifts = [
+        min(max(sum(losses[number]), 0.0), LARGEST_DECREASE)
+        for number in range(len(sentences), len(texts))
+    ]
+    for guard, drift in zip(guards, drifts, strict=True):
+        roles.append(dict.fromkeys(range(len(guard.text.ids)), Role(_SUBJECT, 0, drift)))
+    owners, decreases = _assign([uses for each in traces for uses in each.tokens], roles)
+    needed = CLEARLY * regularisation.margin
+    scores = Scores(
+        [loss for number in range(len(sentences)) for loss in losses[number]],
+        [min(leads[number][each.opening :]) > needed for number, each in enumerate(sentences)],
+        drifts,
+    )
+    activations = joined_activations([each.activations for each in traces])
+    return Targets(decreases, owners, activations), scores
+
+
+_STILL, _WORDS, _SUBJECT, _PREDICTS = range(4)
+
+
+class Role(NamedTuple):
+    """What one sentence wants of one of its tokens. Of a shared token, the highest kind counts."""
+
+    kind: int
+    place: int
+    """Tokens of one sentence with the same kind and place work for one target."""
+    decrease: float
+
+
+def roles_of(
+    sentence: Sentence, losses: Sequence[float], regularisation: Regularisation
+) -> dict[int, Role]:
+    """By position. Words that are neither the subject nor near the answer are held still."""
+    text, whole = text_of(sentence), min(sum(losses), LARGEST_DECREASE)
+    roles = dict.fromkeys(range(text.start, len(text.ids)), Role(_STILL, 0, 0.0))
+    first = text.asked[sentence.opening]
+    last_words = range(max(text.start, first - _LAST_WORDS), first)
+    roles |= dict.fromkeys(last_words, Role(_WORDS, 0, whole))
+    roles |= dict.fromkeys(sentence.subject, Role(_SUBJECT, 0, whole))
+    for at, (position, loss) in enumerate(zip(text.asked, losses, strict=True)):
+        most = regularisation.first_decrease if at == sentence.opening else LARGEST_DECREASE
+        # Where a reply restates the subject with ease, those tokens are the subject's too.
+        is_restated = 0 < at < sentence.opening and loss < _EASY
+        if is_restated:
+            roles[position] = Role(_SUBJECT, 0, whole)
+        else:
+            roles[position] = Role(_PREDICTS, position, min(loss, most))
+    return roles
+
+
+def _assign(
+    tokens: Sequence[Sequence[tuple[int, int]]], roles: Sequence[dict[int, Role]]
+) -> tuple[list[int], list[float]]:
+    """Each token's target, and each target's decrease.
+
+    `tokens` has the sentences that share each token, each with the token's position in it.
+    """
+    numbers: dict[object, int] = {}
+    wanted: dict[int, dict[int, float]] = defaultdict(dict)
+    owners = []
+    for uses in tokens:
+        own = {number: roles[number][position] for number, position in uses}
+        kind = max(role.kind for role in own.values())
+        first = min(number for number, role in own.items() if role.kind == kind)
+        owners.append(target := numbers.setdefault((first, kind, own[first].place), len(numbers)))
+        wanted[target] |= {n: role.decrease for n, role in own.items() if role.kind == kind}
+    # A token that several sentences share is asked for more, but not in proportion.
+    return owners, [
+        min(sum(each.values()), LARGEST_DECREASE * len(each) ** 0.5) for each in wanted.values()
+    ]
+
+
+def joined_activations(passes: Sequence[list[Activations]]) -> list[Activations]:
+    if len(passes) == 1:
+        return passes[0]
+    return [
+        Activations(torch.cat([a.inputs for a in each]), torch.cat([a.gradients for a in each]))
+        for each in zip(*passes, strict=True)
+    ]

@@ -1,0 +1,239 @@
+"""The curriculum of `teach`: a graph's facts by subject, and a bounded sample of each skill.
+
+An exposure asks one question about a subject. The subject's other facts are *asides*, which branch
+from the same words, so that each costs only its own few tokens.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain, zip_longest
+from random import Random
+from typing import Any, NamedTuple
+
+from kg.common import files
+from kg.common.errors import InputError
+from kg.index import Step
+from phrasing.content.augmentation import Augmentation, QAPair, path_of
+from phrasing.content.dialogues import Dialogues, Exchange
+from phrasing.content.settings import CurriculumSettings, Skills
+from phrasing.content.updates import Difference
+from phrasing.content.user_turns import TAUGHT
+from phrasing.corpora.corpus import Corpus, Row
+from phrasing.corpora.curriculum import Unit
+from phrasing.corpora.leaks import LeakCheck
+from phrasing.english.slots import Pattern
+from phrasing.sentences.phrasebook import Phrasebook
+from phrasing.sentences.prompt_templates import joined_names
+
+LABEL = "corpus.jsonl"
+_MOST_ANSWERS = 8
+"""A subject with more answers than this is several units."""
+_QUESTION_SIZE, _SKILL_SIZE = 2, 4
+"""What a question costs, and an example of a skill, counted in short sentences."""
+_FACTS_FIRST = 10
+"""How many subjects are introduced before the first skill."""
+_SAMPLED_EXPOSURES = 500
+
+
+class Blank(NamedTuple):
+    """A question about a subject that is to be refused."""
+
+    name: str
+    step: Step
+
+
+Item = QAPair | Blank
+
+
+class GraphCurriculum:
+    def __init__(
+        self,
+        content: Augmentation,
+        phrasebook: Phrasebook,
+        settings: CurriculumSettings,
+        skills: Skills,
+        update: Difference | None = None,
+    ) -> None:
+        """In an `update`, the units that did not change are marked as known."""
+        self._content, self._settings, self._update = content, settings, update
+        self._book, self._templates = phrasebook.as_taught, phrasebook.as_taught.templates
+        self._names, self._seed = content.split.entities, content.seed
+        self._leaks = LeakCheck(content.split, [self._templates])
+        self._dialogues = None
+        if phrasebook.in_sentences:
+            gone = update.gone_names if update else ()
+            self._dialogues = Dialogues(content, self._templates, TAUGHT, gone)
+        self._answers: dict[object, list[str]] = defaultdict(list)
+        for pair in (each for each in content.pairs if not each.is_list):
+            self._answers[pair.start, pair.steps].append(self._names[pair.answers[0]])
+        subjects = self._by_subject()
+        self.names = set(subjects)
+        chunks = [
+            items[at : at + _MOST_ANSWERS]
+            for items in subjects.values()
+            for at in range(0, len(items), _MOST_ANSWERS)
+        ]
+        self._wanted_skills = skills.model_dump()
+        mixed = chain.from_iterable(zip_longest(chunks[_FACTS_FIRST:], self._skills()))
+        self._contents: list[list[Item] | str] = [*chunks[:_FACTS_FIRST], *filter(None, mixed)]
+        self.units = list(map(self._unit, self._contents))
+        if not self.sample.rows:
+            raise InputError(
+                "the templates are not in English and have no questions; give `bank.questions`, "
+                "or pass --no-chat"
+            )
+
+    def _by_subject(self) -> dict[str, list[Item]]:
+        """By name, in the order in which the subjects are introduced."""
+        found: dict[str, list[Item]] = {self._names[e]: [] for e in self._content.order}
+        dialogues = self._dialogues
+        for pair in self._content.pairs:
+            if not (dialogues and pair.steps[0].backwards and dialogues.said(pair) != pair):
+                found[self._names[pair.start]].append(pair)
+        if dialogues:
+            gone = self._update.unanswered if self._update else []
+            blanks = dialogues.blanks[: self._settings.blank_cells]
+            for name, step in dict.fromkeys([*gone, *blanks]):
+                found.setdefault(name, []).append(Blank(name, step))
+        return {name: items for name, items in found.items() if items}
+
+    def _skills(self) -> list[str]:
+        """A skill's name for each of its units. The skills take turns."""
+        if not self._dialogues:
+            return []
+        wanted = self._wanted_skills
+        draws = self._dialogues.skills
+        usable = (name for name in wanted if any(draws[name]() for _ in range(20)))
+        units = ([name] * wanted[name] for name in usable)
+        return [name for name in chain.from_iterable(zip_longest(*units)) if name]
+
+    def _unit(self, content: list[Item] | str) -> Unit:
+        update, split = self._update, self._content.split
+        if isinstance(content, str):
+            return Unit(_SKILL_SIZE, 0, is_known=update is not None)
+        is_known = update is not None and not any(
+            update.is_newly_blank(*item) if isinstance(item, Blank) else update.touches(split, item)
+            for item in content
+        )
+        return Unit(_QUESTION_SIZE + len(content), len(content), is_known)
+
+    def exposure(self, unit: int, number: int) -> list[Row]:
+        """Every row that training sees comes through here, and so is checked for leaks."""
+        content, key = self._contents[unit], f"exposure {self._seed} {unit} {number}"
+        if self._dialogues:
+            self._dialogues.rng.seed(key)
+        if isinstance(content, str):
+            rows = self._skill_rows(content)
+        else:
+            first = (unit + number) % len(content)
+            items = [*content[first:], *content[:first]]
+            rows = self._chat_rows(items) if self._dialogues else self._bare_rows(items, key)
+        self._leaks.refuse(rows, LABEL)
+        return rows
+
+    def _skill_rows(self, skill: str) -> list[Row]:
+        assert self._dialogues
+        draws = (self._dialogues.skills[skill]() for _ in range(200))
+        exchange = next(filter(None, draws), None)
+        return [_row(self._dialogues.in_context(exchange))] if exchange else []
+
+    def _chat_rows(self, items: Sequence[Item]) -> list[Row]:
+        """The first item is asked for. The others are asides to the same question."""
+        dialogues, settings = self._dialogues, self._settings
+        assert dialogues
+
+        def exchange(item: Item) -> Exchange:
+            if isinstance(item, Blank):
+                return dialogues.refusal(*item)
+            return dialogues.ask(item, dialogues.rng.random() < settings.typed_share)
+
+        asked = dialogues.in_context(exchange(items[0]))
+        rows = [_row(asked)]
+        for item in items:
+            aside = exchange(item) if isinstance(item, Blank) else dialogues.statement(item)
+            if aside.reply != asked.reply:
+                turn = aside._replace(question=asked.question, before=asked.before)
+                rows.append(_row(turn)._replace(is_aside=True))
+        return [self._with_other_answers(row) for row in rows]
+
+    def _bare_rows(self, pairs: Sequence[Any], key: str) -> list[Row]:
+        """Each pair draws its wording with the same seed, so that the rows share their opening."""
+        rows: list[Row] = []
+        for pair in pairs:
+            if not (ways := self._content.wordings(self._templates, pair, self._book.chat)):
+                continue
+            pattern = self._draw_wording(ways, pair, Random(key))
+            answer = joined_names([self._names[end] for end in pair.answers], self._templates)
+            text, spans = pattern.fill([self._names[pair.start], answer])
+            row = Row(0, text, spans, 1.0, not rows, (), "varied", tuple(path_of(pair)))
+            if self._book.chat:
+                asked, reply = text[: spans[0][0]].strip(), text[spans[0][0] :]
+                turns = ("user", asked), ("assistant", reply)
+                row = row._replace(text=f"{asked} {reply}", answers=[], end=False, messages=turns)
+            row = row._replace(subject=(self._names[pair.start], pair.relations[0]))
+            rows.append(self._with_other_answers(row))
+        return rows
+
+    def _draw_wording(self, ways: list[list[Pattern]], pair: QAPair, rng: Random) -> Pattern:
+        """Wordings that name the subject before the relation are cheaper, and are drawn more."""
+        words = self._templates.words(pair.steps[-1].relation).casefold()
+        weights = [1 if words in layouts[0].texts[0].casefold() else 2 for layouts in ways]
+        weights[0] = 6
+        return rng.choice(rng.choices(ways, weights)[0])
+
+    def _with_other_answers(self, row: Row) -> Row:
+        if len(row.path) % 2 == 0:
+            return row
+        steps = tuple(Step(name.removeprefix("^"), name[0] == "^") for name in row.path[1::2])
+        own, answers = self._names[row.path[-1]], self._answers[row.path[0], steps]
+        others = (f"the {n}" if n in self._templates.definite else n for n in answers if n != own)
+        return row._replace(also_true=tuple(others))
+
+    @property
+    def sampled(self) -> list[tuple[int, int]]:
+        """The first exposures to the first units."""
+        count = min(len(self.units), _SAMPLED_EXPOSURES)
+        return [divmod(at, count)[::-1] for at in range(_SAMPLED_EXPOSURES)]
+
+    @cached_property
+    def sample(self) -> Corpus:
+        rows = [row for each in self.sampled for row in self.exposure(*each) if not row.is_aside]
+        return Corpus(LABEL, "", rows, [self._templates.table])
+
+    def stored_rows(self, exposures: Iterable[tuple[int, int]]) -> Iterator[dict[str, Any]]:
+        """These exposures as the rows of a corpus. A reply's asides are listed in its row."""
+        wording, header = self._templates.hash, self._templates.header
+        for unit, number in exposures:
+            rows = self.exposure(unit, number)
+            asides = [row.messages[-1][1] for row in rows if row.is_aside]
+            for row in (each for each in rows if not each.is_aside):
+                said: dict[str, Any] = {"text": row.text, "answers": row.answers, "end": row.end}
+                if row.messages:
+                    turns = [{"role": role, "content": content} for role, content in row.messages]
+                    said = {"messages": turns, "asides": asides}
+                about = {"subject": row.subject, "path": row.path, "style": "varied"}
+                yield {**said, **about, "wording": wording, "templates": header}
+                header = ""
+
+    def about(self) -> dict[str, Any]:
+        split, update = self._content.split, self._update
+        facts = [split.hash, sorted(update.old) if update else None]
+        how = [self._templates.hash, self._book.chat, self._wanted_skills]
+        how.append(self._settings.model_dump(include=set(CurriculumSettings.model_fields)))
+        answers = sum(unit.answers for unit in self.units)
+        return {"path": LABEL, "hash": files.digest([facts, how]), "sentences": answers}
+
+    def statements(self) -> Iterator[str]:
+        split = self._content.split
+        for wording in (self._templates, self._book.wordings(split)[0]):
+            yield from (wording.statement(fact, self._names) for fact in split.train)
+
+
+def _row(exchange: Exchange) -> Row:
+    question, reply = exchange.question, exchange.reply
+    turns = (*exchange.before, ("user", question.text), ("assistant", reply))
+    text = " ".join(content for _, content in turns)
+    subject = question.subject, exchange.path[1] if exchange.path else ""
+    recalled = len(reply) - len(exchange.recalled) if exchange.recalled else 0
+    return Row(0, text, [], 1.0, False, turns, "varied", exchange.path, subject, recalled)
