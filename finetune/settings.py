@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from kg.common import settings
 from kg.common.errors import InputError
+from kg.common.settings import option
 
 DEFAULT_STEPS = 1000
 OPERATIONAL = {
@@ -31,9 +32,9 @@ _Trackers = Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(set
 class LoopSettings(settings.Settings):
     """What any model's training takes. docs/training.md describes each key."""
 
-    steps: int | None = Field(default=None, ge=0)
-    batch_size: int = Field(default=32, ge=1)
-    lr: float = Field(default=1e-4, gt=0)
+    steps: int | None = option(None, f"How many steps: {DEFAULT_STEPS:,} unless given.", ge=0)
+    batch_size: int = option(32, "Sentences a step, over all processes.", ge=1)
+    lr: float = option(1e-4, "The peak learning rate.", gt=0)
     weight_decay: float = Field(default=0.01, ge=0)
     beta1: float = Field(default=0.9, ge=0, lt=1)
     beta2: float = Field(default=0.98, ge=0, lt=1)
@@ -42,8 +43,10 @@ class LoopSettings(settings.Settings):
     decay: float = Field(default=0.2, ge=0, le=1)
     cosine_to: float | None = Field(default=None, ge=0, le=1)
     precision: Literal["auto", "fastest", "fp32", "bf16"] = "auto"
-    probe_every: int = Field(default=0, ge=0)
-    save_every: int | None = Field(default=None, ge=1)
+    probe_every: int = option(0, "Steps between probes of the split.", ge=0)
+    save_every: int | None = option(
+        None, "Steps between checkpoints: five minutes' worth unless given.", ge=1
+    )
     trackers: _Trackers = Field(default_factory=list)
 
     @property
@@ -90,18 +93,18 @@ class TrainSettings(LoopSettings, GaussNewtonSettings):
     """All that a language model's training takes."""
 
     optimizer: Literal["adamw", "gauss-newton"] = "adamw"
-    tokens: int | None = Field(default=None, ge=1)
+    tokens: int | None = option(None, "Train on this many tokens instead of steps.", ge=1)
     group: int = Field(default=1, ge=1)
-    embedding_lr: float | None = Field(default=None, ge=0)
-    loss: Literal["all", "answers"] = "all"
+    embedding_lr: float | None = option(None, "The embeddings' own rate.", ge=0)
+    loss: Literal["all", "answers"] = option("all", "Train on `all` tokens or on `answers`.")
     kl: float = Field(default=0.0, ge=0)
     kl_batch: int = Field(default=3, ge=1)
     kl_samples: int = Field(default=768, ge=1, le=1_000_000)
     kl_length: int = Field(default=24, ge=1, le=4096)
-    lora: int = Field(default=0, ge=0)
-    untie: bool = False
+    lora: int = option(0, "Train a LoRA adapter of this rank.", metavar="RANK", ge=0)
+    untie: bool = option(False, "Give the output layer its own weights.")
     tie: bool = False
-    trim_vocabulary: bool = False
+    trim_vocabulary: bool = option(False, "Keep only the corpus's tokens, for a study.")
     dropout: bool = False
     gradient_checkpointing: bool = False
     shard: bool = False

@@ -24,9 +24,7 @@ _NEAR = 0.75
 
 
 class SplitSettings(Settings):
-    constraints: Texts = option(
-        [], "Such as 'child = ^parent'. Repeatable.", "--constraint", "TEXT"
-    )
+    constraints: Texts = option([], "Such as 'child = ^parent'.", "--constraint", "TEXT")
     relations: Texts = option([], "Hold out only these.", "--relation", "NAME")
     keep: Texts = option([], "Drop other relations.", metavar="NAME")
     held_out: float | None = option(None, "The share: 0.1 unless given.")

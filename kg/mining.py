@@ -19,9 +19,8 @@ from kg.graph import Graph
 from kg.implication import Theory
 from kg.index import Step
 from kg.matrices import step_matrices
+from kg.settings import MAX_MINED, MAX_MINED_PATHS
 
-LIMIT = 200
-MAX_PATHS = 200_000_000
 LONGEST_PERIOD = 8
 
 
@@ -36,8 +35,8 @@ def mine(
     *,
     min_share: float = 0.5,
     min_support: int | None = None,
-    limit: int = LIMIT,
-    max_paths: int = MAX_PATHS,
+    limit: int = MAX_MINED,
+    max_paths: int = MAX_MINED_PATHS,
 ) -> list[Mined]:
     """Best first, and without those that follow from the ones before them."""
     if not 0 < min_share <= 1:

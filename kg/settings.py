@@ -8,6 +8,9 @@ from kg.closure import MAX_DERIVED
 from kg.common.settings import Settings, Texts, flag_of, option
 from kg.readers.reading import LIST_MARKS, MAX_BYTES, Options, clean
 
+MAX_MINED, MAX_MINED_PATHS = 200, 200_000_000
+"""The most constraints that are mined, and the most paths that mining follows."""
+
 
 def _as_columns(given: Any) -> Any:
     if not isinstance(given, str | list | tuple):
@@ -21,9 +24,7 @@ Columns = Annotated[tuple[str, ...], BeforeValidator(_as_columns)]
 class ImportSettings(Settings):
     """From what was read to a graph."""
 
-    constraints: Texts = option(
-        [], "Such as 'child = ^parent'. Repeatable.", "--constraint", "TEXT"
-    )
+    constraints: Texts = option([], "Such as 'child = ^parent'.", "--constraint", "TEXT")
     one_to_one: bool = option(False, "Drop branching pairs.")
     entities: int | None = option(None, "Keep a connected sample of this size.")
     max_derived: int = option(MAX_DERIVED, "The most facts to derive.")
@@ -43,10 +44,10 @@ class FileSettings(ImportSettings):
         [], "A column or relation whose cells are lists.", metavar="NAME[=MARKS]"
     )
     link_columns: Texts = option(
-        [], "A column whose numbers are ids of rows. Repeatable.", "--link-column", "NAME"
+        [], "A column whose numbers are ids of rows.", "--link-column", "NAME"
     )
     value_columns: Texts = option(
-        [], "A column to read just as it stands. Repeatable.", "--value-column", "NAME"
+        [], "A column to read just as it stands.", "--value-column", "NAME"
     )
     sheet: str | None = option(None, "The workbook's sheet, if several could do.", metavar="NAME")
     hidden: bool = option(False, "Also read a workbook's hidden sheets, rows, columns and cells.")

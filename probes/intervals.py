@@ -7,17 +7,17 @@ Over several seeds the unit is the seed.
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from statistics import fmean, stdev
+from statistics import NormalDist, fmean, stdev
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
 
 Records = Sequence[Mapping[str, Any]]
 Interval = list[float] | None
 """Its two ends. There is none where the groups are too few."""
 FEWEST_GROUPS = 5
 _ALPHA = 0.05
+_NORMAL = NormalDist().inv_cdf(1 - _ALPHA / 2)
 
 
 class Difference(NamedTuple):
@@ -34,6 +34,8 @@ class _Spread(NamedTuple):
     units: float
 
     def margin(self, alpha: float = _ALPHA) -> float:
+        from scipy.special import stdtrit
+
         return float(stdtrit(self.units - 1, 1 - alpha / 2)) * self.error if self.error else 0.0
 
 
@@ -96,7 +98,7 @@ def interval(seeds: Sequence[Records]) -> Interval:
     trials = groups.units
     if 0 < mean < 1:
         precise = mean * (1 - mean) / max(groups.error, 1e-9) ** 2
-        shrink = (ndtri(1 - _ALPHA / 2) / _Spread(1, max(groups.units, 2)).margin()) ** 2
+        shrink = (_NORMAL / _Spread(1, max(groups.units, 2)).margin()) ** 2
         trials = max(trials, min(precise * shrink, sum(map(count_facts, seeds))))
     low, high = _wilson(mean, trials)
     # Seeds that happen to agree must not claim more than their queries can show.
@@ -107,7 +109,7 @@ def interval(seeds: Sequence[Records]) -> Interval:
 
 
 def _wilson(mean: float, trials: float) -> tuple[float, float]:
-    spread = float(ndtri(1 - _ALPHA / 2)) ** 2 / trials
+    spread = _NORMAL**2 / trials
     centre = (mean + spread / 2) / (1 + spread)
     half = math.sqrt(spread * mean * (1 - mean) + spread**2 / 4) / (1 + spread)
     return centre - half, centre + half

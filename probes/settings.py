@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from kg.common.settings import Settings
+from kg.common.settings import Settings, option
 
 SHIPPED = "shipped"
 """The `general_text` that comes with the package."""
@@ -13,11 +13,13 @@ SHIPPED = "shipped"
 class ProbeSettings(Settings):
     """docs/probing.md describes each key."""
 
-    limit: int | None = Field(default=None, ge=1)
+    limit: int | None = option(None, "Ask about a sample of this many facts.", ge=1)
     watch: int = Field(default=256, ge=1)
-    typed: bool = False
-    top: int | None = Field(default=None, ge=1)
-    generate: bool = False
+    typed: bool = option(False, "Rank only the relation's known objects.")
+    top: int | None = option(
+        None, "Stop at K better names: accuracy and hits@K only.", "", "K", ge=1
+    )
+    generate: bool = option(False, "Also decode each answer.")
     chat: bool = False
     premises: bool = False
     hops: bool = False

@@ -13,6 +13,6 @@ rm -f .whl/*.whl
 # pydantic needs one exact version of its core, so pip chooses its dependencies.
 python3 -m pip download "${options[@]}" pydantic
 python3 -m pip download "${options[@]}" --no-deps \
-    ansel beautifulsoup4 et-xmlfile faker lemminflect openpyxl orjson platformdirs pyahocorasick \
-    pyoxigraph pyyaml rdflib soupsieve SPARQLWrapper tenacity tomli-w xlrd
+    ansel beautifulsoup4 docstring-parser et-xmlfile faker lemminflect openpyxl orjson \
+    platformdirs pyahocorasick pyoxigraph pyyaml rdflib soupsieve SPARQLWrapper tenacity tomli-w xlrd
 du -sh .whl

@@ -1,8 +1,7 @@
 """Turning what a caller gave into values."""
 
 import functools
-import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -10,34 +9,11 @@ from typing import Any, TypeVar, cast
 from finetune.models.device_choice import using_device
 from kg.common import files
 from kg.common.errors import InputError
-from kg.common.settings import S, Settings, validate
+from kg.common.settings import S, validate
 from kg.graph import Graph
 from kg.split import Split
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-
-def taking(
-    kind: type[Settings], annotate: Callable[..., Any] | None = None, without: Collection[str] = ()
-) -> Callable[[F], F]:
-    """Show a table's keys in a function's signature, where it has `**options`."""
-
-    def decorate(function: F) -> F:
-        signature = inspect.signature(function)
-        parameters = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
-        for name, field in kind.model_fields.items():
-            if name in without:
-                continue
-            default = () if field.default == [] else field.default
-            function.__annotations__[name] = hint = (
-                annotate(name, field) if annotate else field.annotation
-            )
-            keyword = inspect.Parameter.KEYWORD_ONLY
-            parameters.append(inspect.Parameter(name, keyword, default=default, annotation=hint))
-        function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-        return function
-
-    return decorate
 
 
 def on_device(function: F) -> F:

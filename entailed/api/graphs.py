@@ -8,8 +8,9 @@ from os import fspath
 from pathlib import Path
 from typing import Any
 
-from entailed.api.arguments import as_graph, as_split, checked, is_graph_folder, taking
-from entailed.api.sources import Source, imported, part_keywords, paths_of, read_facts
+from entailed.api.arguments import as_graph, as_split, checked, is_graph_folder
+from entailed.api.parameters import taking
+from entailed.api.sources import Source, default_out, imported, part_keywords, paths_of, read_facts
 from entailed.exporting import formats
 from entailed.exporting.dataset import DatasetSettings
 from finetune.models.model_ref import ModelRef
@@ -43,7 +44,23 @@ def world(
     tokenizer: str | None = None,
     seed: int = 0,
 ) -> Graph:
-    """Generate one of the worlds of docs/graphs.md, with invented names."""
+    """Generate a world, with invented names.
+
+    Args:
+        shape: Its kind, such as family, succession or biographies.
+        entities: How many entities it has.
+        children: The mean children of a parent: 2.5 unless given, and 1 makes a line.
+        period: The period of periodicity: 3 unless given.
+        beta: In branching, the chance of a second child: 0.5 unless given.
+        tokenizer: Prefer names that are one token of this model.
+
+    Returns:
+        The graph, with the constraints that it obeys.
+
+    Example:
+        graph = entailed.world("family", entities=64)
+        graph.save("graph")
+    """
     graph = generate(shape, entities, seed, children=children, period=period, beta=beta)
     return rename(graph, seed, ModelRef(tokenizer).tokenizer() if tokenizer else None)
 
@@ -59,7 +76,22 @@ def room(
     seed: int = 0,
     force: bool = False,
 ) -> Graph:
-    """Write a room's graph and frames to `out`, from "pybullet", "ai2thor" or a folder."""
+    """Make a graph of positions and moves, with a first-person frame for each position.
+
+    Args:
+        source: pybullet, ai2thor or a folder of frames.
+        out: The folder to write.
+        side: The cells each way: 20 unless given.
+        pixels: The side of a frame.
+        scene: The scene of AI2-THOR: FloorPlan212 unless given.
+        headless: Run AI2-THOR with no display (CloudRendering).
+
+    Returns:
+        The graph. Its frames are in the folder.
+
+    Example:
+        entailed.room("pybullet", side=12, out="room")
+    """
     from synthetic.rooms.simulators import make_room
 
     ROOM.check(out, force, [source])
@@ -71,13 +103,38 @@ def room(
 @in_bulk()
 @taking(SplitSettings)
 def split(graph: Graph | files.PathLike, *, seed: int = 0, **options: Any) -> Split:
-    """Hold out facts that follow from the rest: by default a tenth, each provable in one round."""
+    """Hold out facts that provably follow from the rest.
+
+    Args:
+        graph: A graph from `import`, `extract` or `world`.
+
+    Returns:
+        The split. Unless told otherwise it holds out a tenth, each provable in one round.
+
+    Example:
+        split = entailed.split(entailed.world("family", entities=64), relations="child")
+        split.save("split")
+    """
     return make_split(as_graph(graph), checked(SplitSettings, options, "split"), seed)
 
 
 @in_bulk()
 def explain(split: Split | files.PathLike, subject: str, relation: str, object: str) -> str:
-    """A fact's proof from the training facts. Entities are given by id or by name."""
+    """Give the proof of a held-out fact.
+
+    Args:
+        split: A split.
+        subject: An id or a name.
+        relation: A relation's name.
+        object: An id or a name.
+
+    Returns:
+        The proof from the training facts, a step on each line.
+
+    Example:
+        split = entailed.split(entailed.world("family", entities=64))
+        print(entailed.explain(split, *min(split.held_out)))
+    """
     split = as_split(split)
     check_relations([relation], split.relations)
     first, second = (find_entity(split.entities, text) for text in (subject, object))
@@ -99,11 +156,22 @@ def phrase(
     force: bool = False,
     **options: Any,
 ) -> Path:
-    """Write the corpus of a split's training facts, or of a whole graph or file, to `out`.
+    """Write the paths through the training facts as sentences.
 
-    `style` is "next-state", "compositional", "best", "varied", or a function from a `Walk` to its
-    sentences. `repeat` turns weights into copies, for trainers that read none; "best" and
-    `chat` imply it.
+    Args:
+        split: What `import` reads, a graph, a split, or a sample: ferries or paintings.
+        style: next-state, compositional, best or varied. In Python it may also be a function from
+            a `Walk` to its sentences.
+        out: The JSON Lines file to write.
+        chat: Write chat messages, for another trainer.
+        repeat: Repeat rows by their weights, for another trainer. Chat and best imply it.
+        templates: A file of wordings, or natural, possessive, plain, unseen or symbolic.
+
+    Returns:
+        The path of the corpus.
+
+    Example:
+        entailed.phrase("ferries", style="varied", out="corpus.jsonl")
     """
     reading, options = part_keywords(options)
     out, wanted = Path(out), checked(PathSettings, options, "phrase")
@@ -136,7 +204,18 @@ def phrase(
 def preview(
     graph: Source, *, templates: files.PathLike | None = None, seed: int = 0, **options: Any
 ) -> str:
-    """A file of templates to edit, with a few sentences for each relation in its comments."""
+    """Show each relation's sentences, in a file of templates that you can edit.
+
+    Args:
+        graph: What `import` reads, a graph, a split, or a sample: ferries or paintings.
+        templates: A file of wordings, or natural, possessive, plain, unseen or symbolic.
+
+    Returns:
+        The file's text, which is TOML with sample sentences in its comments.
+
+    Example:
+        print(entailed.preview("ferries"))
+    """
     checked(FileSettings, options, "preview")
     graph, _ = imported(graph, options, seed)
     with quiet():
@@ -152,7 +231,7 @@ def export(
     split: Source,
     *,
     format: str,
-    out: files.PathLike,
+    out: files.PathLike | None = None,
     name: str = "entailed",
     templates: files.PathLike | None = None,
     model: files.PathLike | None = None,
@@ -160,11 +239,27 @@ def export(
     force: bool = False,
     **options: Any,
 ) -> Path:
-    """Write a split as "lm-eval" or "hf", in the wording of `templates` or of a trained `model`."""
+    """Write facts as a task for lm-evaluation-harness, or as a dataset for the Hugging Face hub.
+
+    Args:
+        split: What `import` reads, a graph, a split, or a sample: ferries or paintings.
+        format: lm-eval for a harness task, or hf for a dataset.
+        out: The folder to write: NAME-FORMAT unless given.
+        name: The task's or the dataset's name.
+        templates: A file of wordings, or natural, possessive, plain, unseen or symbolic.
+        model: Use the wording that this model was trained on.
+
+    Returns:
+        The folder.
+
+    Example:
+        entailed.export("ferries", format="hf", out="dataset")
+    """
     if format not in formats.FORMATS:
         raise unknown("format", format, formats.FORMATS)
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name):
         raise InputError(f"--name {name!r} must be a letter, then letters, digits, - and _")
+    out = out or default_out(split, format)
     reading, options = part_keywords(options)
     wanted = checked(DatasetSettings, options, "export")
     wanted.check()

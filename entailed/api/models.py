@@ -7,7 +7,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from entailed.api.arguments import as_split, listed, on_device, taking
+from entailed.api.arguments import as_split, listed, on_device
+from entailed.api.parameters import taking
 from entailed.api.sources import Source, as_stored, part_keywords, paths_of, read_facts
 from entailed.display import progress_bar, progress_bars
 from finetune.models.model_ref import ModelRef
@@ -45,6 +46,7 @@ class Answer(NamedTuple):
     """"train", "held-out" or "other" if a split holds this answer, and "graph" if a graph does."""
 
 
+@taking(Shape)
 def scratch(
     split: Split | files.PathLike,
     *,
@@ -55,7 +57,22 @@ def scratch(
     force: bool = False,
     **shape: int,
 ) -> Path:
-    """Write an untrained model, for `finetune` and `probe`. `shape`: see docs/scratch.md."""
+    """Make a small untrained model, with a token for each of a split's names.
+
+    Args:
+        split: A split.
+        out: The folder to write.
+        architecture: transformer, gru, lstm or mamba.
+        templates: The wording that it is to read.
+        **shape: The other keys of docs/scratch.md.
+
+    Returns:
+        The model's folder, for `finetune` and `probe`.
+
+    Example:
+        split = entailed.split(entailed.world("family", entities=64))
+        entailed.scratch(split, out="untrained", architecture="gru")
+    """
     checked = validate(Shape, {"architecture": architecture, **shape}, "scratch")
     given, split = split, as_split(split)
     wording = Phrasebook.for_corpus(Templates.load(templates), split).templates
@@ -70,6 +87,7 @@ def scratch(
 
 
 @on_device
+@taking(TrainSettings)
 def finetune(
     corpus: files.PathLike,
     *,
@@ -83,10 +101,24 @@ def finetune(
     force: bool = False,
     **settings: Any,
 ) -> Path:
-    """Finetune a causal LM into the folder `out`, resuming if it was interrupted there.
+    """Finetune a causal language model. Repeat the call to resume.
 
-    `settings` are the keys of docs/training.md. With `split`, its facts are probed every
-    `probe_every` steps, for the log alone.
+    Args:
+        corpus: JSON Lines with `text` or `messages`. In Python also a `datasets.Dataset`, or a
+            list of such rows.
+        model: A Hugging Face name, or a folder. In Python also a loaded model, which is left as it
+            is.
+        tokenizer: That of a loaded model. It is found by the model's name unless given.
+        out: The folder to write, or to resume.
+        split: A split to probe during training, for the log alone.
+        **settings: The other keys of docs/training.md.
+
+    Returns:
+        The model's folder.
+
+    Example:
+        corpus = entailed.phrase("ferries", style="varied", out="corpus.jsonl")
+        entailed.finetune(corpus, model="EleutherAI/pythia-14m", out="model", steps=200, lr=1e-3)
     """
     checked = validate(TrainSettings, settings, "finetune")
     if bool(checked.probe_every) != (split is not None):
@@ -112,6 +144,8 @@ def finetune(
 
 
 @on_device
+@taking(FileSettings, without=["tokenizer"])
+@taking(ProbeSettings)
 def probe(
     split: Source,
     *,
@@ -125,6 +159,7 @@ def probe(
     normalize: bool = False,
     questions: files.PathLike | None = None,
     templates: files.PathLike | None = None,
+    chat: bool | None = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
     device: str | None = None,
@@ -132,13 +167,33 @@ def probe(
     force: bool = False,
     **settings: Any,
 ) -> ProbeResult:
-    """Rank every name for a split's "held-out" (by default) or "train" facts, or for a graph's.
+    """Rank every name for each fact: as the model was trained, or else in plain wordings.
 
-    `model` is a name, a folder or a loaded model; that one's `tokenizer` is found by its name
-    unless given. `settings` are the keys of docs/probing.md and, for a file, `import_graph`'s.
+    Args:
+        split: What `import` reads, a graph, a split, or a sample: ferries or paintings.
+        model: A Hugging Face name, or a folder. In Python also a loaded model.
+        tokenizer: A model of whose tokenizer invented names should be one token. In Python also the
+            tokenizer of a loaded model.
+        out: The folder to write.
+        facts: Of a split: held-out (the default) or train.
+        relations: Ask only about this relation.
+        wordings: Of several wordings, ask only in this one, counted from 0.
+        score: answer; sentence, the default in a graph's own wordings; or bare-sentence.
+        normalize: Also rank by length and by the answer's prior.
+        questions: Your own test, with the columns question and answer.
+        templates: A file of wordings, or natural, possessive, plain, unseen or symbolic.
+        chat: Ask through the chat template: as the model was taught unless given.
+        **settings: The other keys of docs/probing.md.
+
+    Returns:
+        The metrics, and a record of each query.
+
+    Example:
+        result = entailed.probe("paintings", model="HuggingFaceTB/SmolLM2-135M", typed=True)
+        print(result.accuracy)
     """
     reading, settings = part_keywords(settings)
-    checked = validate(ProbeSettings, settings, "probe")
+    checked = validate(ProbeSettings, settings | {"chat": chat or False}, "probe")
     stored = as_stored(split)
     read = paths_of(split, reading) if stored is None else []
     folder = str(Path(stored).resolve()) if isinstance(stored, str | PathLike) else None
@@ -159,7 +214,6 @@ def probe(
         opened(model, tokenizer, revision, trust_remote_code) as found,
         progress_bar("probing") as progress,
     ):
-        chat = checked.chat if "chat" in settings else None
         if templates is None and split.source.get("templates"):
             phrasebook = Phrasebook.of_graph(split, in_chat_form(found.training, chat))
         else:
@@ -199,7 +253,25 @@ def ask(
     seed: int = 0,
     **options: Any,
 ) -> list[Answer]:
-    """Every name as an answer, likeliest first. `relation` may be a path: "manager/^manager"."""
+    """Show the likeliest names for one question, and where the true ones stand.
+
+    Args:
+        split: What `import` reads, a graph, a split, or a sample: ferries or paintings.
+        subject: An id or a name.
+        relation: A relation, or a path such as manager/manager or ^manager.
+        model: A Hugging Face name, or a folder. In Python also a loaded model.
+        tokenizer: As in `probe`.
+        templates: A file of wordings, or natural, possessive, plain, unseen or symbolic.
+        typed: Rank only the relation's known objects.
+        chat: Ask through the chat template: as the model was taught unless given.
+
+    Returns:
+        Every name, the likeliest first, with its `name`, `id`, `log_prob` and `truth`.
+
+    Example:
+        answers = entailed.ask("ferries", "Grey Marram", "captain", model="EleutherAI/pythia-14m")
+        print(answers[0])
+    """
     validate(FileSettings, part_keywords(options)[1], "ask")
     facts, tokenizer = _facts_and_tokenizer(split, tokenizer, options, seed)
     split = Split.whole(facts) if isinstance(facts, Graph) else facts
@@ -271,7 +343,15 @@ def _facts_and_tokenizer(
 
 
 def metric() -> Any:
-    """Filtered accuracy as an `evaluate` metric. It loads from this package, with no network."""
+    """Load filtered accuracy as an `evaluate` metric, with no network.
+
+    Returns:
+        A metric that takes each query's scores, and the indices of its true answers. The first
+        index is that of the answer that is asked about.
+
+    Example:
+        entailed.metric().compute(predictions=[[3.0, 2.0, 1.0, 0.0]], references=[[2, 0, 1]])
+    """
     import evaluate
 
     return evaluate.load(str(Path(__file__).with_name("filtered_accuracy.py")))

@@ -23,7 +23,7 @@ Source = Any
 def read_facts(
     source: Source, keywords: Mapping[str, Any], seed: int = 0
 ) -> tuple[Graph | Split, dict[str, Any]]:
-    """The facts, read with those of `keywords` that are `import`'s; and the other keywords."""
+    """Read the facts with the options of `import`. The other keywords are returned too."""
     found, rest = imported(source, keywords, seed)
     return as_facts(found), rest
 
@@ -41,7 +41,7 @@ def imported(
 
 
 def part_keywords(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Those that are `import`'s, and the others."""
+    """Part the keywords into the options of `import` and the rest."""
     own = {key: value for key, value in keywords.items() if key in FileSettings.model_fields}
     return own, {key: value for key, value in keywords.items() if key not in own}
 

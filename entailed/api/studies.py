@@ -52,9 +52,27 @@ def run(
     device: str | None = None,
     force: bool = False,
 ) -> RunResult:
-    """Run a shipped recipe or a TOML file into `out` (`runs/NAME`). Running it again resumes.
+    """Run every arm and seed of a recipe, and write its report. Repeat the call to resume.
 
-    `name` may also be a run's folder, which goes on with the settings that it stored.
+    Args:
+        name: One of `entailed recipes`, a TOML file, or a run's folder to resume. In Python also a
+            dict with a recipe's tables.
+        out: The folder to write: runs/NAME unless given.
+        graph: Your graph, in place of the recipe's.
+        only: Run only this arm.
+        set: Change a setting of the recipe.
+        jobs: How many arms and seeds run at once.
+        devices_per_job: The GPUs, or CPU processes, of each job.
+        slurm: Submit to Slurm, with an option such as partition=gpu.
+        dry_run: Only estimate each job's size, memory and time.
+        max_jobs: The most arms times seeds.
+
+    Returns:
+        The run's folder, its report and its rows.
+
+    Example:
+        result = entailed.run("quickstart", set={"steps": 200})
+        print(result.rows[0])
     """
     if devices_per_job < 1 or (jobs is not None and jobs < 1):
         raise InputError("--jobs and --devices-per-job must be at least 1")
@@ -184,10 +202,20 @@ def report(
     out: files.PathLike | None = None,
     force: bool = False,
 ) -> Path:
-    """Write the report of run, probe or teach folders: into the folder if there is one, else here.
+    """Write one self-contained HTML report from stored records. Several results are compared.
 
-    Several folders are also compared, query by query. An earlier report is replaced and any other
-    file is not, with `force` or without.
+    An earlier report is replaced. No other file is, even with `force`.
+
+    Args:
+        folders: Folders from `run`, `probe` or `teach`. In Python also their results.
+        out: The file to write: report.html, in the folder if there is just one, unless given.
+
+    Returns:
+        The report's path.
+
+    Example:
+        entailed.probe("paintings", model="EleutherAI/pythia-14m", out="scores")
+        entailed.report("scores")
     """
     from entailed.reporting import page, taught
     from entailed.reporting.taught_models import TaughtModels

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from entailed.api.arguments import on_device
+from entailed.api.parameters import taking
 from entailed.api.sources import Source, default_out, part_keywords, parts_of, paths_of, read_facts
 from entailed.display import progress_bars
 from entailed.studies.facts.teaching import known_facts
@@ -21,6 +22,7 @@ from kg.common import files
 from kg.common.errors import InputError, unknown
 from kg.common.settings import keys_of, validate
 from kg.graph import Graph
+from kg.settings import FileSettings
 from kg.split import Split
 from phrasing.sentences.phrasebook import stored_templates
 from phrasing.sentences.templates import Templates
@@ -37,11 +39,13 @@ _OWN_KEYS = {
 
 
 @on_device
+@taking(FileSettings)
 def teach(
     graph: Source,
     *,
     model: files.PathLike = DEFAULT_MODEL,
     out: files.PathLike | None = None,
+    steps: int | None = None,
     templates: files.PathLike | None = None,
     chat: bool | None = None,
     check: Source | None = None,
@@ -53,10 +57,30 @@ def teach(
     force: bool = False,
     **settings: Any,
 ) -> Path:
-    """Teach a model a graph's facts, and leave it usable. Calling it again resumes."""
+    """Teach a model a file's facts, and leave it usable. Repeat the call to resume.
+
+    Args:
+        graph: What `import` reads, a graph, a split, or a sample: ferries or paintings.
+        model: A Hugging Face name, or a folder. A taught model is updated.
+        out: The folder to write or resume: FILE-model unless given.
+        steps: Train for this many steps, and not until the facts are learned.
+        templates: A file with your own nouns and wordings.
+        chat: Use the chat template: if there is one, unless given.
+        check: Probe these facts too, to see what the model forgets.
+        questions: Your own test, with the columns question and answer.
+        **settings: The other keys of docs/teaching.md and docs/gauss-newton.md.
+
+    Returns:
+        The model's folder, which also holds its report.
+
+    Example:
+        entailed.teach("ferries", out="ferries-model")
+    """
     source = ModelRef.given(model, revision, trust_remote_code)
     out = default_out(graph, "model") if out is None else Path(out)
     tables = _tables(part_keywords(settings)[1], graph, source, out)
+    if steps is not None:
+        tables["train"]["steps"] = steps
     tables["model"] = {"name": source.name, "revision": revision, "chat": chat}
     tables["phrase"]["templates"] = None if templates is None else fspath(templates)
     wanted = validate(TeachSettings, tables, "teach")
@@ -116,7 +140,22 @@ def chat(
     trust_remote_code: bool = False,
     device: str | None = None,
 ) -> str | Iterator[str]:
-    """Give a model's greedy reply to a question or, as they are read, to each of many."""
+    """Answer questions in free text. A taught model's replies are checked against its facts.
+
+    Args:
+        model: A folder, or a Hugging Face name.
+        questions: One question, or many, which are read as they are needed.
+        system: A system prompt.
+        remember: Make the questions one conversation.
+        raw: Give the model's own words, with no check.
+        max_tokens: The longest reply.
+
+    Returns:
+        The greedy reply to one question, or an iterator of the replies to many.
+
+    Example:
+        print(entailed.chat("ferries-model", "Who is the captain of Grey Marram?"))
+    """
     if max_tokens < 1:
         raise InputError(f"--max-tokens must be at least 1, not {max_tokens}")
     from finetune.models.live import LiveModel
@@ -140,7 +179,23 @@ def chat(
 def check_reply(
     model: files.PathLike, question: str, reply: str, *, earlier: str = ""
 ) -> CheckedReply:
-    """Check a reply against the facts that a model was taught, as `chat` does."""
+    """Check a reply against the facts that a model was taught, as `chat` does.
+
+    It loads no weights, so it suits a reply from Ollama or vLLM.
+
+    Args:
+        model: The folder that `teach` wrote.
+        question: What the user asked.
+        reply: What the model answered.
+        earlier: The reply that was shown before, to which a pronoun may refer.
+
+    Returns:
+        The `text` to show, and its `status`: confirmed, withheld or unrelated.
+
+    Example:
+        asked, reply = "Who captains Grey Marram?", "Grey Marram's captain is Ahab."
+        print(entailed.check_reply("ferries-model", asked, reply).text)
+    """
     source = ModelRef.given(model, None, False)
     path = source.find(known_facts.FILE)
     check = path and _cached_check(source, path.resolve(), path.stat().st_mtime_ns)

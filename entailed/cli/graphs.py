@@ -4,33 +4,27 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option, Typer, echo
+from typer import Option, Typer, echo
 
 import entailed
-from entailed.api.sources import default_out, part_keywords
+from entailed.api.sources import part_keywords
 from entailed.cli import options
 from entailed.display import counted, percent, say
-from entailed.exporting.dataset import DatasetSettings
 from kg.common.errors import InputError
-from kg.holdout import SplitSettings
 from kg.split import SPLIT
-from phrasing.corpora.styles import PathSettings
 
 app = Typer()
 
 
 @app.command()
-@options.flags(SplitSettings)
+@options.of(entailed.split, "GRAPH")
 def split(
-    graph: options.GraphFolder,
     out: Annotated[Path, Option(metavar="SPLIT", help="The folder to write.")],
-    seed: options.Seed = 0,
     force: options.Force = False,
-    **more: Any,
+    **given: Any,
 ) -> None:
-    """Hold out facts that provably follow from the rest."""
-    SPLIT.check(out, force, [graph])
-    made = entailed.split(graph, seed=seed, **more)
+    SPLIT.check(out, force, [given["graph"]])
+    made = entailed.split(**given)
     made.save(out, force=force)
     say(f"Wrote {len(made.train):,} training and {len(made.held_out):,} held-out facts to {out}.")
     for depth, count in sorted(Counter(made.held_out.values()).items()):
@@ -51,70 +45,38 @@ def split(
 
 
 @app.command()
-def explain(
-    split: options.SplitFolder,
-    subject: options.Entity,
-    relation: Annotated[str, Argument(help="A relation's name.")],
-    object: options.Entity,
-) -> None:
-    """Print the proof of a held-out fact."""
-    say(entailed.explain(split, subject, relation, object))
+@options.of(entailed.explain, "SPLIT")
+def explain(**given: Any) -> None:
+    say(entailed.explain(**given))
 
 
 @app.command()
-@options.file_flags
-@options.flags(PathSettings)
+@options.of(entailed.phrase, options.SOURCES, optional=["style", "out"])
 def phrase(
-    split: options.Sources,
-    style: Annotated[str | None, Option(help="next-state, compositional, best or varied.")] = None,
-    out: Annotated[Path | None, Option(metavar="FILE.jsonl", help="The corpus to write.")] = None,
     preview: Annotated[
         bool, Option("--preview", help="Print each relation's sentences, in a file to edit.")
     ] = False,
-    chat: Annotated[bool, Option("--chat", help="Chat messages, for another trainer.")] = False,
-    repeat: Annotated[
-        bool, Option("--repeat", help="Repeat rows by weight, for another trainer.")
-    ] = False,
-    templates: options.TemplateFile = None,
-    seed: options.Seed = 0,
-    force: options.Force = False,
-    **more: Any,
+    **given: Any,
 ) -> None:
-    """Write the paths through the training facts as sentences."""
-    if preview and out:
+    if not preview:
+        for name in sorted({"style", "out"} - given.keys(), reverse=True):
+            raise InputError(f"missing option --{name}; or pass --preview")
+        entailed.phrase(**given)
+        return
+    if "out" in given:
         raise InputError("--preview prints its file, and takes no --out; save it with > FILE.toml")
-    if preview:
-        # TOML is UTF-8, whatever the terminal's encoding.
-        reading, _ = part_keywords(options.passed(more))
-        echo(entailed.preview(split, templates=templates, seed=seed, **reading).encode(), nl=False)
-    elif style is None or out is None:
-        raise InputError(f"missing option {'--out' if style else '--style'}; or pass --preview")
-    else:
-        entailed.phrase(**options.passed(locals(), "preview"))
+    reading, _ = part_keywords(given)
+    reading |= {key: given[key] for key in given.keys() & {"templates", "seed"}}
+    # TOML is UTF-8, whatever the terminal's encoding.
+    echo(entailed.preview(given["split"], **reading).encode(), nl=False)
 
 
 @app.command()
-@options.file_flags
-@options.flags(DatasetSettings)
-def export(
-    split: options.Sources,
-    format: Annotated[str, Option(help="lm-eval for a harness task, or hf for a dataset.")],
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="The folder to write: NAME-FORMAT unless given.")
-    ] = None,
-    name: Annotated[str, Option(help="The task's or the dataset's name.")] = "entailed",
-    templates: options.TemplateFile = None,
-    model: Annotated[
-        str | None, Option(metavar="DIR", help="Use the wording that this model was trained on.")
-    ] = None,
-    seed: options.Seed = 0,
-    force: options.Force = False,
-    **more: Any,
-) -> None:
-    """Write a split for lm-evaluation-harness, or for the Hugging Face hub."""
-    out = out or default_out(split, format)
-    entailed.export(**options.passed(locals()))
+@options.of(entailed.export, options.SOURCES)
+def export(**given: Any) -> None:
+    out = entailed.export(**given)
     say(f"Wrote {out}.")
-    if format == "lm-eval":
-        model_args = f"--model hf --model_args pretrained={model or 'MODEL'},dtype=float32"
+    if given["format"] == "lm-eval":
+        model, name = given.get("model", "MODEL"), given.get("name", "entailed")
+        model_args = f"--model hf --model_args pretrained={model},dtype=float32"
         say(f"Run it with: lm_eval {model_args} --include_path {out} --tasks {name}")

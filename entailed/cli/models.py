@@ -3,20 +3,17 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Option, Typer
 
 import entailed
 from entailed.cli import options
 from entailed.display import counted, percent, say, show_table, span
+from finetune.models.scratch.shape import Shape
+from finetune.settings import TrainSettings
 from kg.common import files
+from probes.settings import ProbeSettings
 
 app = Typer()
-Chat = Annotated[
-    bool | None,
-    Option(
-        "--chat/--no-chat", help="Ask through the chat template: as it was taught unless given."
-    ),
-]
 _MORE_ACCURACIES = {
     "generated_accuracy": "generated",
     "accuracy_by_length": "by length",
@@ -25,112 +22,35 @@ _MORE_ACCURACIES = {
 
 
 @app.command()
-def scratch(
-    split: options.SplitFolder,
-    out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
-    architecture: Annotated[str, Option(help="transformer, gru, lstm or mamba.")] = "transformer",
-    width: Annotated[int, Option(help="Units a layer.")] = 32,
-    layers: Annotated[int, Option(help="How many layers.")] = 2,
-    templates: Annotated[str, Option(metavar="FILE", help="The wording to read.")] = "symbolic",
-    overrides: options.Overrides = None,
-    seed: options.Seed = 0,
-    force: options.Force = False,
-) -> None:
-    """Make a small untrained model, with a token for each of a split's names."""
-    from finetune.models.scratch.shape import Shape
-    from kg.common.settings import parse_pairs, validate
-
-    shape: dict[str, Any] = {"architecture": architecture, "width": width, "layers": layers}
-    shape |= {k.removeprefix("model."): v for k, v in parse_pairs(overrides or ()).items()}
-    validate(Shape, shape, "settings")
+@options.of(entailed.scratch, "SPLIT")
+def scratch(overrides: options.Overrides = None, **given: Any) -> None:
+    given = options.with_overrides(given, overrides, Shape, "model.")
     options.prepare_libraries()
-    entailed.scratch(split, out=out, templates=templates, seed=seed, force=force, **shape)
+    say(f"The model is in {entailed.scratch(**given)}.")
+
+
+@app.command()
+@options.of(entailed.finetune, "CORPUS.jsonl", without=["tokenizer"])
+def finetune(overrides: options.Overrides = None, **given: Any) -> None:
+    """Finetune a causal language model. Repeat the command to resume."""
+    given = options.with_overrides(given, overrides, TrainSettings, "train.")
+    options.prepare_libraries()
+    out = entailed.finetune(**given)
+    if loss := files.read_json(out / "finetune.json").get("loss"):
+        say(f"The final loss is {loss:.3f}.")
     say(f"The model is in {out}.")
 
 
 @app.command()
-def finetune(
-    corpus: Annotated[
-        Path, Argument(metavar="CORPUS.jsonl", help="JSON Lines with `text` or `messages`.")
-    ],
-    model: options.Model,
-    out: Annotated[Path, Option(metavar="DIR", help="The folder to write, or to resume.")],
-    steps: Annotated[int | None, Option(help="1000 unless given.")] = None,
-    tokens: Annotated[int | None, Option(help="Train on this many tokens instead.")] = None,
-    lr: Annotated[float | None, Option(help="Peak learning rate: 1e-4 unless given.")] = None,
-    embedding_lr: Annotated[float | None, Option(help="The embeddings' own rate.")] = None,
-    batch_size: Annotated[int | None, Option(help="Sentences a step, over all processes.")] = None,
-    loss: Annotated[str | None, Option(help="On `all` tokens (the default) or `answers`.")] = None,
-    lora: Annotated[int | None, Option(metavar="RANK", help="Train a LoRA adapter.")] = None,
-    untie: Annotated[
-        bool, Option("--untie", help="Give the output layer its own weights.")
-    ] = False,
-    trim_vocabulary: Annotated[
-        bool, Option("--trim-vocabulary", help="Keep only the corpus's tokens: for the study only.")
-    ] = False,
-    split: Annotated[Path | None, Option(help="The split to probe during training.")] = None,
-    probe_every: Annotated[int | None, Option(help="Steps between those probes.")] = None,
-    save_every: Annotated[
-        int | None, Option(help="Steps between checkpoints: five minutes' worth unless given.")
-    ] = None,
-    overrides: options.Overrides = None,
-    revision: options.Revision = None,
-    trust_remote_code: options.Trust = False,
-    device: options.Device = None,
-    seed: options.Seed = 0,
-    force: options.Force = False,
-) -> None:
-    """Finetune a causal language model. Repeat the command to resume."""
-    given = options.with_overrides("train", locals())
-    options.prepare_libraries()
-    entailed.finetune(**given)
-    loss = files.read_json(out / "finetune.json").get("loss")
-    say(f"{'' if loss is None else f'The final loss is {loss:.3f}. '}The model is in {out}.")
-
-
-@app.command()
-@options.file_flags
+@options.of(entailed.probe, options.SOURCES, without=["out"])
 def probe(
-    split: options.Sources,
-    model: options.Model,
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
-    facts: Annotated[
-        str | None, Option(help="Of a split: held-out (the default) or train.")
-    ] = None,
-    limit: Annotated[int | None, Option(help="Ask about a sample of this many facts.")] = None,
-    top: Annotated[
-        int | None, Option(metavar="K", help="Stop at K better names: accuracy and hits@K only.")
-    ] = None,
-    relations: Annotated[
-        list[str] | None, Option("--relation", metavar="NAME", help="Ask only this. Repeatable.")
-    ] = None,
-    wordings: Annotated[
-        list[int] | None, Option("--wording", metavar="N", help="Of several, from 0. Repeatable.")
-    ] = None,
-    score: Annotated[
-        str | None,
-        Option(help="answer; sentence, the default in a graph's own wordings; or bare-sentence."),
-    ] = None,
-    normalize: Annotated[
-        bool, Option("--normalize", help="Also rank by length and by the answer's prior.")
-    ] = False,
-    generate: Annotated[bool, Option("--generate", help="Also decode each answer.")] = False,
-    questions: options.Questions = None,
-    templates: options.TemplateFile = None,
-    typed: options.Typed = False,
-    chat: Chat = None,
     overrides: options.Overrides = None,
-    revision: options.Revision = None,
-    trust_remote_code: options.Trust = False,
-    device: options.Device = None,
-    seed: options.Seed = 0,
-    force: options.Force = False,
-    **more: Any,
+    **given: Any,
 ) -> None:
-    """Rank every name for each fact: as the model was trained, or else in plain wordings."""
-    given = options.with_overrides("probe", locals())
+    given = options.with_overrides(given, overrides, ProbeSettings, "probe.")
     options.prepare_libraries()
-    metrics = entailed.probe(**given).metrics
+    metrics = entailed.probe(out=out, **given).metrics
     title = "all facts" if metrics["facts"] == "all" else f"all {metrics['facts']} facts"
     groups = [(title, metrics), *metrics["by_relation"].items()]
     groups += [(f"wording {n}", each) for n, each in metrics.get("by_wording", {}).items()]
@@ -186,25 +106,13 @@ def probe(
 
 
 @app.command()
-@options.file_flags
+@options.of(entailed.ask, "FILE|GRAPH|SPLIT")
 def ask(
-    split: options.Source,
-    subject: options.Entity,
-    relation: Annotated[str, Argument(help="Or a path: manager/manager, ^manager.")],
-    model: options.Model,
     top: Annotated[int, Option(min=1, metavar="K", help="How many names to show.")] = 10,
-    templates: options.TemplateFile = None,
-    typed: options.Typed = False,
-    chat: Chat = None,
-    revision: options.Revision = None,
-    trust_remote_code: options.Trust = False,
-    device: options.Device = None,
-    seed: options.Seed = 0,
-    **more: Any,
+    **given: Any,
 ) -> None:
-    """Show the likeliest names for one question, and where the true ones stand."""
     options.prepare_libraries()
-    answers = entailed.ask(**options.passed(locals(), "top"))
+    answers = entailed.ask(**given)
     show_table(
         ["", "name", "true", "log-probability"],
         (

@@ -1,92 +1,138 @@
-"""Options that several commands share."""
+"""A command's options, made from the parameters of the function that it calls."""
 
+import inspect
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from typer import Argument, Option
 
-from entailed.api.arguments import taking
-from entailed.samples import SAMPLES
-from finetune.settings import TrainSettings
-from kg.common.settings import Settings, flag_of, parse_pairs, split_pairs, validate
+from entailed.api.parameters import REQUIRED, SHARED, Parameter, docstring_of, parameters_of
+from kg.common.settings import Settings, parse_pairs, split_pairs, validate
 from kg.settings import FileSettings
-from probes.settings import ProbeSettings
 
-Seed = Annotated[int, Option(min=0, help="Seed of every random choice.")]
-Force = Annotated[bool, Option("--force", help="Replace what is already at --out.")]
-GraphFolder = Annotated[
-    Path, Argument(metavar="GRAPH", help="From `import`, `extract` or `world`.")
-]
-Constraints = Annotated[
-    list[str] | None,
-    Option("--constraint", metavar="TEXT", help="Such as 'child = ^parent'. Repeatable."),
-]
-SplitFolder = Annotated[Path, Argument(metavar="SPLIT", help="A folder that `split` wrote.")]
-OR_SAMPLE = f"or a sample: {' or '.join(SAMPLES)}"
-_SOURCE = f"What `import` reads, a graph, a split, {OR_SAMPLE}."
-Source = Annotated[Path, Argument(metavar="FILE|GRAPH|SPLIT", help=_SOURCE)]
-Sources = Annotated[list[Path], Argument(metavar="FILE...|GRAPH|SPLIT", help=_SOURCE)]
-Entity = Annotated[str, Argument(help="An id or a name.")]
-Model = Annotated[str, Option(metavar="NAME_OR_DIR", help="A Hugging Face name, or a folder.")]
-Revision = Annotated[str | None, Option(help="The hub branch, tag or commit of --model.")]
-Trust = Annotated[bool, Option("--trust-remote-code", help="Run code that comes with the model.")]
-Device = Annotated[str | None, Option(help="cpu, cuda, cuda:N or mps: the fastest unless given.")]
-TemplateFile = Annotated[
-    Path | None,
-    Option(metavar="FILE", help="A file, or natural, possessive, plain, unseen or symbolic."),
-]
-Questions = Annotated[
-    Path | None, Option(metavar="FILE", help="Your own test: the columns question and answer.")
-]
-Tokenizer = Annotated[
-    str | None, Option(metavar="NAME", help="Prefer names that are one token of this model.")
-]
-Typed = Annotated[bool, Option("--typed", help="Rank only the relation's known objects.")]
+Force = Annotated[bool, Option("--force", help=SHARED["force"])]
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any other setting. Repeatable.")
 ]
+SOURCES = "FILE...|GRAPH|SPLIT"
+_FLAGS = {
+    "constraints": ["--constraint"],
+    "offices": ["--office"],
+    "relations": ["--relation"],
+    "wordings": ["--wording"],
+    "world.entities": ["--entities", "--states"],
+}
+"""Those that are not spelt as their parameters. A repeatable flag is in the singular."""
+_METAVARS = {
+    **dict.fromkeys(("templates", "questions", "labels", "valid"), "FILE"),
+    **dict.fromkeys(("set", "slurm"), "KEY=VALUE"),
+    **dict.fromkeys(("check", "graph"), "GRAPH"),
+    **dict.fromkeys(("root", "offices"), "QID"),
+    "model": "NAME_OR_DIR",
+    "out": "PATH",
+    "endpoint": "URL",
+}
+_READING = "Reading a file, as `import` does"
 
 
-def flags(kind: type[Settings], panel: str | None = None, without: Collection[str] = ()) -> Any:
-    """Give a command a flag for each key of a table. The command takes them as `**more`."""
+def of(
+    function: Callable[..., Any],
+    *metavars: str,
+    without: Collection[str] = (),
+    optional: Collection[str] = (),
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the parameters of a public function. It takes them as `**given`.
 
-    def flag(name: str, field: Any) -> Any:
-        metavar = field.json_schema_extra["metavar"]
-        hint: Any = Path | None if field.annotation is Any else field.annotation
-        if field.default in ([], ()) or name == "map":
-            hint = list[str] | None
-        shown = {"metavar": metavar or None, "help": field.description, "rich_help_panel": panel}
-        return Annotated[hint, Option(flag_of(name, field), **shown)]
+    `metavars` show the positional ones, and one that has "..." takes several values. An option
+    that is left at its default is not passed on.
+    """
+    parameters = [
+        each._replace(default=None) if each.name in optional else each
+        for each in parameters_of(function)
+        if each.name not in without
+    ]
 
-    return taking(kind, flag, without)
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        *own, _ = inspect.signature(command).parameters.values()
+        shown = iter(metavars)
+        made = [
+            _argument(each, next(shown, "")) if each.is_positional else _option(each, function)
+            for each in parameters
+        ]
+        made += [each.replace(kind=each.KEYWORD_ONLY) for each in own]
+
+        def call(**values: Any) -> None:
+            for each in parameters:
+                value = values.pop(each.name)
+                if value not in (None, [], each.default):
+                    values[each.name] = _parsed(each.name, value)
+            command(**values)
+
+        call.__name__ = command.__name__
+        call.__doc__ = command.__doc__ or docstring_of(function).short_description
+        call.__annotations__ = {each.name: each.annotation for each in made}
+        call.__signature__ = inspect.Signature(made)  # type: ignore[attr-defined]
+        return call
+
+    return decorate
 
 
-file_flags = flags(FileSettings, "Reading a file, as `import` does")
-"""For a command that takes `Sources`."""
+def _argument(parameter: Parameter, metavar: str) -> inspect.Parameter:
+    kind = list[str] if "..." in metavar else str
+    return _declared(parameter, kind, Argument(metavar=metavar or None, help=parameter.help))
 
 
-def passed(arguments: dict[str, Any], *own: str) -> dict[str, Any]:
-    """A command's `locals()` as its function's keywords, less its `own` and those not given."""
-    given = {**arguments, **arguments.get("more", {})}
-    given = {key: v for key, v in given.items() if v is not None and key not in (*own, "more")}
-    if "columns" in given:
-        given["columns"] = ",".join(given["columns"]) or ()
-    if "map" in given:
-        given["map"] = split_pairs(given["map"], "--map")
-    return given
-
-
-def with_overrides(stage: str, arguments: dict[str, Any]) -> dict[str, Any]:
-    """As `passed`, and then `--set`, whose keys may be written as in a recipe."""
-    kind = TrainSettings if stage == "train" else ProbeSettings
-    pairs = parse_pairs(arguments["overrides"] or ())
-    settings = {key.removeprefix(f"{stage}."): value for key, value in pairs.items()}
-    given = passed(arguments, "overrides")
-    validate(
-        kind, {key: given[key] for key in given.keys() & kind.model_fields} | settings, "settings"
+def _option(parameter: Parameter, function: Callable[..., Any]) -> inspect.Parameter:
+    name, kind = parameter.name, _typed_as(parameter.annotation)
+    flags = _FLAGS.get(f"{function.__name__}.{name}") or _FLAGS.get(name)
+    flags = flags or [parameter.flag or "--" + name.replace("_", "-")]
+    if kind is bool and parameter.default is None:
+        flags = [f"--{name}/--no-{name}"]
+    option = Option(
+        *flags,
+        metavar=parameter.metavar or _METAVARS.get(name),
+        help=parameter.help + (" Repeatable." if get_origin(kind) and name != "columns" else ""),
+        rich_help_panel=_READING if parameter.table is FileSettings else None,
+        min=0 if name == "seed" else None,
     )
+    return _declared(parameter, kind, option)
+
+
+def _declared(parameter: Parameter, kind: Any, declaration: Any) -> inspect.Parameter:
+    default = None if parameter.default == () else parameter.default
+    kind = kind if default is REQUIRED else kind | None
+    hint: Any = Annotated[kind, declaration]
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(parameter.name, keyword, default=default, annotation=hint)
+
+
+def _typed_as(annotation: Any) -> Any:
+    """What a command line gives for a Python type. Anything that is no number or list is text."""
+    kinds = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
+    for kind in kinds:
+        if get_origin(kind) in (Sequence, list, tuple, Mapping, dict):
+            return list[int] if get_args(kind) == (int,) else list[str]
+    return next((kind for kind in kinds if kind in (bool, int, float)), str)
+
+
+def _parsed(name: str, value: Any) -> Any:
+    if name == "columns":
+        return ",".join(value)
+    if name == "map":
+        return split_pairs(value, "--map")
+    return parse_pairs(value, f"--{name}") if name in ("set", "slurm") else value
+
+
+def with_overrides(
+    given: dict[str, Any], overrides: list[str] | None, table: type[Settings], prefix: str
+) -> dict[str, Any]:
+    """Add the keys of `--set`, which may have their table's `prefix`, as in a recipe."""
+    settings = {k.removeprefix(prefix): v for k, v in parse_pairs(overrides or ()).items()}
+    flags = {key: value for key, value in given.items() if key in table.model_fields}
+    validate(table, flags | settings, "settings")
     return given | settings
 
 

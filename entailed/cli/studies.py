@@ -4,16 +4,16 @@ import os
 import re
 import threading
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
 import entailed
+from entailed.api.studies import load_results
 from entailed.cli import options
 from entailed.display import duration, progress_bars, say, show_table
 from kg.common import files
 from kg.common.errors import log
-from kg.common.settings import parse_pairs
 
 app = Typer()
 _GROUPS = {
@@ -26,37 +26,12 @@ _GROUPS = {
 
 
 @app.command()
-def run(
-    recipe: Annotated[
-        str,
-        Argument(
-            metavar="RECIPE|FILE.toml|DIR", help="See `entailed recipes`; or a run to resume."
-        ),
-    ],
-    out: Annotated[Path | None, Option(metavar="DIR", help="runs/RECIPE unless given.")] = None,
-    graph: Annotated[Path | None, Option(help="Your graph, in place of the recipe's.")] = None,
-    only: Annotated[list[str] | None, Option(metavar="ARM", help="Run only these arms.")] = None,
-    overrides: options.Overrides = None,
-    jobs: Annotated[int | None, Option(help="How many arms and seeds run at once.")] = None,
-    devices_per_job: Annotated[int, Option(help="GPUs, or CPU processes, for each.")] = 1,
-    slurm: Annotated[
-        list[str] | None,
-        Option(metavar="KEY=VALUE", help="Submit to Slurm, as in partition=gpu. Repeatable."),
-    ] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Show jobs, memory and time.")] = False,
-    max_jobs: Annotated[int, Option(help="The most arms times seeds.")] = 1000,
-    trust_remote_code: options.Trust = False,
-    device: options.Device = None,
-    force: options.Force = False,
-) -> None:
+@options.of(entailed.run, "RECIPE|FILE.toml|DIR")
+def run(**given: Any) -> None:
     """Run every arm and seed of a recipe, and write its report. Repeat the command to resume."""
-    given = options.passed(locals(), "recipe", "overrides", "slurm")
-    from entailed.api.studies import load_results
-
     options.prepare_libraries()
-    cluster = parse_pairs(slurm, "--slurm") if slurm else None
-    result = entailed.run(recipe, set=parse_pairs(overrides or ()), slurm=cluster, **given)
-    if dry_run:
+    result = entailed.run(given.pop("name"), **given)
+    if given.get("dry_run"):
         counts = ("seed", "sentences", "steps", "tokens", "parameters")
         show_table(
             ["arm", *counts, "memory", "training"],
@@ -71,7 +46,7 @@ def run(
             ),
         )
         tokens = sum(row["tokens"] for row in result.rows)
-        seconds = sum(row["seconds"] for row in result.rows) / (jobs or 1)
+        seconds = sum(row["seconds"] for row in result.rows) / given.get("jobs", 1)
         say(f"{len(result.rows)} jobs and {tokens:,} tokens. Memory is an estimate, per device.")
         say(f"Training them here would take about {duration(seconds)}, and probing more.")
         return
@@ -99,21 +74,15 @@ def recipes(name: Annotated[str | None, Argument(help="A recipe to print.")] = N
 
 
 @app.command()
-def report(
-    folders: Annotated[
-        list[Path], Argument(metavar="DIR...", help="From `run`, `probe` or `teach`.")
-    ],
-    out: Annotated[Path | None, Option(metavar="FILE", help="report.html unless given.")] = None,
-    force: options.Force = False,
-) -> None:
-    """Write one self-contained HTML report from stored records. Several folders are compared."""
-    say(f"The report is {entailed.report(folders, out=out, force=force)}")
+@options.of(entailed.report, "DIR...")
+def report(**given: Any) -> None:
+    say(f"The report is {entailed.report(**given)}")
 
 
 @app.command(hidden=True)
 def job(
     folder: Path,
-    trust_remote_code: options.Trust = False,
+    trust_remote_code: Annotated[bool, Option("--trust-remote-code")] = False,
     while_stdin_open: Annotated[bool, Option("--while-stdin-open")] = False,
 ) -> None:
     """Do one job of a run. `run --jobs` and `run --slurm` start this."""

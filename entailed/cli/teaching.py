@@ -2,16 +2,14 @@
 
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
 import entailed
-from entailed.api.sources import default_out
 from entailed.cli import options
 from entailed.display import is_main, percent, say, show_table
-from entailed.studies.facts.teaching.settings import DEFAULT_MODEL
+from entailed.reporting.taught import COLUMNS, Taught
 from kg.common.errors import InputError, log
 from kg.common.settings import parse_pairs
 
@@ -20,40 +18,17 @@ _SHOWN = 5
 
 
 @app.command()
-@options.file_flags
+@options.of(entailed.teach, options.SOURCES)
 def teach(
-    graph: options.Sources,
-    model: options.Model = DEFAULT_MODEL,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="The folder to write or resume: FILE-model.")
-    ] = None,
-    lora: Annotated[int | None, Option(hidden=True)] = None,
-    steps: Annotated[int | None, Option(help="Until the facts are learned, unless given.")] = None,
-    chat: Annotated[
-        bool | None, Option(help="Use the chat template: if there is one, unless given.")
-    ] = None,
-    templates: Annotated[
-        Path | None, Option(metavar="FILE", help="Your own nouns and wordings, as TOML.")
-    ] = None,
-    check: Annotated[
-        Path | None, Option(metavar="GRAPH", help="Probe these facts too, to see what it forgets.")
-    ] = None,
-    questions: options.Questions = None,
     overrides: options.Overrides = None,
-    revision: options.Revision = None,
-    trust_remote_code: options.Trust = False,
-    device: options.Device = None,
-    seed: options.Seed = 0,
-    force: options.Force = False,
-    **more: Any,
+    lora: Annotated[int | None, Option(hidden=True)] = None,
+    **given: Any,
 ) -> None:
     """Teach a model a file's facts, and leave it usable. Repeat the command to resume."""
-    out = out or default_out(graph, "model")
-    given = options.passed(locals(), "overrides") | parse_pairs(overrides or ())
-    from entailed.reporting.taught import COLUMNS, Taught
-
+    # It is taken only to be refused with the command of `finetune` that does that job.
+    given |= {} if lora is None else {"lora": lora}
     options.prepare_libraries()
-    entailed.teach(**given)
+    out = entailed.teach(**given | parse_pairs(overrides or ()))
     if not is_main():
         return
     taught = Taught.load(out)
@@ -63,7 +38,9 @@ def teach(
     if taught.check:
         say(f"On the facts of --check: {taught.check}.")
     if guesses := taught.about["baselines"]:
-        say(f"On the held-out facts, the best guesser gets {percent(max(guesses.values()))}.")
+        say(
+            f"On the held-out facts, the best heuristic baseline gets {percent(max(guesses.values()))}."
+        )
     if taught.restated:
         say(taught.restated)
     if examples := taught.examples(_SHOWN):
@@ -83,32 +60,18 @@ def teach(
 
 
 @app.command()
+@options.of(entailed.chat, "DIR", without=["questions", "remember"])
 def chat(
-    model: Annotated[str, Argument(metavar="DIR", help="A folder, or a Hugging Face name.")],
     question: Annotated[
         str | None, Argument(help="If not given, each line of the input is one.")
     ] = None,
-    system: Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")] = None,
-    raw: Annotated[bool, Option("--raw", help="The model's own words, with no check.")] = False,
-    max_tokens: Annotated[int, Option(min=1, help="The longest reply.")] = 128,
-    revision: options.Revision = None,
-    trust_remote_code: options.Trust = False,
-    device: options.Device = None,
+    **given: Any,
 ) -> None:
     """Answer questions in free text. In a terminal, they make one conversation."""
     options.prepare_libraries()
     piped = question is None and not sys.stdin.isatty()
-    for reply in entailed.chat(
-        model,
-        _read_questions(piped) if question is None else [question],
-        system=system,
-        remember=not piped,
-        raw=raw,
-        max_tokens=max_tokens,
-        revision=revision,
-        trust_remote_code=trust_remote_code,
-        device=device,
-    ):
+    questions = _read_questions(piped) if question is None else [question]
+    for reply in entailed.chat(questions=questions, remember=not piped, **given):
         say(" ".join(reply.split()) if piped else reply)
 
 

@@ -22,7 +22,7 @@ BUILT_IN_STYLES = (*STYLES, "best", "varied")
 
 class PathSettings(Settings):
     length: int = option(2, "The most steps in a sentence.", ge=1)
-    remedies: Texts = option([], f"Repeatable: {', '.join(REMEDIES)}.", "--remedy", "NAME")
+    remedies: Texts = option([], f"One of {', '.join(REMEDIES)}.", "--remedy", "NAME")
     no_shortcuts: bool = option(False, "Drop the paths that span a held-out fact.")
     max_paths: int = option(MAX_PATHS, "Sample a length with more paths.", ge=1)
     max_length: int = option(MAX_LENGTH, "The most that --length may be.", ge=1)

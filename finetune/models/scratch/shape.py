@@ -14,8 +14,8 @@ class Shape(settings.Settings):
     """docs/scratch.md describes each key."""
 
     architecture: Literal["transformer", "gru", "lstm", "mamba"] | None = None
-    width: int = Field(default=32, ge=1)
-    layers: int = Field(default=2, ge=1)
+    width: int = settings.option(32, "The units of a layer.", ge=1)
+    layers: int = settings.option(2, "How many layers.", ge=1)
     heads: int = Field(default=4, ge=1)
     expand: int = Field(default=4, ge=1)
     state_size: int = Field(default=4, ge=1)
