@@ -5,6 +5,7 @@ package is quick and never loads torch.
 """
 
 from importlib import import_module
+from inspect import isfunction
 from typing import TYPE_CHECKING, Any
 
 from entailed import shadowing as _shadowing
@@ -19,9 +20,11 @@ if TYPE_CHECKING:
         extract_wikidata,
         import_graph,
     )
-    from entailed.api.models import ask, finetune, metric, probe, scratch
+    from entailed.api.probing import ask, metric, probe
     from entailed.api.studies import RunResult, report, run
     from entailed.api.teaching import chat, check_reply, teach
+    from entailed.api.training import finetune, scratch
+    from entailed.reporting.curve import ProbeCurve
     from kg.common.errors import InputError
     from kg.graph import Graph
     from kg.split import Split
@@ -35,6 +38,7 @@ __all__ = [
     "Graph",
     "InputError",
     "ProbeCallback",
+    "ProbeCurve",
     "ProbeResult",
     "RunResult",
     "Split",
@@ -67,7 +71,9 @@ _HOMES = {
     "entailed.api.callback": "ProbeCallback",
     "entailed.api.graphs": "explain export phrase preview room split world",
     "entailed.api.importing": "audit constraints extract_sparql extract_wikidata import_graph",
-    "entailed.api.models": "ask finetune metric probe scratch",
+    "entailed.api.probing": "ask metric probe",
+    "entailed.api.training": "finetune scratch",
+    "entailed.reporting.curve": "ProbeCurve",
     "entailed.api.studies": "RunResult report run",
     "entailed.api.teaching": "chat check_reply teach",
     "kg.common.errors": "InputError",
@@ -84,7 +90,12 @@ _shadowing.load_our_packages()
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names.split():
-            value = globals()[name] = getattr(import_module(module), name)
+            value = getattr(import_module(module), name)
+            if isfunction(value):
+                from entailed.api.parameters import checking_types
+
+                value = checking_types(value)
+            globals()[name] = value
             return value
     raise AttributeError(f"module 'entailed' has no attribute {name!r}")
 

@@ -79,6 +79,7 @@ def _lines(screen: Console) -> Iterator[Callable[[str], Update]]:
     """A thread prints them, so that a stage is heard from even during one long piece of work."""
     lines: dict[str, str] = {}
     due: dict[str, float] = {}
+    printed: dict[str, str] = {}
     ended = threading.Event()
 
     def make(label: str) -> Update:
@@ -102,7 +103,9 @@ def _lines(screen: Console) -> Iterator[Callable[[str], Update]]:
             for label, moment in list(due.items()):
                 if time.monotonic() >= moment and (line := lines.get(label)):
                     due[label] = time.monotonic() + LATER_SECONDS
-                    screen.print(line)
+                    if line != printed.get(label):
+                        screen.print(line)
+                    printed[label] = line
 
     ticker = threading.Thread(target=tick, daemon=True)
     ticker.start()

@@ -1,11 +1,13 @@
 """An imported graph under invented names, with no real one left in its ids or its values."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
+from kg.columns import Columns, as_number
+from kg.common.errors import log
 from kg.graph import Fact, Graph
 from kg.split import Split
 from kg.wikidata.terms import is_item
@@ -52,7 +54,28 @@ def renamed(graph: Graph, rows: Collection[str], seed: int, tokenizer: Any = Non
         facts=tuple(Fact(ids[s], r, ids[o]) for s, r, o in graph.facts),
         derived=frozenset(Fact(ids[s], r, ids[o]) for s, r, o in graph.derived),
         source=source | {"renamed": True},
+        columns={
+            (ids[s], r, ids[o]): cells
+            for (s, r, o), cells in _harmless_columns(graph, scrub).items()
+        },
     )
+
+
+def _harmless_columns(graph: Graph, scrub: Callable[[str, str], str]) -> Columns:
+    """A column of free text could give a real name away, so only numbers and categories stay."""
+    columns = {fact: graph.columns[fact] for fact in graph.facts if fact in graph.columns}
+    values = defaultdict(set)
+    for cells in columns.values():
+        for heading, text in cells.items():
+            values[heading].add(text)
+    kept = set()
+    for heading, own in values.items():
+        is_category = len(own) <= len(columns) // 2 and all(scrub("", t) == t for t in own)
+        if is_category or None not in map(as_number, own):
+            kept.add(heading)
+        else:
+            log.info(f"The column {heading!r} is left out, as it could give real names away.")
+    return {fact: {h: cells[h] for h in cells if h in kept} for fact, cells in columns.items()}
 
 
 def _is_code(entity: str, name: str) -> bool:

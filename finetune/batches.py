@@ -1,5 +1,6 @@
 """The order in which training meets a corpus's sentences."""
 
+from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -7,7 +8,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from finetune.settings import TrainSettings
+from kg.common.errors import InputError
 from phrasing.tokens.encoder import Example
+
+Spans = tuple[tuple[int, float], ...]
 
 
 class Feed(Protocol):
@@ -20,30 +24,27 @@ class Feed(Protocol):
     def count_steps(self) -> int: ...
 
 
-class Batches:
-    """The batch of any step, from the seed alone: there is no state to save, or to lose.
+class _Stretch:
+    """The steps from `first` on, for as long as the same sentences are trained on.
 
     An epoch holds each sentence in proportion to its weight, rounded at random. It is cut into
     groups of neighbours in token order, which share prefixes, and the groups are shuffled.
     """
 
     def __init__(
-        self,
-        examples: Sequence[Example],
-        weights: Sequence[float],
-        settings: TrainSettings,
-        seed: int,
+        self, first: int, order: np.ndarray, weights: np.ndarray, settings: TrainSettings, seed: int
     ) -> None:
-        self._examples, self._settings, self._seed = examples, settings, seed
-        self._order = np.array(sorted(range(len(examples)), key=examples.__getitem__))
-        self._bounds = np.cumsum(np.array(weights)[self._order] / max(weights))
-        self._lengths = np.array([len(example.ids) for example in examples])
-        self._cached = -1, self._order
-        self.longest = int(self._lengths.max())
+        """`order` has the numbers of its sentences, and `weights` those of all sentences."""
+        if not len(order):
+            raise InputError(f"the schedule leaves no fact to train on at step {first}")
+        self.first, self._order, self._settings = first, order, settings
+        self._seeds = [seed] if first == 1 else [seed, first, 0]
+        self._bounds = np.cumsum(weights[order] / weights.max())
+        self._cached = -1, order
 
     def _epoch(self, number: int) -> np.ndarray:
         if self._cached[0] != number:
-            rng = np.random.default_rng([self._seed, number])
+            rng = np.random.default_rng([*self._seeds, number])
             size, group = len(self._order), self._settings.group
             points = (np.arange(size) + rng.random()) * (self._bounds[-1] / size)
             drawn = self._order[np.searchsorted(self._bounds, points, "right").clip(max=size - 1)]
@@ -53,12 +54,52 @@ class Batches:
         return self._cached[1]
 
     def rows(self, step: int) -> np.ndarray:
-        """Which sentences make up a step. The first step is 1."""
         size, parts = len(self._order), []
-        start, end = (step - 1) * self._settings.batch_size, step * self._settings.batch_size
+        start = (step - self.first) * self._settings.batch_size
+        end = start + self._settings.batch_size
         for number in range(start // size, (end - 1) // size + 1):
             parts.append(self._epoch(number)[max(0, start - number * size) : end - number * size])
         return np.concatenate(parts)
+
+
+class Batches:
+    """The batch of any step, from the seed alone: there is no state to save, or to lose."""
+
+    def __init__(
+        self,
+        examples: Sequence[Example],
+        weights: Sequence[float],
+        settings: TrainSettings,
+        seed: int,
+        steps: Sequence[Spans] = (),
+    ) -> None:
+        """`steps` has, for each sentence, the spans in which it is trained on, if not in all."""
+        self._examples, self._settings, self._seed = examples, settings, seed
+        self._order = np.array(sorted(range(len(examples)), key=examples.__getitem__))
+        self._weights, self._steps = np.array(weights), steps
+        edges = (edge for own in set(steps) for first, last in own for edge in (first, last + 1))
+        self._firsts = sorted({1, *edges})
+        self._stretch: _Stretch | None = None
+        self._lengths = np.array([len(example.ids) for example in examples])
+        self.longest = int(self._lengths.max())
+
+    def rows(self, step: int) -> np.ndarray:
+        """Which sentences make up a step. The first step is 1."""
+        first = int(self._firsts[bisect(self._firsts, step) - 1])
+        if self._stretch is None or self._stretch.first != first:
+            is_on = np.ones(len(self._order), bool)
+            for at, spans in enumerate(self._steps):
+                is_on[at] = not spans or any(start <= first <= end for start, end in spans)
+            order = self._order[is_on[self._order]]
+            self._stretch = _Stretch(first, order, self._weights, self._settings, self._seed)
+        return self._stretch.rows(step)
+
+    def counts(self, steps: int) -> np.ndarray:
+        """How often each sentence is met in the first `steps` steps."""
+        counts = np.zeros(len(self._order), np.int64)
+        for step in range(1, steps + 1):
+            np.add.at(counts, self.rows(step), 1)
+        return counts
 
     def __getitem__(self, step: int) -> Counter[Example]:
         return Counter(self._examples[row] for row in self.rows(step))
@@ -76,7 +117,11 @@ class Batches:
         return len(nodes) / 20, sum(sum(example.targets) for example in drawn) / 20
 
     def count_steps(self) -> int:
-        return count_steps(self._settings, self.tokens)
+        steps = count_steps(self._settings, self.tokens)
+        # A gap in the schedule is found now, and not when training reaches it.
+        for first in (each for each in self._firsts[1:] if each <= steps):
+            self.rows(int(first))
+        return steps
 
 
 def count_steps(settings: TrainSettings, tokens_of: Callable[[int], int]) -> int:

@@ -30,6 +30,8 @@ class Loop(ABC):
     """The most steps that it makes."""
     done = 0
     tokens = 0
+    keep: Callable[[int], None] | None = None
+    """Saves the model as it is after a step, for `keep_every`."""
 
     @abstractmethod
     def step(self, step: int) -> dict[str, float]:
@@ -99,6 +101,8 @@ class Loop(ABC):
                 trackers.log(line, "train")
             progress(*self.progress(step, line))
             watch(step)
+            if self.keep and (step % settings.keep_every == 0 or self.is_last(step)):
+                self.keep(step)
             if self.is_last(step):
                 break
             if settings.save_every:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from finetune.models.model_ref import MODEL_FILES
+from finetune.models.model_ref import EXPOSURES, MODEL_FILES
 from finetune.settings import TrainSettings
 from kg.common import files, outputs, settings
 from kg.common.errors import InputError
@@ -22,7 +22,9 @@ _LOGS = ("train.jsonl", "probes.jsonl")
 _CHECKPOINT = "checkpoint.safetensors"
 _WORK = (_STARTED, *_LOGS, _CHECKPOINT, "best.safetensors")
 SCHEDULE = "schedule.npy"
-_KEPT = ("sentences.npy", SCHEDULE)
+CHECKPOINTS = "checkpoints"
+_KEPT = ("sentences.npy", SCHEDULE, EXPOSURES)
+_OF_CHECKPOINTS = [f"{CHECKPOINTS}/step-*/{name}" for name in (_FINISHED, *_KEPT, *MODEL_FILES)]
 _TRACKED = ("tensorboard", "wandb")
 
 
@@ -44,7 +46,7 @@ def has_our_card(folder: Path) -> bool:
 def _written(folder: Path) -> list[str]:
     measured = TAUGHT[1:] if outputs.is_marker(folder / "teach.json") else ()
     card = [CARD] if has_our_card(folder) else []
-    return [*_WORK, _FINISHED, *_saved(folder), *measured, *card]
+    return [*_WORK, _FINISHED, *_saved(folder), *measured, *card, *_OF_CHECKPOINTS]
 
 
 FINETUNED = outputs.Folder(_STARTED, (*_WORK, _FINISHED, *_KEPT, *MODEL_FILES), _written)
@@ -169,6 +171,10 @@ class TrainingFolder:
         if not self.checkpoint.exists():
             for path in (*map(self.work.joinpath, _WORK), self.path / ".lock"):
                 files.remove(path)
+            for folder in self.work.glob(f"{CHECKPOINTS}/step-*"):
+                files.remove(folder)
+            with suppress(OSError):
+                (self.work / CHECKPOINTS).rmdir()
             for name in self._new_trackers:
                 files.remove(self.path / name)
             if not any(self.work.iterdir()):
@@ -194,6 +200,14 @@ class TrainingFolder:
             file.write(json.dumps(line) + "\n")
 
     @contextmanager
+    def keeping(self, step: int, record: Mapping[str, Any]) -> Iterator[Path]:
+        """A place to save a kept checkpoint, which is then a finished model of its own."""
+        with files.staged_folder(self.work / CHECKPOINTS / f"step-{step}", _FINISHED) as stage:
+            yield stage
+            names = sorted(path.name for path in stage.iterdir())
+            files.write_json(stage / _FINISHED, {**record, "files": names})
+
+    @contextmanager
     def finishing(self, record: dict[str, Any]) -> Iterator[Path]:
         """A place to save the model. Its files land together, and the checkpoint then goes."""
         old = FINETUNED.ours(self.path) if self.work != self.path else set()
@@ -204,6 +218,11 @@ class TrainingFolder:
             for name in (_STARTED, *_LOGS) if old else ():
                 if (self.work / name).exists():
                     shutil.copyfile(self.work / name, stage / name)
+            if old and (kept := self.work / CHECKPOINTS).exists():
+                kept.rename(stage / CHECKPOINTS)
+        for folder in self.path.glob(f"{CHECKPOINTS}/step-*"):
+            if not any(folder.iterdir()):
+                folder.rmdir()
         self.checkpoint.unlink(missing_ok=True)
         files.remove(self.path / AGAIN)
 

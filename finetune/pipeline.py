@@ -3,12 +3,13 @@
 import gc
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from finetune import portable, prepare
 from finetune.adamw import Trainer
+from finetune.exposure_counts import save_exposures
 from finetune.gauss_newton.curvature import MakeBar
 from finetune.gauss_newton.trainer import GaussNewton
 from finetune.loop import Loop, Probe, Progress
@@ -24,6 +25,7 @@ from finetune.tokenized import MakeWalks, TokenizedCorpus
 from finetune.vocabulary import trim_model
 from kg.common import outputs
 from kg.common.errors import InputError, log
+from kg.common.versions import versions
 from phrasing.corpora.corpus import Corpus
 from phrasing.corpora.curriculum import Curriculum, ListedCurriculum
 from phrasing.tokens.encoder import Encoder
@@ -53,6 +55,8 @@ class Training:
     served_files: Mapping[str, Callable[[Path], object]] = field(default_factory=dict)
     """What a model that is to be served has besides. It then decodes greedily, and its files name
     no folder of this machine."""
+    loaded: ModelRef | None = None
+    """If the source is a copy of a model in memory: where that was loaded from."""
 
     @property
     def corpus(self) -> Corpus:
@@ -96,7 +100,7 @@ def train(training: Training, make_bar: MakeBar = lambda _: lambda *_: None) -> 
     trainer = _trainer(model, training, data, settings, make_bar)
     is_apart = training.served_files and source.is_folder
     record = {
-        "model": Path(source.location).name if is_apart else source.location,
+        "model": Path(source.location).name if is_apart else (training.loaded or source).location,
         "revision": identity["revision"],
         "corpus": training.data.about(),
         "on_the_fly": training.make_walks is not None,
@@ -106,18 +110,33 @@ def train(training: Training, make_bar: MakeBar = lambda _: lambda *_: None) -> 
         "templates": training.corpus.wordings,
         "forms": training.corpus.forms,
         "history": {"corpora": history.corpora, "gap": history.gap},
+        "versions": versions(),
     }
+
+    def write(plain: Any, dtype: Any, stage: Path) -> None:
+        _save_model(plain, training, data, dtype, stage)
+        history.save(stage)
+        if data.batches and settings.optimizer == "adamw":
+            save_exposures(stage, training.corpus, data.batches, trainer.done)
+
+    def keep(step: int) -> None:
+        def write_a_copy() -> None:
+            with folder.keeping(step, record | {"steps": step, "tokens": trainer.tokens}) as stage:
+                write(prepare.copy_on_cpu(plain), None, stage)
+
+        with trainer.unsharded() as plain:
+            trainer.processes.on_main(write_a_copy)
 
     def save(plain: Any, stage: Path) -> None:
         saving = make_bar("saving the model")
         saving(0, 1, "")
         dtype = trainer.stored_dtype() if isinstance(trainer, GaussNewton) else None
-        _save_model(plain, training, data, dtype, stage)
-        history.save(stage)
+        write(plain, dtype, stage)
         if isinstance(trainer, GaussNewton):
             trainer.save_schedule(stage)
         saving(1, 1, "")
 
+    trainer.keep = keep if settings.keep_every else None
     progress = make_bar("training")
     record = run_training(trainer, folder, identity, record, save, force, probe, progress)
     if record.get("stalled"):
@@ -127,6 +146,7 @@ def train(training: Training, make_bar: MakeBar = lambda _: lambda *_: None) -> 
         )
     if not data.dense:
         # Shards and hooks refer to each other, and would keep the weights through the next job.
+        trainer.keep = None
         del model, trainer
         gc.collect()
     return record
@@ -170,7 +190,11 @@ def _finished(
 def _history(training: Training) -> History:
     data = training.data
     texts = data.texts if isinstance(data, Corpus) else data.statements()
-    return History.of(training.source).then(training.corpus, data.about()["hash"], texts)
+    before = History.of(training.source)
+    if loaded := training.loaded:
+        before = History.of(loaded) if loaded.name and loaded.is_folder else before
+        before = replace(before, gap="its base was a loaded model, which may have been trained")
+    return before.then(training.corpus, data.about()["hash"], texts)
 
 
 def _trainer(

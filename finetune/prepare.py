@@ -1,5 +1,6 @@
 """Making a loaded model ready to train, and saving it so that it loads as it was."""
 
+import copy
 import shutil
 from pathlib import Path
 from typing import Any
@@ -111,6 +112,15 @@ def _switch_off_dropout(model: Any) -> None:
         for name, value in list(vars(module).items()):
             if isinstance(value, float) and ("drop" in name or "jitter" in name):
                 setattr(module, name, 0.0)
+
+
+def copy_on_cpu(model: Any) -> Any:
+    """Saving changes a model, so a checkpoint is saved from a copy. It takes no GPU memory."""
+    copies = {
+        id(each): torch.nn.Parameter(each.detach().to("cpu", copy=True), each.requires_grad)
+        for each in model.parameters()
+    }
+    return copy.deepcopy(model, copies).cpu()
 
 
 def save(

@@ -13,6 +13,7 @@ from kg.common.settings import option
 DEFAULT_STEPS = 1000
 OPERATIONAL = {
     "save_every",
+    "keep_every",
     "token_budget",
     "gradient_checkpointing",
     "shard",
@@ -94,6 +95,7 @@ class TrainSettings(LoopSettings, GaussNewtonSettings):
 
     optimizer: Literal["adamw", "gauss-newton"] = "adamw"
     tokens: int | None = option(None, "Train on this many tokens instead of steps.", ge=1)
+    keep_every: int = option(0, "Keep a model in OUT/checkpoints every so many steps.", ge=0)
     group: int = Field(default=1, ge=1)
     embedding_lr: float | None = option(None, "The embeddings' own rate.", ge=0)
     loss: Literal["all", "answers"] = option("all", "Train on `all` tokens or on `answers`.")

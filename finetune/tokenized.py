@@ -36,6 +36,8 @@ class TokenizedCorpus:
             raise InputError("kl keeps what a model knows, and this one is from scratch")
         if settings.optimizer == "gauss-newton" and (self.dense or make_walks):
             raise InputError("the optimizer gauss-newton needs a pretrained model and a corpus")
+        if settings.optimizer == "gauss-newton" and any(row.is_counted for row in corpus.rows):
+            raise InputError("gauss-newton sets exposures itself; leave out weights and schedules")
         if settings.train_layers is not None:
             settings.layers_of(config.get_text_config().num_hidden_layers)
         # A chat template opens a conversation by itself.
@@ -51,11 +53,13 @@ class TokenizedCorpus:
         self.has_own_tokenizer = self.tokenizer is own and not self.dense
         """Whether the base model's tokenizer is used as it is."""
         self.feed: Feed
+        self.batches: Batches | None = None
         if make_walks:
             self.feed = WalkedRows(make_walks(Encoder(self.tokenizer)), settings, seed)
         else:
             examples = encode(corpus, Encoder(self.tokenizer), settings.loss, max_positions(config))
-            batches = Batches(examples, [row.weight for row in corpus.rows], settings, seed)
+            weights, steps = zip(*((row.weight, row.steps) for row in corpus.rows), strict=True)
+            self.batches = batches = Batches(examples, weights, settings, seed, steps)
             self.feed = ListedRows(examples, batches) if self.dense else batches
         if isinstance(self.feed, WalkedRows):
             limit = getattr(config, "max_position_embeddings", None)

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
+from kg.columns import Columns, read_columns, write_columns
 from kg.common import files, outputs
 from kg.common.errors import InputError, unknown
 
 COLUMNS = ("subject", "relation", "object")
-_TABLES = ("entities.tsv", "triples.tsv", "derived.tsv")
+_TABLES = ("entities.tsv", "triples.tsv", "derived.tsv", "columns.jsonl")
 _OF_ROOM = ("frames.npz", "positions.tsv")
 
 
@@ -69,6 +70,7 @@ class Graph:
     """The facts that constraints added to what the source stated."""
     source: Mapping[str, Any] = field(default_factory=dict)
     seed: int = 0
+    columns: Columns = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         # Sorted, so that nothing made from a graph depends on the order of its source.
@@ -99,6 +101,7 @@ class Graph:
             files.write_table(
                 stage / "derived.tsv", COLUMNS, filter(self.derived.__contains__, self.facts)
             )
+            write_columns(stage / "columns.jsonl", self.facts, self.columns)
             about = {"constraints": self.constraints, "source": self.source, "seed": self.seed}
             files.write_json(stage / "graph.json", about)
 
@@ -118,6 +121,7 @@ class Graph:
             ),
             about.get("source", {}),
             about.get("seed", 0),
+            read_columns(folder / "columns.jsonl"),
         )
 
 

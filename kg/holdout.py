@@ -10,6 +10,7 @@ from kg.closure import close, supports
 from kg.common.errors import InputError, log
 from kg.common.settings import Settings, Texts, option
 from kg.constraints import Rule, compile_rules, parse
+from kg.controls import choose_controls
 from kg.graph import Fact, Graph, check_relations, restrict
 from kg.index import Index
 from kg.laws import split_by_law
@@ -65,10 +66,10 @@ def make_split(graph: Graph, wanted: SplitSettings, seed: int) -> Split:
         graph = restrict(graph, (fact for fact in graph.facts if fact.relation in keep))
         if not constraints:
             parsed = [each for each in parsed if set(each.relations) <= set(keep)]
-    if not parsed:
-        raise InputError("the graph records no constraint on these relations; pass --constraint")
     known = graph.relations
     check_relations(relations, known, "--relation")
+    if not parsed:
+        return _with_controls(graph, wanted, share, seed)
     for constraint in parsed:
         check_relations(constraint.relations, known, f"constraint {constraint.text!r}")
     index = Index(graph.facts)
@@ -113,7 +114,19 @@ def make_split(graph: Graph, wanted: SplitSettings, seed: int) -> Split:
     train = tuple(fact for fact in graph.facts if fact not in depths)
     texts = tuple(constraint.text for constraint in parsed)
     held = dict(sorted(depths.items()))
-    return Split(graph.entities, train, held, texts, settings, source=graph.source)
+    return Split(graph.entities, train, held, texts, settings, (), graph.source, graph.columns)
+
+
+def _with_controls(graph: Graph, wanted: SplitSettings, share: float, seed: int) -> Split:
+    if wanted.derived or wanted.max_depth or wanted.per_depth or wanted.together:
+        raise InputError("the graph records no constraint on these relations; pass --constraint")
+    relations = wanted.relations or graph.relations
+    pool = [fact for fact in graph.facts if fact.relation in relations]
+    held = dict.fromkeys(choose_controls(graph, pool, share, seed), 0)
+    train = tuple(fact for fact in graph.facts if fact not in held)
+    settings = wanted.model_dump(include={"relations", "keep"})
+    settings |= {"controls": True, "held_out": share, "seed": seed}
+    return Split(graph.entities, train, held, (), settings, (), graph.source, graph.columns)
 
 
 def _checked_support(

@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any
 
 from kg.closure import MAX_DERIVED, close
+from kg.columns import Columns
 from kg.common.errors import InputError, log, unknown
 from kg.constraints import Constraint, compile_rules, meant_to_branch, parse
 from kg.graph import Fact, Graph, check_relations, in_order, mentioned
@@ -37,6 +38,7 @@ def build_graph(
     rows = _respell(reading, mapping or [name for each in parsed for name in each.relations])
     _check_spellings(reading.first_seen, mapping)
     counts = Counter(reading.counts)
+    columns = _columns(reading, rows, mapping)
     if mapping:
         counts["facts of other relations dropped"] = len(rows) - len(
             rows := _map_relations(rows, mapping)
@@ -78,13 +80,23 @@ def build_graph(
         "one_to_one": wanted.one_to_one,
         "counts": dict(+counts),
     }
-    graph = Graph(names, tuple(facts), source=about, seed=seed)
+    graph = Graph(names, tuple(facts), source=about, seed=seed, columns=columns)
     graph = apply_constraints(graph, parsed, functional, wanted.max_derived)
     if named := {r: label for r in graph.relations if (label := reading.label_of(r))}:
         about["relation_labels"] = named
     if reading.rows:
         about |= _of_sheets(reading, graph, mapping)
     return graph
+
+
+def _columns(reading: Reading, rows: Sequence[Fact], mapping: Mapping[str, str]) -> Columns:
+    """The further cells of each fact. `rows` are the facts as they were read, once respelt."""
+    pairs = zip(reading.facts, rows, strict=True) if reading.cells else ()
+    found = {new: reading.cells[old] for old, new in pairs if old in reading.cells}
+    if not mapping:
+        return dict(found.items())
+    steps = _steps(mapping)
+    return {steps[r].fact(s, o): cells for (s, r, o), cells in found.items() if r in steps}
 
 
 def _of_sheets(reading: Reading, graph: Graph, mapping: Mapping[str, str]) -> dict[str, Any]:
@@ -135,13 +147,18 @@ def _check_spellings(first_seen: Mapping[str, str], mapping: Mapping[str, str]) 
             )
 
 
-def _map_relations(facts: list[Fact], mapping: Mapping[str, str]) -> list[Fact]:
+def _steps(mapping: Mapping[str, str]) -> dict[str, Step]:
     steps = {}
     for old, new in mapping.items():
         name = clean(new).removeprefix("^")
         if not name:
             raise InputError(f"--map {old}={new}: the new name is empty")
         steps[old] = Step(name, clean(new).startswith("^"))
+    return steps
+
+
+def _map_relations(facts: list[Fact], mapping: Mapping[str, str]) -> list[Fact]:
+    steps = _steps(mapping)
     check_relations(steps, {fact.relation for fact in facts}, "--map")
     return [steps[r].fact(s, o) for s, r, o in facts if r in steps]
 

@@ -1,6 +1,7 @@
 """Training facts, held-out facts that follow from them, and their folder."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kg.closure import close
+from kg.columns import Columns, read_columns, write_columns
 from kg.common import files, outputs
 from kg.common.errors import InputError, log
 from kg.constraints import compile_rules, parse
@@ -25,7 +27,9 @@ from kg.graph import (
 )
 from kg.index import Index
 
-SPLIT = outputs.Folder("split.json", ("entities.tsv", "train.tsv", "held_out.tsv", "other.tsv"))
+_COLUMNS, _HELD_COLUMNS = "columns.jsonl", "held_out_columns.jsonl"
+_TABLES = "entities.tsv", "train.tsv", "held_out.tsv", "other.tsv"
+SPLIT = outputs.Folder("split.json", (*_TABLES, _COLUMNS, _HELD_COLUMNS))
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,13 +40,14 @@ class Split:
     """Id to name."""
     train: tuple[Fact, ...]
     held_out: Mapping[Fact, int]
-    """Each held-out fact with its proof depth."""
+    """Each held-out fact with its proof depth. A control follows from nothing, and has 0."""
     constraints: tuple[str, ...]
     settings: Mapping[str, Any] = field(default_factory=dict)
     other: tuple[Fact, ...] = ()
     """True facts that are neither trained on nor asked about. A probe filters them out."""
     source: Mapping[str, Any] = field(default_factory=dict)
     """That of its graph."""
+    columns: Columns = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"<Split of {len(self.train)} training and {len(self.held_out)} held-out facts>"
@@ -50,14 +55,26 @@ class Split:
     @classmethod
     def whole(cls, graph: Graph) -> "Split":
         """Every fact of a graph as a training fact."""
-        return cls(graph.entities, graph.facts, {}, graph.constraints, source=graph.source)
+        return cls(
+            graph.entities,
+            graph.facts,
+            {},
+            graph.constraints,
+            source=graph.source,
+            columns=graph.columns,
+        )
 
     @classmethod
     def closed(cls, graph: Graph) -> "Split":
         """Every fact that a graph states or implies, so that nothing is left to derive."""
         rules = compile_rules(map(parse, graph.constraints), Index(graph.facts), graph.entities)
         facts = in_order([*graph.facts, *close(graph.facts, rules)])
-        return cls(graph.entities, facts, {}, (), source=graph.source)
+        return cls(graph.entities, facts, {}, (), source=graph.source, columns=graph.columns)
+
+    @property
+    def has_controls(self) -> bool:
+        """Whether its held-out facts were held back at random, and follow from nothing."""
+        return bool(self.settings.get("controls"))
 
     @property
     def facts(self) -> tuple[Fact, ...]:
@@ -81,6 +98,8 @@ class Split:
             rows = ((*fact, str(depth)) for fact, depth in self.held_out.items())
             files.write_table(stage / "held_out.tsv", (*COLUMNS, "depth"), rows)
             files.write_table(stage / "other.tsv", COLUMNS, self.other)
+            write_columns(stage / _COLUMNS, self.train, self.columns)
+            write_columns(stage / _HELD_COLUMNS, self.held_out, self.columns)
             hashes = {"hash": self.hash, "train_hash": _hash(self.train)}
             about = {"constraints": self.constraints, **hashes, **self.settings}
             files.write_json(stage / "split.json", about | {"source": self.source})
@@ -93,7 +112,9 @@ class Split:
         for line, fact, fields in read_rows(path, split.entities, ("depth",)):
             if fact in train:
                 raise InputError(f"{path}:{line}: this fact is also in train.tsv")
-            if not fields[3].isdecimal() or len(fields[3]) > 9 or int(fields[3]) < 1:
+            if split.has_controls and fields[3] != "0":
+                raise InputError(f"{path}:{line}: a control has depth 0, not {fields[3]!r}")
+            if not split.has_controls and not re.fullmatch("[1-9][0-9]{0,8}", fields[3]):
                 raise InputError(f"{path}:{line}: depth {fields[3]!r} is not a positive integer")
             held_out[fact], lines[fact] = int(fields[3]), line
         other = folder / "other.tsv"
@@ -101,8 +122,9 @@ class Split:
             split,
             held_out=dict(sorted(held_out.items())),
             other=read_facts(other, split.entities) if other.exists() else (),
+            columns={**split.columns, **read_columns(folder / _HELD_COLUMNS)},
         )
-        if stored["hash"] != split.hash:
+        if stored["hash"] != split.hash and not split.has_controls:
             _prove_again(split, path, lines, is_changed=stored["hash"] is not None)
         return split
 
@@ -139,7 +161,8 @@ def _load(folder: Path) -> tuple[Split, dict[str, Any]]:
     if not train:
         raise InputError(f"{folder / 'train.tsv'}: holds no facts")
     constraints, source = tuple(about.pop("constraints")), about.pop("source", {})
-    return Split(entities, train, {}, constraints, about, source=source), hashes
+    columns = read_columns(folder / _COLUMNS)
+    return Split(entities, train, {}, constraints, about, (), source, columns), hashes
 
 
 def load_training_side(folder: Path) -> Split:

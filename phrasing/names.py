@@ -34,6 +34,11 @@ def invent(count: int, seed: int, is_one_token: Callable[[str], bool] | None = N
 
 def rename(graph: Graph, seed: int, tokenizer: Any = None) -> Graph:
     is_one_token = None if tokenizer is None else Encoder(tokenizer).is_one_token
-    names = invent(len(graph.entities), seed, is_one_token)
-    entities = dict(zip(graph.entities, names, strict=True))
+    # The values of attributes keep their names.
+    values = {
+        fact.object for fact in graph.facts if fact.relation in graph.source.get("entropy", ())
+    }
+    things = [entity for entity in graph.entities if entity not in values]
+    names = (n for n in invent(len(things) + len(values), seed, is_one_token) if n not in values)
+    entities = {**graph.entities, **dict(zip(things, names, strict=False))}
     return replace(graph, entities=entities, source={**graph.source, "renamed": True})

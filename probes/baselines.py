@@ -14,6 +14,15 @@ from probes.queries import Candidates, choose_facts
 from probes.ranking import Rank
 
 GUESSERS = ("neighbour", "frequent_object", "unseen_object", "lookalike", "companion")
+BASELINES = {
+    "neighbour": "an entity that is linked to the subject",
+    "frequent_object": "the relation's most frequent answer",
+    "unseen_object": "an entity that is not yet an answer",
+    "lookalike": "the answer of the most similar subject",
+    "companion": "an entity that co-occurs with a known answer",
+    "wrong_relation": "the model, asked about another relation",
+}
+"""Each one in words. All but the last are heuristics, which use no model."""
 Guesses = Mapping[Fact, Mapping[str, float]]
 
 

@@ -1,28 +1,35 @@
 """A probe of a split's facts: its queries, and the metrics and baselines of their records."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from kg.columns import cells_of
 from kg.common import files
 from kg.common.errors import InputError, log, unknown
+from kg.common.versions import versions
 from kg.graph import Fact, check_relations
 from kg.split import Split
 from phrasing.sentences.phrasebook import Phrasebook
 from probes import general_text
 from probes.baselines import baselines, guesses, missed
+from probes.bits import answer_bits, stored_bits
 from probes.chunk_cache import ChunkCache
+from probes.grouping import by_column
+from probes.intervals import Records
 from probes.metrics import mean_correct, summarise, summarise_on
 from probes.namesakes import under_real_labels
 from probes.queries import Candidates, choose_facts, with_groups
-from probes.query_sets import Query, QuerySet, Ranking
+from probes.query_sets import Query, QuerySet, Ranking, Record
 from probes.result import ProbeResult
 from probes.settings import ProbeSettings
 
 if TYPE_CHECKING:
     from finetune.models.live import LiveModel
 
+EXPOSURES = "exposures"
+"""The column that a model's own count of them gives."""
 SCORES = ("answer", "sentence", "bare-sentence")
 
 
@@ -92,7 +99,7 @@ class FactProbe:
         model.check_form(book.chat)
         if book.is_benchmark or not model.training:
             split, facts = under_real_labels(split, facts, settings.typed, book.is_benchmark)
-        queries = self.queries(split, facts)
+        queries, cells = self.queries(split, facts), self._cells(split, model)
         if settings.hops:
             queries = own_words.after_its_hops(model, queries)
         elif book.in_sentences and "ask" in book.templates.table:
@@ -111,20 +118,24 @@ class FactProbe:
         records, misled = found.records[self.which], found.records.get("wrong_relation")
         if self.which == "held-out":
             records = with_groups(records, split)
+        if cells:
+            records = [record | {"columns": _cells_at(record, cells)} for record in records]
         count, doubt = trained_on(model.history, split, facts, first.templates)
         if count and self.which == "held-out" and not may_have_seen:
             log.warning(
                 f"The model was trained on {count} of these {len(facts)} held-out sentences, "
-                "so this accuracy is not inference. Was its corpus made from another split?"
+                f"so this accuracy is not {'a control' if split.has_controls else 'inference'}. "
+                "Was its corpus made from another split?"
             )
         elif doubt and self.which == "held-out" and model.history.corpora:
             log.warning(f"It is not known whether the model was trained on these facts: {doubt}.")
+        is_of_controls = self.which == "held-out" and split.has_controls
         guessed = guesses(split, facts, Candidates(split, settings.typed))
         metrics = {
             **summarise(records, settings.top),
             "baselines": {**baselines(guessed), "wrong_relation": misled and mean_correct(misled)},
             "unguessed": summarise_on(missed(guessed), records, settings.top),
-            "facts": self.which,
+            "facts": "controls" if is_of_controls else self.which,
             "trained_on": count,
             "trained_on_doubt": doubt,
             "model": model.name,
@@ -134,11 +145,34 @@ class FactProbe:
             "split_hash": self.split.hash,
             "templates": first.templates.table,
             "settings": self._recorded(found.layout),
+            "versions": versions(),
         }
+        if cells:
+            metrics["by_column"] = {column: by_column([records], column) for column in cells}
+        if self._score == "answer":
+            metrics["bits"] = self._bits(split, records, model)
         if pieces:
             bits = general_text.bits_per_byte(found.records[general_text.NAME])
             metrics["general_text"] = {"bits_per_byte": bits, "hash": files.digest(pieces)}
         return ProbeResult(metrics, records)
+
+    def _cells(self, split: Split, model: "LiveModel") -> dict[str, Mapping[Any, str]]:
+        """By the name of each column that the records are to have: its cells, by fact."""
+        found: dict[str, Mapping[Any, str]] = {}
+        if (counts := model.exposures()) is not None:
+            found[EXPOSURES] = {fact: counts.get(fact, "0") for fact in self.facts}
+        for column in self.settings.by:
+            if column not in found:
+                found[column] = cells_of(column, split.facts, split.columns, split.entities, "--by")
+        return found
+
+    def _bits(self, split: Split, records: Records, model: "LiveModel") -> dict[str, Any]:
+        """Held-out facts were not stored by training, so they get only their loss."""
+        bits = answer_bits(split, records)
+        if self.which == "held-out":
+            return bits
+        facts = len(choose_facts(self.split, self.which, None, 0, self.relations))
+        return stored_bits(bits, facts, sum(p.numel() for p in model.weights.parameters()))
 
     def _recorded(self, layout: str) -> dict[str, Any]:
         settings = self.settings.model_dump()
@@ -148,3 +182,8 @@ class FactProbe:
         if self.phrasebook.is_benchmark:
             settings["own_wordings"] = True
         return settings
+
+
+def _cells_at(record: Record, cells: Mapping[str, Mapping[Any, str]]) -> dict[str, str]:
+    fact = record["subject"], record["relation"], record["object"]
+    return {column: own.get(fact, "") for column, own in cells.items()}

@@ -7,6 +7,7 @@ from kg.split import Split
 from phrasing.sentences.phrasebook import Phrasebook
 from probes import general_text
 from probes.analyses import numbered
+from probes.bits import answer_bits
 from probes.evaluate import evaluate, prober_for
 from probes.metrics import mean_correct
 from probes.queries import choose_facts
@@ -42,6 +43,9 @@ def monitor(
             "train_accuracy": mean_correct(records[len(held_out) :]),
             "by_depth": {d: mean_correct([r for r in records if r["depth"] == d]) for d in depths},
         }
+        if split.has_controls:
+            bits = answer_bits(split, records[len(held_out) :])
+            line |= {"train_bits": bits["loss"], "baseline_bits": bits["baseline"]}
         if pieces:
             line["general_bits"] = general_text.bits_per_byte(found[general_text.NAME])
         return {**line, "right": sorted(right), "wrong": sorted(set(numbers) - right)}

@@ -1,5 +1,6 @@
 """Ranking the answers to a split's questions: the searches to run, and the records of them."""
 
+import math
 import random
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from probes.queries import Candidates
 from probes.query_sets import Ranking, Record
 from probes.ranking import Rank
 from probes.search import Search, normalized
+from probes.shots import Shots
 
 
 class Question(NamedTuple):
@@ -59,6 +61,7 @@ class Prober:
             for relation, pool in self.candidates.pools.items()
         }
         self._laws, self._prover = laws_of(split), Prover(split) if settings.premises else None
+        self._shots = Shots(split, settings.shots)
         self.longest = 0
         """The most tokens in any search prepared so far."""
 
@@ -81,6 +84,12 @@ class Prober:
             premises = self._prover.prove(fact).training_facts()
             said = [templates.statement(premise, names) for premise in premises]
             prompt = templates.remedies["gap"].join([*said, prompt])
+        true = self.candidates.answers.get((subject, fact.relation if fact else relation), ())
+        if shots := self._shots.draw(subject, relation, true):
+            said = [templates.statement(shot, names) for shot in shots]
+            # A sentence that opens with a space needs no line of its own.
+            gap = templates.remedies["gap"] or ("" if prompt.startswith(" ") else "\n")
+            prompt = gap.join([*said, prompt])
         if self.settings.chat:
             prompt, before = chat_question(self._encoder.tokenizer, prompt)
         return prompt, before, after
@@ -195,6 +204,7 @@ class Prober:
             "correct": standing.correct,
             "candidates": self.candidates.count(fact),
             "predicted": predicted,
+            **({} if found.is_raw else {"confidence": math.exp(max(scores.values()))}),
             "expected": names[fact.object],
             "chosen": names[predicted],
         }

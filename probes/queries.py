@@ -20,7 +20,9 @@ def choose_facts(
     if which not in (*FACTS, "all"):
         raise unknown("kind of facts", which, FACTS, "--facts")
     facts = list(split.facts if which == "all" else split.train)
-    if which == "held-out":
+    if which == "held-out" and split.has_controls:
+        facts = list(split.held_out)
+    elif which == "held-out":
         known = mentioned(split.train)
         facts = [fact for fact in split.held_out if mentioned([fact]) <= known]
         if skipped := len(split.held_out) - len(facts):
@@ -34,9 +36,15 @@ def choose_facts(
 
 
 def with_groups(records: Iterable[Mapping[str, Any]], split: Split) -> list[dict[str, Any]]:
-    """The records of held-out facts, each with the number of its fact's group."""
+    """The records of held-out facts, each with the number of its fact's group.
+
+    Controls are grouped by their subjects, and say instead whether training has seen those.
+    """
     from kg.leakage_groups import held_out_groups
 
+    if split.has_controls:
+        seen = mentioned(split.train)
+        return [{**each, "subject_seen": each["subject"] in seen} for each in records]
     groups = held_out_groups(split.facts, split.held_out)
     return [
         {**each, "group": groups[Fact(each["subject"], each["relation"], each["object"])]}

@@ -20,8 +20,11 @@ class SentenceProber(Prober):
 
     def prepare(self, question: Question) -> Search:
         subject, relation, _, wording = question
-        if self.settings.chat or self.settings.premises or self.settings.generate:
-            raise InputError("--chat, --generate and premises need a prompt; pass --score answer")
+        settings = self.settings
+        if settings.chat or settings.premises or settings.generate or settings.shots:
+            raise InputError(
+                "--chat, --generate, --shots and premises need a prompt; pass --score answer"
+            )
         pool = self.candidates.pools[relation]
         texts = [self._sentence(subject, relation, wording, each) for each in pool]
         start, continuations = self._encoder.sentences(texts, self._adds_start)

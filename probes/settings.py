@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from kg.common.settings import Settings, option
+from kg.common.settings import Settings, Texts, option
 
 SHIPPED = "shipped"
 """The `general_text` that comes with the package."""
@@ -20,6 +20,10 @@ class ProbeSettings(Settings):
         None, "Stop at K better names: accuracy and hits@K only.", "", "K", ge=1
     )
     generate: bool = option(False, "Also decode each answer.")
+    by: Texts = option(
+        [], "Also give accuracy by this column of the facts, or by exposures.", metavar="COLUMN"
+    )
+    shots: int = option(0, "Put so many other facts of the relation before each prompt.", ge=0)
     chat: bool = False
     premises: bool = False
     hops: bool = False

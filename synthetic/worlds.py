@@ -6,9 +6,10 @@ from collections import deque
 from kg.common.errors import InputError, unknown
 from kg.graph import Fact, Graph
 from synthetic import people
+from synthetic.biographies import biographies
 from synthetic.monoids import MONOIDS, monoid, state_ids
 
-WORLDS = (*MONOIDS, "branching", *people.SHAPES)
+WORLDS = (*MONOIDS, "branching", *people.SHAPES, "biographies")
 BETA = 0.5
 
 
@@ -32,6 +33,8 @@ def generate(
             raise InputError(f"{flag} is for {' and '.join(shapes)}, not for {shape}")
     if shape in people.SHAPES:
         return people.generate(shape, size, seed, children)
+    if shape == "biographies":
+        return biographies(size, seed)
     if shape == "branching":
         return _branching(size, seed, BETA if beta is None else beta)
     if size < 1:

@@ -103,7 +103,7 @@ def room(
 @in_bulk()
 @taking(SplitSettings)
 def split(graph: Graph | files.PathLike, *, seed: int = 0, **options: Any) -> Split:
-    """Hold out facts that provably follow from the rest.
+    """Hold out facts that provably follow from the rest or, with no constraint, random controls.
 
     Args:
         graph: A graph from `import`, `extract` or `world`.
@@ -264,7 +264,7 @@ def export(
     wanted = checked(DatasetSettings, options, "export")
     wanted.check()
     if format != "hf" and wanted != DatasetSettings():
-        raise InputError("--validation, --length, --source and --license are for hf")
+        raise InputError("--validation, --length, --config, --source and --license are for hf")
     facts = read_facts(split, reading, seed)[0]
     facts = Split.whole(facts) if isinstance(facts, Graph) else facts
     record, tokenizer = {}, None

@@ -4,12 +4,17 @@ A parameter is declared once: in the function's signature, with its meaning unde
 docstring, or as an `option` of a table of settings that the function is `taking`.
 """
 
+import functools
 import inspect
-from collections.abc import Callable, Collection
-from typing import Any, NamedTuple, TypeVar
+import re
+from collections.abc import Callable, Collection, Sequence
+from numbers import Integral, Real
+from types import UnionType
+from typing import Any, NamedTuple, TypeVar, Union, cast, get_args, get_origin
 
 import docstring_parser
 
+from kg.common.errors import InputError
 from kg.common.settings import Settings, flag_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -82,3 +87,45 @@ def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
         for name, p in inspect.signature(function).parameters.items()
         if p.kind != p.VAR_KEYWORD
     ]
+
+
+def checking_types(function: F) -> F:
+    """Refuse an argument of the wrong type by its name. A table checks its own options."""
+    signature = inspect.signature(function)
+    options = {each.name for each in getattr(function, "options", ())}
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        for name, value in signature.bind(*arguments, **keywords).arguments.items():
+            wanted = signature.parameters[name].annotation
+            if name not in options and not _fits(value, wanted):
+                raise InputError(
+                    f"{function.__name__}: {name} must be {type_name(wanted)}, "
+                    f"not {type(value).__name__}"
+                )
+        return function(*arguments, **keywords)
+
+    return cast(F, call)
+
+
+def alternatives(annotation: Any) -> tuple[Any, ...]:
+    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+
+
+def _fits(value: Any, annotation: Any) -> bool:
+    for kind in alternatives(annotation):
+        origin = {int: Integral, float: Real}.get(kind) or get_origin(kind) or kind
+        if kind is Any or (kind is bool and isinstance(value, Integral)):
+            return True
+        if origin is Sequence and isinstance(value, Collection) and not isinstance(value, str):
+            return all(_fits(each, get_args(kind)[0]) for each in value)
+        if origin is not Sequence and isinstance(value, origin):
+            return True
+    return False
+
+
+def type_name(annotation: Any) -> str:
+    """A type as the reference shows it, without modules."""
+    text = " | ".join(map(inspect.formatannotation, alternatives(annotation)))
+    text = re.sub(r"(\w+\.)+", "", text).replace("NoneType", "None")
+    return text.replace("str | PathLike[str]", "path")

@@ -3,12 +3,12 @@
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from entailed.api.arguments import listed, on_device
-from entailed.display import points, progress_bars
+from entailed.display import p_value, points, progress_bars
 from entailed.runs import launch, recipe, run_dir
 from entailed.runs.job import Job, is_done, job_folder
 from entailed.studies.kinds import kind_of
@@ -17,6 +17,7 @@ from kg.common import files, outputs
 from kg.common.errors import InputError, log, unknown
 from kg.common.settings import defaults_of, flatten
 from kg.graph import Graph
+from probes.result import ProbeResult, as_frame
 
 _COST_NOTHING = {"lr", "weight_decay", "beta1", "beta2", "clip", "warmup", "decay", "cosine_to"}
 
@@ -28,15 +29,21 @@ class RunResult:
     folder: Path
     rows: list[dict[str, Any]]
     """As in `results.csv`: a row per arm and seed. After a dry run, each job's estimate."""
+    differences: list[dict[str, Any]] = field(default_factory=list)
+    """As in `differences.csv`: each pair of arms, with an interval and a p-value."""
 
     @property
     def report(self) -> Path:
         return self.folder / "report.html"
 
+    def to_pandas(self) -> Any:
+        """A DataFrame with a row for each query of each arm and seed."""
+        return as_frame(load_results(self.folder).records())
+
 
 @on_device
 def run(
-    name: files.PathLike,
+    name: files.PathLike | Mapping[str, Any],
     /,
     *,
     out: files.PathLike | None = None,
@@ -76,11 +83,14 @@ def run(
     """
     if devices_per_job < 1 or (jobs is not None and jobs < 1):
         raise InputError("--jobs and --devices-per-job must be at least 1")
-    resumed = str(name) not in recipe.shipped() and Path(name, "run.json").is_file()
+    table = None
+    if isinstance(name, Mapping):
+        table, name = dict(name), "recipe.toml"
+    resumed = not table and str(name) not in recipe.shipped() and Path(name, "run.json").is_file()
     if resumed and (set or graph or Path(out or name).resolve() != Path(name).resolve()):
         raise InputError(f"{name}: a run resumes as it was, and takes no --set, --graph or --out")
     with ExitStack() as stack:
-        out = Path(name if resumed else out or Path("runs", recipe.locate(name).stem))
+        out = Path(name if resumed else out or Path("runs", Path(name).stem))
         if isinstance(graph, Graph):
             # Beside the run, where the jobs of a cluster can read it too.
             out.absolute().parent.mkdir(parents=True, exist_ok=True)
@@ -95,7 +105,8 @@ def run(
             study = run_dir.stored_recipe(out, kind_of)
         else:
             defaults = {} if force else run_dir.defaults_begun_with(out)
-            study = recipe.Study(name, kind_of).resolve(given, set or {}, max_jobs, defaults)
+            study = recipe.Study(name, kind_of, table).resolve(given, set or {}, max_jobs, defaults)
+        stack.enter_context(recipe.naming_keys(study.kind))
         planned = [
             study.kind.job(
                 arm, seed, settings, job_folder(out, arm, seed), trust_remote_code, shared
@@ -118,7 +129,7 @@ def run(
 
         def place() -> Path:
             inputs: list[object] = [path for job in planned for path in job.inputs]
-            inputs += [] if resumed else [recipe.locate(name)]
+            inputs += [] if resumed or table else [recipe.locate(name)]
             work = run_dir.place(out, study, identities, force, inputs)
             stack.enter_context(outputs.locked(out))
             if force:
@@ -163,7 +174,7 @@ def run(
             raise
         if work != out:
             processes.on_main(lambda: run_dir.replace_with(out, work))
-        return RunResult(out, processes.on_main(lambda: _conclude(out)))
+        return processes.on_main(lambda: _conclude(out))
 
 
 def _estimates(jobs: Sequence[Job], devices: int) -> list[dict[str, Any]]:
@@ -187,17 +198,22 @@ def _choose(jobs: list[Job], only: Sequence[str]) -> list[Job]:
     return [job for job, each in zip(jobs, names, strict=True) if not only or each & {*only}]
 
 
-def _conclude(out: Path) -> list[dict[str, Any]]:
+def _conclude(out: Path) -> RunResult:
     from entailed.reporting.page import write_csv
 
     study = load_results(out)
     write_csv(rows := study.rows(), out / "results.csv")
+    if differences := list(study.differences()):
+        write_csv(differences, out / "differences.csv")
     _write_report([(out, study)], out / "report.html")
-    return rows
+    return RunResult(out, rows, differences)
+
+
+Reported = files.PathLike | RunResult | ProbeResult
 
 
 def report(
-    folders: files.PathLike | Sequence[files.PathLike],
+    folders: Reported | Sequence[Reported],
     *,
     out: files.PathLike | None = None,
     force: bool = False,
@@ -217,13 +233,28 @@ def report(
         entailed.probe("paintings", model="EleutherAI/pythia-14m", out="scores")
         entailed.report("scores")
     """
+    given = list(folders) if isinstance(folders, list | tuple) else [folders]
+    with tempfile.TemporaryDirectory() as scratch:
+        paths = [_folder_of(each, Path(scratch, str(at))) for at, each in enumerate(given, 1)]
+        is_stored = len(paths) == 1 and not isinstance(given[0], ProbeResult)
+        target = Path(out or (paths[0] if is_stored else Path()) / "report.html")
+        _report_on(list(dict.fromkeys(paths)), target)
+    return target
+
+
+def _folder_of(result: Any, scratch: Path) -> Path:
+    if isinstance(result, ProbeResult):
+        result.save(scratch)
+        return scratch
+    return result.folder if isinstance(result, RunResult) else Path(result)
+
+
+def _report_on(paths: list[Path], target: Path) -> None:
     from entailed.reporting import page, taught
     from entailed.reporting.taught_models import TaughtModels
     from entailed.studies.facts.report import FactsReport
     from entailed.studies.facts.results import compare
 
-    paths = list(dict.fromkeys(map(Path, listed(folders))))
-    target = Path(out or (paths[0] if len(paths) == 1 else Path()) / "report.html")
     outputs.check_file(target, True, page.MARK)
     are_taught = [(path / taught.MARKER).exists() for path in paths]
     if any(are_taught) and not all(are_taught):
@@ -243,7 +274,6 @@ def report(
         of_facts = [(str(path), each) for path, each in studies if isinstance(each, FactsReport)]
         are_several = len(probes) + sum(bool(each.about) for _, each in of_facts) > 1
         _write_report(studies, target, list(compare(of_facts)) if are_several else None)
-    return target
 
 
 def load_results(folder: Path) -> Any:
@@ -267,7 +297,11 @@ def _write_report(
     comparisons = comparisons and [each for each in comparisons if each.by_seed]
     page.write_page(parts, target, comparisons)
     for each in comparisons or ():
-        log.info(f"{each.title}: {points(each.difference)} on {len(each.pairs)} queries")
+        difference = each.difference
+        log.info(
+            f"{each.title}: {points(difference)} on {len(each.pairs)} queries; "
+            f"p-value {p_value(difference.p_value)}"
+        )
     if comparisons == []:
         log.warning(
             "These folders share no query that was asked alike on one split, so nothing is "

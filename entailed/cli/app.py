@@ -11,7 +11,7 @@ from typer import Exit, Option, Typer
 from typer.core import TyperCommand, TyperGroup
 
 import entailed
-from entailed.cli import graphs, importing, models, studies, teaching
+from entailed.cli import graphs, importing, probing, studies, teaching, training
 from entailed.display import say
 from kg.common.errors import InputError, log, unknown
 
@@ -75,14 +75,15 @@ class _Commands(_Group):
 app = Typer(
     cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
-for part in (teaching, studies, importing, graphs, models):
+_PARTS = teaching, studies, importing, graphs, probing, training
+for part in _PARTS:
     app.add_typer(part.app)
     for info in (*part.app.registered_commands, *part.app.registered_groups):
         name = info.name or getattr(info.callback, "__name__", "")
         for title in (title for title, group in _EXAMPLES.items() if name in group):
             info.rich_help_panel = title
             info.epilog = f"Example: entailed {name} {_EXAMPLES[title][name]}"
-for each in (teaching.app, studies.app, importing.app, importing.extract, graphs.app, models.app):
+for each in (importing.extract, *(part.app for part in _PARTS)):
     for command in each.registered_commands:
         command.cls = _Command
     for subgroup in each.registered_groups:

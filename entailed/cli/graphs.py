@@ -11,7 +11,8 @@ from entailed.api.sources import part_keywords
 from entailed.cli import options
 from entailed.display import counted, percent, say
 from kg.common.errors import InputError
-from kg.split import SPLIT
+from kg.graph import mentioned
+from kg.split import SPLIT, Split
 
 app = Typer()
 
@@ -26,6 +27,9 @@ def split(
     SPLIT.check(out, force, [given["graph"]])
     made = entailed.split(**given)
     made.save(out, force=force)
+    if made.has_controls:
+        _describe_controls(made, out)
+        return
     say(f"Wrote {len(made.train):,} training and {len(made.held_out):,} held-out facts to {out}.")
     for depth, count in sorted(Counter(made.held_out.values()).items()):
         say(f"  depth {depth}: {count:,}")
@@ -37,11 +41,21 @@ def split(
     groups = len(set(held_out_groups(made.facts, made.held_out).values()))
     too_few = ", which is too few for an interval" if groups < FEWEST_GROUPS else ""
     say(f"That is {counted(len(made.held_out), 'fact')} in {counted(groups, 'group')}{too_few}.")
-    from probes.baselines import best_guesser
+    from probes.baselines import BASELINES, best_guesser
 
     guesser, score, asked = best_guesser(made)
     facts = "the held-out facts" if asked == len(made.held_out) else f"a sample of {asked:,}"
-    say(f"The best guesser that uses no model, {guesser}, scores {percent(score)} on {facts}.")
+    say(f"The best heuristic baseline ({BASELINES[guesser]}) scores {percent(score)} on {facts}.")
+
+
+def _describe_controls(made: Split, out: Path) -> None:
+    unseen = {fact.subject for fact in made.held_out} - mentioned(made.train)
+    say(f"Wrote {len(made.train):,} training facts and {len(made.held_out):,} controls to {out}.")
+    say(
+        "No constraint is given, so the controls are held back at random and follow from nothing. "
+        f"They include all the facts of {counted(len(unseen), 'subject')}.\n"
+        "To hold out facts that do follow, see `entailed constraints`, and pass --constraint."
+    )
 
 
 @app.command()

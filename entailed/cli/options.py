@@ -4,12 +4,18 @@ import inspect
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from types import UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
 from typer import Argument, Option
 
-from entailed.api.parameters import REQUIRED, SHARED, Parameter, docstring_of, parameters_of
+from entailed.api.parameters import (
+    REQUIRED,
+    SHARED,
+    Parameter,
+    alternatives,
+    docstring_of,
+    parameters_of,
+)
 from kg.common.settings import Settings, parse_pairs, split_pairs, validate
 from kg.settings import FileSettings
 
@@ -111,7 +117,7 @@ def _declared(parameter: Parameter, kind: Any, declaration: Any) -> inspect.Para
 
 def _typed_as(annotation: Any) -> Any:
     """What a command line gives for a Python type. Anything that is no number or list is text."""
-    kinds = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
+    kinds = alternatives(annotation)
     for kind in kinds:
         if get_origin(kind) in (Sequence, list, tuple, Mapping, dict):
             return list[int] if get_args(kind) == (int,) else list[str]

@@ -12,13 +12,17 @@ import entailed
 from entailed.api.studies import load_results
 from entailed.cli import options
 from entailed.display import duration, progress_bars, say, show_table
-from kg.common import files
+from entailed.reporting.comparison import difference_table
+from entailed.reporting.terminal import show_groups
 from kg.common.errors import log
 
 app = Typer()
+_FIRST = (
+    "quickstart injection-small teach llm-composition-small remedies-llm-small "
+    "monoid-inverse-small neo-arithmetic-small mechanisms"
+)
 _GROUPS = {
-    "Start here": "quickstart|teach",
-    "Pretrained models": "llm-",
+    "Pretrained models": "llm-|injection",
     "Remedies": "remedies-",
     "From scratch": "(?!room-|neo-|mechanisms)",
     "Other studies": "",
@@ -53,6 +57,11 @@ def run(**given: Any) -> None:
     columns, rows, caption = (study := load_results(result.folder)).headline()
     show_table(columns, rows)
     say(caption)
+    for arm in study.arms if isinstance(study.arms, list) else ():
+        if "exposures" in arm.columns and arm.trials[0].settings["phrase.weight_column"]:
+            show_groups(f"{arm.name}: exposures", arm.by_column("exposures"))
+    if result.differences:
+        show_table(*difference_table(result.differences), left=2)
     if short := [arm.name for arm in study.arms if getattr(arm, "undertrained", False)]:
         log.warning(f"Under 90% of the training facts were learned by: {'; '.join(short)}.")
     say(f"The report is {result.report}")
@@ -67,10 +76,18 @@ def recipes(name: Annotated[str | None, Argument(help="A recipe to print.")] = N
     if name:
         print(Study(name, kind_of).as_one_file(), end="")
         return
-    left = {key: files.read_toml(path)["description"] for key, path in shipped().items()}
+    described = {key: Study(key, kind_of).about["description"] for key in shipped()}
+    first = [[key, described.pop(key)] for key in _FIRST.split()]
+    show_table(["Start here", "what it asks"], first, left=2)
+    left = {key: text for key, text in described.items() if not key.endswith("-small")}
     for title, start in _GROUPS.items():
-        names = [key for key in left if re.match(start, key)]
-        show_table([title, "what it asks"], [[key, left.pop(key)] for key in names], left=2)
+        rows = [
+            [key, "yes" if f"{key}-small" in shipped() else "", left.pop(key)]
+            for key in list(left)
+            if re.match(start, key)
+        ]
+        show_table([title, "small", "what it asks"], rows, left=3)
+    say("A recipe with a small size runs on two cores as NAME-small.")
 
 
 @app.command()

@@ -38,9 +38,8 @@ def teach(
     if taught.check:
         say(f"On the facts of --check: {taught.check}.")
     if guesses := taught.about["baselines"]:
-        say(
-            f"On the held-out facts, the best heuristic baseline gets {percent(max(guesses.values()))}."
-        )
+        best = percent(max(guesses.values()))
+        say(f"On the held-out facts, the best heuristic baseline gets {best}.")
     if taught.restated:
         say(taught.restated)
     if examples := taught.examples(_SHOWN):

@@ -4,6 +4,7 @@ import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -11,13 +12,14 @@ from typing import Any
 
 from entailed.exporting.common import Answers, fill, queries, true_answers
 from kg.common import files
-from kg.common.errors import InputError, log
-from kg.common.settings import Settings, option
+from kg.common.errors import InputError, log, unknown
+from kg.common.settings import Settings, Texts, option
 from kg.constraints import compile_rules, parse
 from kg.graph import Fact
 from kg.index import Index
 from kg.proofs import Prover
 from kg.split import SPLIT, Split
+from kg.wikidata.terms import is_item
 from phrasing.content.augmentation import MAX_FACTS
 from phrasing.content.paths import MAX_PATHS
 from phrasing.corpora.styles import BUILT_IN_STYLES, PathSettings, phrase_rows
@@ -30,7 +32,7 @@ from probes.queries import choose_facts
 
 _PARTS = ("train", "validation", "test")
 FILES = ["train.jsonl", "test.jsonl", "entities.jsonl", "README.md"]
-FILES += [f"split/{name}" for name in (SPLIT.marker, *SPLIT.names)]
+FILES += [f"split/{name}" for name in (SPLIT.marker, *SPLIT.names) if "columns" not in name]
 MORE_FILES = ["validation.jsonl", *(f"questions/{part}.jsonl" for part in _PARTS)]
 MORE_FILES += [f"paths/{style}.jsonl" for style in BUILT_IN_STYLES]
 MORE_FILES += [name.replace("jsonl", "parquet") for name in FILES + MORE_FILES if "jsonl" in name]
@@ -43,16 +45,22 @@ _COLUMNS = {
     "paths": "text style path answers weight wording templates",
     "varied": "text path subject answers weight style end wording templates",
 }
+CONFIGS = ("default", "questions", *BUILT_IN_STYLES)
 _PATHS_A_FACT, _FEWEST_PATHS = 4, 10_000
 
 
 class DatasetSettings(Settings):
     validation: float = option(0.2, "The share of held-out questions set aside.", ge=0, lt=1)
     length: int = option(2, "The most steps in the dataset's paths.", ge=1)
+    configs: Texts = option(
+        [], f"Write only these, besides the facts: {', '.join(CONFIGS)}.", "--config", "NAME"
+    )
     source: str | None = option(None, "Where the facts come from, for the card.", metavar="TEXT")
     license: str | None = option(None, "The hub's id of their licence: cc0-1.0.", metavar="ID")
 
     def check(self) -> None:
+        for name in set(self.configs) - set(CONFIGS):
+            raise unknown("configuration", name, CONFIGS, "--config")
         if self.license and not re.fullmatch(r"[A-Za-z0-9][\w.+-]*", self.license, re.ASCII):
             raise InputError(f"--license {self.license!r} must be an id, such as cc-by-4.0")
 
@@ -81,12 +89,14 @@ def write(
         true = true_answers(split.train if part == "train" else split.facts)
         rows = (_fact(row, split, wording, true, prover) for row in queries(split, facts, wording))
         save("default", part, part, rows)
-        lists = _questions(split, facts, true, varied or phrasebook)
-        save("questions", part, f"questions/{part}", lists)
+        if "questions" in (wanted.configs or CONFIGS):
+            lists = _questions(split, facts, true, varied or phrasebook)
+            save("questions", part, f"questions/{part}", lists)
     max_paths = min(MAX_PATHS, max(_FEWEST_PATHS, _PATHS_A_FACT * len(split.train)))
     for style in _styles(split, wording):
         length = min(wanted.length, 2) if style == "varied" else wanted.length
-        if not (length := sayable_length(wording, style, length)):
+        length = sayable_length(wording, style, length)
+        if not length or style not in (wanted.configs or CONFIGS):
             continue
         paths = PathSettings(length=length, max_paths=max_paths)
         own = varied if varied and style == "varied" else phrasebook
@@ -94,7 +104,9 @@ def write(
         save(style, "train", f"paths/{style}", said)
     entities = ({"id": entity, "name": text} for entity, text in split.entities.items())
     save("entities", "train", "entities", entities)
-    split.save(folder / "split")
+    # Further columns may be private, and nobody asked to publish them.
+    replace(split, columns={}).save(folder / "split")
+    notes = list(_notes(split, parts.get("test", ())))
     from_wikidata = "wikidata" in split.source
     fill(
         "card.md.jinja",
@@ -103,6 +115,7 @@ def write(
         split=split,
         support=_support(split),
         counts=counts,
+        notes=notes,
         contents=files.digest(
             [files.digest_file(path) for path in sorted(folder.rglob("*.jsonl"))]
         ),
@@ -115,6 +128,8 @@ def write(
         source=wanted.source or _source(split.source),
         license=(wanted.license or ("cc0-1.0" if from_wikidata else "unknown")).lower(),
     )
+    for note in notes:
+        log.warning(note)
     if not phrasebook.is_english and not wording.keys("bank.questions"):
         log.warning(
             "The English questions are left out, as the templates are not in English; the key "
@@ -122,6 +137,22 @@ def write(
         )
     if not (wanted.license or from_wikidata):
         log.warning("The card gives the licence as unknown; before you publish, pass --license.")
+
+
+def _notes(split: Split, test: Sequence[Fact]) -> Iterator[str]:
+    """What a user of the dataset would otherwise find out too late."""
+    raw = {e for e, name in split.entities.items() if is_item(name) or name.endswith(f" ({e})")}
+    if count := sum(fact.subject in raw or fact.object in raw for fact in split.facts):
+        yield (
+            f"{count:,} of the {len(split.facts):,} facts have a raw id in their sentences, as "
+            f"{split.entities[min(raw)]!r} does: an entity has no label, or shares one."
+        )
+    asked = {fact[:2] for fact in test}
+    if count := len(asked.intersection(fact[:2] for fact in split.train)):
+        yield (
+            f"{count:,} of the {len(asked):,} test questions are also training questions, with "
+            "other answers. Score only their held-out answers, which are the `targets`."
+        )
 
 
 def _copy_as_parquet(source: Path, config: str) -> None:
@@ -174,6 +205,8 @@ def _fact(
     row["true"] = true[fact[:2]] if len(true[fact[:2]]) <= MAX_TRUE else None
     row["continuation"] = row.pop("before") + answer + row.pop("after")
     row["text"] = row["prompt"] + row["continuation"]
+    if split.has_controls and fact in split.held_out:
+        return row | {"proof": "", "premises": []}
     proof = prover.prove(fact)
     premises = [wording.statement(f, split.entities).strip() for f in proof.training_facts()]
     return row | {"proof": str(proof), "premises": premises}

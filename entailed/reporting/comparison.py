@@ -1,16 +1,41 @@
 """Models compared on the queries that they were asked alike."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from probes.intervals import Difference, paired
+from entailed.display import p_value, span
+from probes.intervals import Difference, Records, paired
 from probes.metrics import mean_correct
 from probes.query_sets import Record
 
 Seeds = Sequence[tuple[int, Mapping[object, Record]]]
 """Each seed of one model, with its records by what makes two queries alike."""
+
+
+def difference_row(
+    arm: str, other: str, asked: str, pairs: Sequence[tuple[Records, Records]]
+) -> dict[str, Any]:
+    """A line of `differences.csv`. There is a pair of records for each seed."""
+    mean, interval, p_value = paired(pairs)
+    low, high = interval or (None, None)
+    about = {"arm": arm, "minus": other, "asked": asked}
+    return about | {"difference": mean, "low": low, "high": high, "p_value": p_value}
+
+
+def difference_table(rows: Iterable[Mapping[str, Any]]) -> tuple[list[str], list[list[str]]]:
+    cells = [
+        [
+            f"{row['arm']} minus {row['minus']}",
+            row["asked"],
+            f"{100 * row['difference']:+.1f}",
+            span(None if row["low"] is None else (row["low"], row["high"])),
+            p_value(row["p_value"]),
+        ]
+        for row in rows
+    ]
+    return ["paired on the same queries", "asked", "points", "95% interval", "p"], cells
 
 
 class Comparison(NamedTuple):
@@ -27,10 +52,10 @@ class Comparison(NamedTuple):
         """Each seed is paired with one that shares its queries: of the same number, if any is."""
         by_seed, free = [], list(second)
         for seed, mine in first:
-            if twins := [each for each in free if not mine.keys().isdisjoint(each[1])]:
-                twin = min(twins, key=lambda each: each[0] != seed)
-                free.remove(twin)
-                by_seed.append([(mine[key], twin[1][key]) for key in mine if key in twin[1]])
+            if alike := [each for each in free if not mine.keys().isdisjoint(each[1])]:
+                partner = min(alike, key=lambda each: each[0] != seed)
+                free.remove(partner)
+                by_seed.append([(mine[key], partner[1][key]) for key in mine if key in partner[1]])
         return cls(heading, names[0], names[1], by_seed)
 
     @property
@@ -44,6 +69,11 @@ class Comparison(NamedTuple):
     @property
     def difference(self) -> Difference:
         return paired([([b for _, b in seed], [a for a, _ in seed]) for seed in self.by_seed])
+
+    @property
+    def row(self) -> dict[str, Any]:
+        seeds = [([b for _, b in seed], [a for a, _ in seed]) for seed in self.by_seed]
+        return difference_row(self.second, self.first, self.heading or "shared queries", seeds)
 
     @property
     def pairs(self) -> list[tuple[Record, Record]]:

@@ -29,7 +29,7 @@ _USUAL = ("next-state", "compositional")
 _DASHES = ["-", "--", ":", "-."]
 _MARKS = {
     "chance": ("k--", [-0.5, 0.5]),
-    "best guess": ("k:", [-0.5, 0.5]),
+    "best heuristic": ("k:", [-0.5, 0.5]),
     "training facts": ("kD", [0.0]),
 }
 
@@ -129,4 +129,21 @@ def accuracy_bars(bars: Sequence[Bar], across: str) -> Figure:
     axes.set(xlim=(0, 1), ylim=(len(bars) - 0.5, -0.5), xlabel=across)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     legend(figure, axes, "outside upper center", ncols=5)
+    return figure
+
+
+def lines_by_group(
+    rows: Sequence[Mapping[str, Any]], across: str, colours: Mapping[str, str] | None = None
+) -> Figure:
+    """A line of `accuracy` for each `group`, with a band where rows have a `low` and a `high`."""
+    figure, axes = panel()
+    for group in dict.fromkeys(row["group"] for row in rows):
+        own = [row for row in rows if row["group"] == group]
+        places, colour = [row[across] for row in own], (colours or {}).get(group)
+        (line,) = axes.plot(places, [r["accuracy"] for r in own], ".-", color=colour, label=group)
+        low, high = (np.array([row.get(end) for row in own], float) for end in ("low", "high"))
+        axes.fill_between(places, low, high, color=line.get_color(), alpha=0.15, lw=0)
+    axes.set(xlabel=across, ylabel="filtered accuracy")
+    as_share(axes)
+    legend(figure, axes)
     return figure

@@ -66,6 +66,8 @@ def write_page(parts: Sequence[Part], path: Path, comparisons: Sequence[Any] | N
                 (stage / f"{name}.pdf").write_bytes(picture.pdf)
             write_csv(study.averages(), stage / f"{prefix}table.csv")
             files.write_text(stage / f"{prefix}table.tex", _as_latex(*study.headline()))
+        if comparisons:
+            write_csv([each.row for each in comparisons], stage / "differences.csv")
         files.write_json(stage / "report.json", {"files": sorted(p.name for p in stage.iterdir())})
     files.write_text(path, page)
 

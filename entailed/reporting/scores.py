@@ -62,6 +62,16 @@ class ScoredStudy:
             for t in trials
         ]
 
+    def records(self) -> Iterator[dict[str, Any]]:
+        for arm, trials in self.arms.items():
+            for trial in trials:
+                rows = files.read_jsonl(trial.folder / "scores" / "records.jsonl")
+                yield from ({"arm": arm, "seed": trial.seed, **record} for _, record in rows)
+
+    def differences(self) -> Iterator[dict[str, Any]]:
+        """Its arms are not paired query by query."""
+        yield from ()
+
     def averages(self) -> list[dict[str, Any]]:
         return averaged(self.rows(), _centre(self.arms))
 

@@ -5,7 +5,9 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -18,6 +20,7 @@ from kg.common.settings import Settings, flatten, keys_of, validate
 from phrasing.sentences.template_files import is_template
 
 MAX_JOBS = 1000
+_SMALL = "-small"
 _FOLDER = Path(__file__).with_name("recipes")
 KindOf = Callable[[Mapping[str, Any], object], Kind]
 
@@ -48,7 +51,41 @@ class Recipe:
 
 
 def shipped() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(_FOLDER.glob("*.toml"), key=lambda p: p.stem)}
+    """A file with two sizes is the recipes NAME and NAME-small."""
+    found = {}
+    for path in sorted(_FOLDER.glob("*.toml"), key=lambda path: path.stem):
+        found[path.stem] = path
+        if _has_sizes(path):
+            found[path.stem + _SMALL] = path
+    return found
+
+
+def _has_sizes(path: Path) -> bool:
+    return path.parent == _FOLDER and "[small]" in files.read_text(path).splitlines()
+
+
+def _layers(recipe: files.PathLike, path: Path) -> list[dict[str, Any]]:
+    """A file's table or, if it has two sizes, what they share and then the one that is named."""
+    table = files.read_toml(path)
+    if not _has_sizes(path):
+        return [table]
+    shared = {key: value for key, value in table.items() if key not in ("small", "large")}
+    return [shared, table["small" if str(recipe) == path.stem + _SMALL else "large"]]
+
+
+@contextmanager
+def naming_keys(kind: Kind) -> Iterator[None]:
+    """The stages name their own commands' flags, and `run` takes those as a recipe's keys."""
+    keys = {"--" + key.split(".")[1].replace("_", "-"): key for key in keys_of(kind.settings)}
+    keys |= {flag.removesuffix("s"): key for flag, key in keys.items()} | keys
+    keys |= {"--remedy": "phrase.remedies", "--model": "model.name", "--states": "graph.entities"}
+    try:
+        yield
+    except InputError as error:
+        message = re.sub(
+            r"(?<![\w-])--[a-z-]+", lambda flag: keys.get(flag[0], flag[0]), str(error)
+        )
+        raise InputError(re.sub(r"\bpass (?=[a-z]+\.[a-z])", "set ", message)) from error
 
 
 def locate(recipe: files.PathLike, folder: Path = Path(), where: object = None) -> Path:
@@ -62,9 +99,13 @@ def locate(recipe: files.PathLike, folder: Path = Path(), where: object = None) 
 class Study:
     """A recipe with all that it extends, as flat tables of dotted keys."""
 
-    def __init__(self, recipe: files.PathLike, kind_of: KindOf) -> None:
-        self.path = locate(recipe)
-        self._chain = list(_with_parents(self.path, ()))
+    def __init__(
+        self, recipe: files.PathLike, kind_of: KindOf, table: dict[str, Any] | None = None
+    ) -> None:
+        """With a `table`, the recipe is that, and no file is read for it."""
+        self.name, self.path = Path(recipe).stem, locate(recipe)
+        layers = _layers(recipe, self.path) if table is None else [table]
+        self._chain = list(_with_parents(self.path, layers, ()))
         self.kind = kind_of({k: v for _, table in self._chain for k, v in table.items()}, self.path)
         self.about: Flat = {}
         self.base: Flat = {}
@@ -98,6 +139,7 @@ class Study:
         arms: dict[str, Flat] = {}
         for dotted, value in flatten(table).items():
             section, _, rest = dotted.partition(".")
+            value = fspath(value) if isinstance(value, PathLike) else value
             if dotted in StudySettings.model_fields:
                 self.about[dotted] = [value] if dotted == "seeds" and type(value) is int else value
             elif section == "arms" and "." in rest:
@@ -177,7 +219,7 @@ class Study:
         ]
         if len({arm.name.lower() for arm in arms}) < len(arms):
             raise InputError(f"{self.path}: two arms have one name; does a sweep repeat a value?")
-        name, swept = self.path.stem, list(self.sweep)
+        name, swept = self.name, list(self.sweep)
         return Recipe(name, kind, about.description, about.seeds, arms, swept, usual_size, defaults)
 
     def _at(self, name: str, point: Flat, own: Flat) -> Arm:
@@ -198,7 +240,9 @@ class Study:
         texts = [files.read_text(path) for path, _ in self._chain]
         if len(texts) == 1:
             return texts[0]
-        above = re.findall(r"(?m)((?:^#.*\n)+)(?:\[(.+)\]$|([\w-]+) = \{)", "\n".join(texts))
+        above = re.findall(
+            r"(?m)((?:^#.*\n)+)(?:\[(?:small\.|large\.)?(.+)\]$|([\w-]+) = \{)", "\n".join(texts)
+        )
         comments = {table or f"arms.{arm}": comment for comment, table, arm in above}
         tables: dict[str, Flat] = {"": {**self.about, "study": self.kind.job.study}}
         for dotted in (key for key in keys_of(self.kind.settings) if key in self.base):
@@ -212,14 +256,17 @@ class Study:
         )
 
 
-def _with_parents(path: Path, children: tuple[Path, ...]) -> Iterator[tuple[Path, dict[str, Any]]]:
-    if path.resolve() in children or len(children) > files.MAX_DEPTH:
+def _with_parents(
+    path: Path, layers: list[dict[str, Any]], children: tuple[Any, ...]
+) -> Iterator[tuple[Path, dict[str, Any]]]:
+    if (path.resolve(), layers) in children or len(children) > files.MAX_DEPTH:
         raise InputError(f"{path}: extends itself")
-    table = files.read_toml(path)
-    for name in _names(table, "extends", path):
-        parent = locate(name, path.parent, path)
-        yield from _with_parents(parent, (*children, path.resolve()))
-    yield path, table
+    for table in layers:
+        for name in _names(table, "extends", path):
+            parent = locate(name, path.parent, path)
+            own = _layers(name, parent)
+            yield from _with_parents(parent, own, (*children, (path.resolve(), layers)))
+        yield path, table
 
 
 def _names(table: Mapping[str, Any], key: str, where: Path) -> list[str]:

@@ -1,9 +1,7 @@
 """A run folder: which jobs it holds, and whether a repeated command may go on in it."""
 
-import platform
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +12,12 @@ from finetune.output_dir import AGAIN, FINETUNED
 from kg.common import files, outputs
 from kg.common.errors import InputError
 from kg.common.settings import check_unchanged, flatten, validate
+from kg.common.versions import versions
 from kg.graph import ROOM
 from kg.split import SPLIT
 from probes.result import PROBED
 
-_PACKAGES = (
-    "entailed",
-    "torch",
-    "transformers",
-    "tokenizers",
-    "accelerate",
-    "peft",
-    "datasets",
-    "faker",
-)
-RUN = outputs.Folder("run.json", ("results.csv", "report.html"))
+RUN = outputs.Folder("run.json", ("results.csv", "differences.csv", "report.html"))
 _OF_JOB = (
     *(
         name
@@ -159,18 +148,9 @@ def claim(run: Path, recipe: Recipe) -> None:
         "swept": recipe.swept,
         "defaults": recipe.defaults,
         "arms": {arm.name: arm.settings.model_dump() for arm in recipe.arms},
-        "versions": _versions(),
+        "versions": versions(),
     }
     files.write_json(run / "run.json", about)
-
-
-def _versions() -> dict[str, str]:
-    """A checkout need not be installed, and a run need not use every package."""
-    found = {"python": platform.python_version()}
-    for name in _PACKAGES:
-        with suppress(PackageNotFoundError):
-            found[name] = version(name)
-    return found
 
 
 def _discard(folder: Path) -> None:

@@ -1,5 +1,6 @@
 """A model in memory, with what is known of it: one that we load, or one that the caller has."""
 
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -27,6 +28,8 @@ class LiveModel:
     training: dict[str, Any]
     """As `ModelRef.training_record` gives it."""
     history: History
+    exposures: Callable[[], dict[tuple[str, ...], str] | None] = lambda: None
+    """As `ModelRef.exposures`."""
 
     @cached_property
     def weights(self) -> Any:
@@ -51,6 +54,7 @@ class LiveModel:
             tokenizer=source.tokenizer(),
             training=source.training_record(),
             history=History.of(source),
+            exposures=source.exposures,
         )
 
 
@@ -63,8 +67,7 @@ def opened(
         stored = LiveModel.stored(ModelRef.given(model, revision, trust_remote_code))
         yield stored if tokenizer is None else replace(stored, tokenizer=tokenizer)
         return
-    if not hasattr(model, "config") or model.get_output_embeddings() is None:
-        raise InputError(f"the {type(model).__name__} is not a causal language model")
+    check_contract(model)
     wanted, found = asked_device(), next(model.parameters()).device
     if wanted not in (None, found.type, str(found)):
         raise InputError(f"the loaded model is on {found}, and is not moved to {wanted}")
@@ -86,6 +89,31 @@ def opened(
             source.training_record() if is_stored else {},
             replace(history, gap="a loaded model may have been trained since it was saved"),
         )
+
+
+def check_contract(model: Any) -> None:
+    """docs/python.md states what a loaded model must be."""
+    needed = ("config", "get_input_embeddings", "get_output_embeddings")
+    if not all(hasattr(model, name) for name in needed) or model.get_output_embeddings() is None:
+        raise InputError(
+            f"the {type(model).__name__} is not a causal language model: it needs the interface "
+            "of a transformers PreTrainedModel with an output layer"
+        )
+
+
+@contextmanager
+def saved_aside(model: Any, tokenizer: Any) -> Iterator[ModelRef]:
+    """A copy of a loaded model in a temporary folder. The caller's own is left as it is."""
+    check_contract(model)
+    name = getattr(model, "name_or_path", "")
+    if tokenizer is None and not name:
+        raise InputError("this loaded model has no name to find its tokenizer by; pass tokenizer=")
+    if hasattr(model, "peft_config"):
+        raise InputError("this loaded model has an adapter; give its merge_and_unload()")
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_pretrained(folder)
+        (tokenizer or ModelRef(name).tokenizer()).save_pretrained(folder)
+        yield ModelRef(folder)
 
 
 @contextmanager

@@ -25,6 +25,7 @@ MODEL_FILES = (
     *PROCESSOR_FILES,
 )
 """What `transformers` and peft may save, or would load in place of what they saved."""
+EXPOSURES, EXPOSURE_COLUMNS = "exposures.tsv", ("subject", "relation", "object", "exposures")
 _WEIGHTS = ("model.safetensors.index.json", "model.safetensors")
 _NOT_FOUND = (
     "it is not a folder, and the Hugging Face hub did not give it; check the name and the "
@@ -189,3 +190,10 @@ class ModelRef:
         """What `finetune` or `scratch` stored with the model: nothing, if it is from elsewhere."""
         path = self.find("finetune.json") or (self.is_folder and self.find("scratch.json"))
         return files.read_json(path) if path else {}
+
+    def exposures(self) -> dict[tuple[str, ...], str] | None:
+        """How often its last training met each fact, if that was counted."""
+        if EXPOSURES not in self.training_record().get("files", ()):
+            return None
+        path = self.find(EXPOSURES) or Path(self.name, EXPOSURES)
+        return {tuple(row[:3]): row[3] for _, row in files.read_table(path, EXPOSURE_COLUMNS)}

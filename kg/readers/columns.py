@@ -258,7 +258,8 @@ def read_triples(table: Table, chosen: Sequence[str], reading: Reading) -> None:
         for at in (first, third)
         if at < len(keys) and keys[at] + "label" in keys
     ]
-    pick = itemgetter(*places)
+    pick, used = itemgetter(*places), {*places, *(beside for _, beside in labelled)}
+    further = [(at, name) for at, name in _headings(table, keys, rows) if at not in used]
     for row in rows:
         line, cells = row
         if len(cells) < width and table.header is None:
@@ -278,6 +279,9 @@ def read_triples(table: Table, chosen: Sequence[str], reading: Reading) -> None:
             reading.counts["unknown values dropped"] += 1
         else:
             reading.facts.append(fact)
+            for at, heading in further:
+                if at < len(cells) and cells[at] not in ("", "\0"):
+                    _keep_cell(reading.cells.setdefault(fact, {}), heading, cells[at])
             if fact.relation not in reading.first_seen:
                 reading.first_seen[fact.relation] = f"{table.where}:{line}"
             for at, beside in labelled:
@@ -285,6 +289,20 @@ def read_triples(table: Table, chosen: Sequence[str], reading: Reading) -> None:
                     reading.labels.setdefault(cell(table, row, at), label)
     if not keys:
         _check_unnamed(f"{table.where}:{rows[0][0]}", reading.facts[start:], bool(chosen))
+
+
+def _headings(table: Table, keys: Sequence[str], rows: Sequence[Row]) -> list[tuple[int, str]]:
+    """The place and the heading of each column that has a name of the user's."""
+    above = (cells for line, cells in table.rows[:HEADER_WITHIN] if line < rows[0][0])
+    header = table.header or next((cells for cells in above if list(map(key, cells)) == keys), [])
+    named = ((at, clean(title)) for at, title in enumerate(header) if not is_unnamed(title))
+    return [(at, title) for at, title in named if not keys[at].endswith("label")]
+
+
+def _keep_cell(cells: dict[str, str], heading: str, text: str) -> None:
+    """A fact that is repeated with another value keeps both, and so has no one number."""
+    if text not in cells.setdefault(heading, text).split(" | ") and text != cells[heading]:
+        cells[heading] += f" | {text}"
 
 
 def _read_node(table: Table, row: Row, keys: Sequence[str], reading: Reading) -> None:

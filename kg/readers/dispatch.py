@@ -88,7 +88,10 @@ def _read_table(source: Any, options: Options, reading: Reading) -> None:
     if options.split_cells:
         reading.facts[start:] = _with_cells_split(reading.facts[start:], options, reading)
     if table.ordered:
-        reading.facts[start:] = rdf.with_short_relations(reading.facts[start:])
+        long = reading.facts[start:]
+        reading.facts[start:] = short = rdf.with_short_relations(long)
+        pairs = zip(long, short, strict=True) if reading.cells else ()
+        reading.cells |= {new: reading.cells[old] for old, new in pairs if old in reading.cells}
 
 
 def _with_cells_split(facts: Sequence[Fact], options: Options, reading: Reading) -> list[Fact]:
@@ -96,7 +99,10 @@ def _with_cells_split(facts: Sequence[Fact], options: Options, reading: Reading)
     for fact in facts:
         if marks := options.split_cells.get(fact.relation.lower()):
             reading.split_cells.add(fact.relation.lower())
-            found += [fact._replace(object=part) for part in split_list(fact.object, marks)]
+            parts = [fact._replace(object=part) for part in split_list(fact.object, marks)]
+            found += parts
+            if fact in reading.cells:
+                reading.cells |= dict.fromkeys(parts, reading.cells[fact])
         else:
             found.append(fact)
     return found

@@ -94,6 +94,8 @@ class Reading:
     """By relation: the id and the label of each answer that a benchmark lets a model choose."""
     spellings: dict[str, str] = field(default_factory=dict)
     """A benchmark's names, to the last space."""
+    cells: dict[Fact, dict[str, str]] = field(default_factory=dict)
+    """The further columns of a table of triples."""
     _files: Counter[str] = field(default_factory=Counter)
 
     def next_prefix(self, kind: str) -> str:

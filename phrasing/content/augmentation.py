@@ -143,6 +143,8 @@ class Augmentation:
         starts = sorted({o if step.backwards else s for s, o in self._edges[step.relation]})
         answers = {start: tuple(self._index.ends(start, step)) for start in starts}
         has_lists = "lists" not in self._without and any(ends[1:] for ends in answers.values())
+        # A list that lacked a control would be false.
+        has_lists = has_lists and not self.split.has_controls
         weight = _AMONG_SEVERAL if step.relation in self.forking and not step.backwards else 1.0
         for start, ends in answers.items():
             few = len(ends) <= MAX_ANSWERS

@@ -35,6 +35,10 @@ class Row(NamedTuple):
     """Whether the reply states another fact than was asked for, so that only its answer counts."""
     also_true: tuple[str, ...] = ()
     """The other true answers to its question."""
+    is_counted: bool = False
+    """Whether it states just the fact of its `path`, whose exposures are then counted."""
+    steps: tuple[tuple[int, float], ...] = ()
+    """The first and the last step of each stretch in which it is trained on, if not in all."""
 
     @property
     def question(self) -> str:
@@ -132,7 +136,17 @@ def _read_row(row: Mapping[str, Any], label: str, line: int) -> Row:
     subject = row.get("subject") if style == "varied" and (answers or messages) else None
     is_pair = isinstance(subject, list) and [type(each) for each in subject] == [str, str]
     about = tuple(subject) if subject and is_pair else ()
-    return Row(line, text, answers, float(weight), end, messages, style, path, about)
+    read = Row(line, text, answers, float(weight), end, messages, style, path, about)
+    if row.get("counted") is True and len(path) == 3:
+        read = read._replace(is_counted=True, steps=_read_steps(row.get("steps"), label, line))
+    return read
+
+
+def _read_steps(given: Any, label: str, line: int) -> tuple[tuple[int, float], ...]:
+    try:
+        return tuple((int(first), int(last) if last else math.inf) for first, last in given or ())
+    except (TypeError, ValueError):
+        raise InputError(f"{label}:{line}: `steps` must list [first, last] steps") from None
 
 
 def _is_span(span: Any, text: str) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from kg.common.errors import InputError, first_line, unknown
@@ -9,6 +10,7 @@ from kg.common.settings import Settings, Texts, option
 from kg.graph import Fact
 from kg.split import Split
 from phrasing.content.augmentation import Augmentation
+from phrasing.content.exposure_plan import ExposurePlan
 from phrasing.content.hops import Hops
 from phrasing.content.paths import MAX_HOPS, MAX_LENGTH, MAX_PATHS, weighted_paths
 from phrasing.content.remedies import BEST, REMEDIES, Phraser, check_remedies, walkable
@@ -24,9 +26,20 @@ class PathSettings(Settings):
     length: int = option(2, "The most steps in a sentence.", ge=1)
     remedies: Texts = option([], f"One of {', '.join(REMEDIES)}.", "--remedy", "NAME")
     no_shortcuts: bool = option(False, "Drop the paths that span a held-out fact.")
+    weight_column: str | None = option(
+        None, "Meet each fact in proportion to this column.", metavar="NAME"
+    )
+    schedule: Texts = option(
+        [], "Train a group of facts only in these steps.", metavar="COLUMN=VALUE:FIRST-LAST"
+    )
     max_paths: int = option(MAX_PATHS, "Sample a length with more paths.", ge=1)
     max_length: int = option(MAX_LENGTH, "The most that --length may be.", ge=1)
     max_hops: int = option(MAX_HOPS, "The most steps in all paths together.", ge=1)
+
+    @property
+    def counts_exposures(self) -> bool:
+        """If so, each sentence states one fact, whatever `length` is."""
+        return bool(self.weight_column or self.schedule)
 
 
 @dataclass(frozen=True)
@@ -71,6 +84,9 @@ def phrase_rows(
     """
     label = style if isinstance(style, str) else getattr(style, "__name__", "function")
     style, remedies = resolve_style(style, wanted.remedies)
+    if wanted.counts_exposures:
+        yield from _planned_rows(split, style, phrasebook, wanted, without, seed)
+        return
     if style == "varied":
         yield from varied_rows(augmentation(split, wanted, without, seed), phrasebook)
         return
@@ -113,6 +129,29 @@ def phrase_rows(
         raise InputError(f"the phrasing function {label} gave no sentence for any path")
 
 
+def _planned_rows(
+    split: Split,
+    style: Style,
+    phrasebook: Phrasebook,
+    wanted: PathSettings,
+    without: Collection[str],
+    seed: int,
+) -> Iterator[dict[str, Any]]:
+    """Each row states one fact, so that its exposures can be set and counted."""
+    if wanted.remedies or style == "best":
+        raise InputError("--weight-column and --schedule cannot go with a remedy")
+    plan = ExposurePlan(split, wanted.weight_column, wanted.schedule)
+    plain, without = PathSettings(length=1), [*without, "backwards", "lists"]
+    rows, header = phrase_rows(split, style, phrasebook, plain, without=without, seed=seed), ""
+    for fact, group in groupby(rows, lambda row: Fact(*row["path"])):
+        own = list(group)
+        header = header or own[0]["templates"]
+        for row in own if plan.weights[fact] else ():
+            weight = plan.weights[fact] / len(own)
+            yield row | plan.fields(fact) | {"weight": weight, "templates": header}
+            header = ""
+
+
 def augmentation(
     split: Split, wanted: PathSettings, without: Collection[str], seed: int
 ) -> Augmentation:
@@ -145,6 +184,7 @@ def chat_rows(rows: Iterable[Mapping[str, Any]], *more: str) -> Iterator[dict[st
     possessive = Templates().hash
     for row in rows:
         kept = ["style", "wording", "templates"] if row["wording"] != possessive else []
+        kept += ["path", "counted", "steps"] if row.get("counted") else []
         yield as_chat(row) | {key: row[key] for key in (*kept, "subject", *more) if key in row}
 
 

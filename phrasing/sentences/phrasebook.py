@@ -93,6 +93,12 @@ class Phrasebook:
         return self.templates.table.get("english") is not False
 
     @property
+    def can_be_reworded(self) -> bool:
+        """Whether `unseen` has other wordings for it."""
+        is_own = self.is_benchmark or self.templates.is_symbolic or "ask" in self.templates.table
+        return self.is_english and not is_own
+
+    @property
     def in_sentences(self) -> bool:
         """Whether the model replies in whole sentences, and has the skills that rest on those."""
         return self.chat and "replies" in self.templates.table

@@ -15,6 +15,7 @@ from kg.common.errors import InputError, first_line, quiet, unknown
 from kg.graph import Fact, in_order
 from kg.split import Split
 from phrasing.content.augmentation import Augmentation
+from phrasing.content.exposure_plan import ExposurePlan
 from phrasing.content.remedies import Phraser, walkable
 from phrasing.corpora.corpus import Corpus
 from phrasing.corpora.leaks import check_no_leak
@@ -74,6 +75,7 @@ class Arm:
             settings.model.architecture is not None
             and settings.phrase.style not in (None, "varied")
             and self.remedies <= {"reversed"}
+            and not settings.phrase.counts_exposures
             and (settings.train.loss, settings.train.group) == ("answers", 1)
             and self.phrasebook.templates.table == Templates.load(SYMBOLIC).table
         )
@@ -100,7 +102,8 @@ class Arm:
         """Raise now what phrasing would raise later."""
         if self.on_the_fly or self.settings.phrase.corpus:
             return
-        style, split = self.style(), self.split
+        style, split, phrase = self.style(), self.split, self.settings.phrase
+        ExposurePlan(self.taught, phrase.weight_column, phrase.schedule)
         if style == "varied":
             next(varied_rows(self.content, self.phrasebook), None)
         elif isinstance(style, str):
@@ -128,7 +131,9 @@ class Arm:
     def _rows(self) -> list[dict[str, Any]]:
         phrase, book = self.settings.phrase, self.phrasebook
         if phrase.style == "varied":
-            rows = varied_rows(self.content, book)
+            rows = phrase_rows(
+                self.taught, "varied", book, phrase, without=phrase.without, seed=self.seed
+            )
             return list(chat_rows(rows, "weight", "path") if book.chat else rows)
         shown = {"max_paths": min(phrase.max_paths, _SHOWN_PATHS)} if self.on_the_fly else {}
         paths = phrase.model_copy(update={"remedies": [*self.remedies], **shown})

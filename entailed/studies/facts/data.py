@@ -76,6 +76,7 @@ def fingerprints(wanted: GraphSettings) -> dict[str, str]:
             "graph.json",
             "entities.tsv",
             "triples.tsv",
+            *(["columns.jsonl"] if Path(wanted.path, "columns.jsonl").exists() else []),
             *([FRAMES] if is_room(wanted.path) else []),
         ]
         return {"path": files.digest([files.digest_file(Path(wanted.path, p)) for p in parts])}

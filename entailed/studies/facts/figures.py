@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from entailed.reporting.drawing import Bar, Picture, accuracy_bars, as_share, legend, plot_curve
-from entailed.studies.facts import analysis_figures, room_figures
+from entailed.studies.facts import analysis_figures, injection_figures, room_figures
 from entailed.studies.facts.results import ArmResult
 
 _GREY = "#999999"
@@ -19,12 +19,14 @@ def pictures(arms: Sequence[ArmResult], colours: Mapping[str, str]) -> Iterator[
         colours = {arm.name: colours.get(arm.name, _GREY) for arm in trained}
         caption = "One line per seed. Every figure above is from the last step, never the best one."
         yield Picture.of("Over training", _curves(trained, colours), caption)
-        yield from analysis_figures.pictures(trained, colours)
+        if not arms[0].parts:
+            yield from analysis_figures.pictures(trained, colours)
+    yield from injection_figures.pictures(arms, {a.name: colours.get(a.name, _GREY) for a in arms})
     yield from room_figures.pictures(arms)
 
 
 def _bar(arm: ArmResult, colour: str) -> Bar:
-    marks = {"chance": arm.mean("chance"), "best guess": arm.best_guess}
+    marks = {"chance": arm.mean("chance"), "best heuristic": arm.best_guess}
     marks["training facts"] = arm.train_accuracy
     seeds = [trial.result.accuracy for trial in arm.trials]
     return Bar(arm.name + arm.caveat, colour, seeds, arm.interval, marks)
@@ -34,7 +36,9 @@ def _curves(arms: Sequence[ArmResult], colours: Mapping[str, str]) -> Figure:
     panels = [("train.jsonl", "loss", "loss")]
     if any(arm.trials[0].log("probes.jsonl") for arm in arms):
         panels.append(("probes.jsonl", "train_accuracy", "training facts"))
-        panels.append(("probes.jsonl", "accuracy", "held-out facts"))
+        panels.append(
+            ("probes.jsonl", "accuracy", "controls" if arms[0].parts else "held-out facts")
+        )
     figure = Figure((9, 2.8 + 0.25 * -(-len(arms) // 3)), layout="constrained")
     row = figure.subplots(1, len(panels), squeeze=False)[0]
     for axes, (log, key, title) in zip(row, panels, strict=True):

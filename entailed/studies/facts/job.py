@@ -17,6 +17,7 @@ from entailed.studies.facts.settings import ArmSettings
 from finetune.models.model_ref import ModelRef
 from finetune.models.scratch.shape import UNTRAINED
 from finetune.settings import OPERATIONAL
+from kg.columns import cells_of
 from kg.common import files
 from kg.common.errors import log
 from kg.graph import ROOM, Graph
@@ -28,7 +29,7 @@ from phrasing.sentences.templates import SYMBOLIC, Templates
 from phrasing.tokens.encoder import Encoder
 from phrasing.tokens.lexicon import sample_texts
 from phrasing.tokens.trie import NameTrie
-from probes.fact_probe import FactProbe
+from probes.fact_probe import EXPOSURES, FactProbe
 from probes.general_text import read_pieces
 from probes.queries import FACTS
 from probes.result import PROBED, ProbeResult
@@ -46,6 +47,10 @@ class FactJob(Job[ArmSettings]):
     @property
     def source(self) -> ModelRef:
         return self.pretrained or ModelRef(str(self.folder / "initial"))
+
+    @property
+    def _knows_english(self) -> bool:
+        return bool(self.pretrained) and not self.settings.train.trim_vocabulary
 
     @property
     def ready_path(self) -> Path | None:
@@ -87,7 +92,8 @@ class FactJob(Job[ArmSettings]):
         for job in (job for job in chosen if not is_done(job.folder)):
             settings = job.settings
             phrased = settings.phrase, settings.trains, settings.train.loss, settings.probe.reworded
-            job.once(("checked", id(job.data), phrased, settings.model), job._check)
+            key = "checked", id(job.data), phrased, settings.model, settings.probe.by
+            job.once(key, job._check)
         return {(job.arm, job.seed): job.identity(revisions.get(job.source)) for job in planned}
 
     def _check(self) -> None:
@@ -96,6 +102,8 @@ class FactJob(Job[ArmSettings]):
         split, book = arm.split, arm.phrasebook
         if self.settings.trains:
             arm.check()
+        for column in set(self.settings.probe.by) - {EXPOSURES}:
+            cells_of(column, split.facts, split.columns, split.entities, "probe.by")
         if reworded := self._reworded(book):
             reworded.wordings(split)[0].check_distinct(split.relations)
         if not self.pretrained:
@@ -119,8 +127,8 @@ class FactJob(Job[ArmSettings]):
             return estimate(self.settings, job.source, corpus, walks, self.seed, devices)
 
     def outcome(self) -> str:
-        held, train = (files.read_json(self.folder / f / "metrics.json")["accuracy"] for f in FACTS)
-        return f"held-out {percent(held)}, training {percent(train)}"
+        held, train = (files.read_json(self.folder / f / "metrics.json") for f in FACTS)
+        return f"{held['facts']} {percent(held['accuracy'])}, training {percent(train['accuracy'])}"
 
     def identity(self, revision: str | None) -> dict[str, Any]:
         tables = self.settings.model_dump(
@@ -250,17 +258,23 @@ class FactJob(Job[ArmSettings]):
         model = LiveModel.stored(self._train(corpus, make_bar) if corpus else self.source)
         split, own = self.pipeline.split, self.pipeline.phrasebook
         limits = {"held-out": settings.probe.limit, "train": settings.probe.train_limit}
+        # An arm that counted its exposures reports them in any case.
+        columns = [column for column in settings.probe.by if column != EXPOSURES]
         may_have_seen = settings.phrase.oracle or settings.rounds.self_training
 
         def probe(phrasebook: Phrasebook, out: Path, note: str = "", **changes: Any) -> None:
             for facts in processes.on_main(partial(unprobed, out)):
-                wanted = settings.probe.model_copy(update={"limit": limits[facts], **changes})
+                changes |= {"limit": limits[facts], "by": columns}
+                wanted = settings.probe.model_copy(update=changes)
                 asked = FactProbe(split, phrasebook, wanted, facts, self.seed)
                 result = asked.run(model, make_bar(f"{self}: {facts} facts{note}"), may_have_seen)
                 processes.on_main(partial(_save, result, out / facts))
 
         # These come first, since the job counts as done once the others are there.
-        if reworded := self._reworded(own):
+        reworded = self._reworded(own)
+        if not reworded and split.has_controls and self._knows_english and own.can_be_reworded:
+            reworded = own.unseen
+        if reworded:
             probe(reworded, self.folder / "reworded", ", reworded", general_text=None)
         probe(own, self.folder)
 

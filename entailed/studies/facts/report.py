@@ -6,7 +6,8 @@ from collections.abc import Collection, Mapping
 from statistics import fmean
 from typing import Any
 
-from entailed.display import percent, span
+from entailed.display import number, percent, span
+from entailed.reporting.comparison import difference_table
 from entailed.reporting.scores import averaged
 from entailed.studies.facts import figures
 from entailed.studies.facts.results import LEARNED, ArmResult, Study
@@ -16,20 +17,23 @@ from kg.common.errors import InputError
 from kg.graph import Fact
 from kg.proofs import Prover
 from phrasing.corpora.corpus import Corpus
+from probes.baselines import BASELINES
 
 _SHOWN = 5
 
 
 class FactsReport(Study):
-    template, learned = "studies/facts/facts.html.jinja", LEARNED
+    template, learned, baselines = "studies/facts/facts.html.jinja", LEARNED, BASELINES
 
     @property
     def arm_names(self) -> list[str]:
         return [arm.name for arm in self.arms if not arm.is_control]
 
     def headline(self) -> tuple[list[str], list[list[str]], str]:
+        if self.arms[0].parts:
+            return self._with_controls()
         asked = self.arms[0].trials[0].result.metrics["facts"]
-        columns = ["arm", "seeds", asked, "95% interval", "training", "chance", "best guess"]
+        columns = ["arm", "seeds", asked, "95% interval", "training", "chance", "best heuristic"]
         rows = [
             [
                 *(arm.name + arm.caveat, str(len(arm.trials))),
@@ -40,6 +44,32 @@ class FactsReport(Study):
         ]
         caption = f"Filtered accuracy, as the mean over seeds, on {self.arms[0].sample}."
         return columns, rows, caption
+
+    def _with_controls(self) -> tuple[list[str], list[list[str]], str]:
+        def cell(arm: ArmResult, part: str, key: str = "accuracy") -> str:
+            return percent(arm.parts.get(part, {}).get(key))
+
+        columns = ["arm", "seeds", "trained", "95% interval", "unseen wordings", "controls"]
+        columns += ["never seen", "confidence there", "chance", "bits stored", "a parameter"]
+        rows = [
+            [
+                *(arm.name + arm.caveat, str(len(arm.trials))),
+                *(cell(arm, "trained"), span(arm.interval)),
+                *(cell(arm, part) for part in ("reworded", "controls", "unseen_subjects")),
+                *(cell(arm, "unseen_subjects", "confidence"), percent(arm.mean("chance"))),
+                *(number(arm.mean("bits", key)) for key in ("stored", "per_parameter")),
+            ]
+            for arm in self.arms
+        ]
+        caption = (
+            "Filtered accuracy, as the mean over seeds. Controls, and the facts of subjects that "
+            "were never seen, were held back at random and follow from nothing. Confidence is the "
+            "probability of the model's first choice."
+        )
+        return columns, rows, caption
+
+    def paired(self) -> tuple[list[str], list[list[str]]]:
+        return difference_table(self.differences())
 
     def averages(self) -> list[dict[str, Any]]:
         intervals = {arm.name: arm.interval or (None, None) for arm in self.arms}

@@ -9,13 +9,14 @@ from statistics import fmean
 from typing import Any, Self
 
 from entailed.display import counted
-from entailed.reporting.comparison import Comparison
+from entailed.reporting.comparison import Comparison, difference_row
 from entailed.runs.run_dir import finished_jobs, swept_values
 from entailed.studies.facts.trial import Trial, row_of
 from kg.common import files
 from kg.common.errors import InputError
 from probes.baselines import GUESSERS
-from probes.intervals import Difference, Interval, count_facts, count_groups, interval, paired
+from probes.grouping import PARTS, by_column, by_part
+from probes.intervals import Interval, count_facts, count_groups, interval
 from probes.result import ProbeResult
 
 LEARNED = 0.9
@@ -44,6 +45,19 @@ class ArmResult:
         facts = sum(count_facts(trial.queries) for trial in self.trials)
         groups = sum(count_groups(trial.queries) for trial in self.trials)
         return f"{counted(facts, 'fact')} in {counted(groups, 'group')}"
+
+    @cached_property
+    def parts(self) -> dict[str, dict[str, Any]]:
+        """The rows of a study with controls. Any other has none."""
+        reworded, controls = ([t.parts[p] for t in self.trials] for p in ("reworded", "controls"))
+        return by_part([t.queries for t in self.trials], reworded, controls) if controls[0] else {}
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.trials[0].result.metrics.get("by_column", ()))
+
+    def by_column(self, column: str) -> dict[str, dict[str, Any]]:
+        return by_column([trial.queries for trial in self.trials], column)
 
     @property
     def train_accuracy(self) -> float | None:
@@ -100,7 +114,8 @@ class ArmResult:
     @property
     def undertrained(self) -> bool:
         asked_plainly = self.trials[0].training and self.trials[0].control != "in-context"
-        return bool(asked_plainly) and (self.train_accuracy or 0) < LEARNED
+        accuracy = self.train_accuracy
+        return bool(asked_plainly) and accuracy is not None and accuracy < LEARNED
 
 
 @dataclass(frozen=True)
@@ -116,8 +131,7 @@ class Study:
             raise InputError(f"{folder}: not a folder that `run` or `probe` wrote")
         arms: dict[str, list[Trial]] = {}
         for arm, seed, job in finished_jobs(folder):
-            results = (ProbeResult.load(job / facts) for facts in ("held-out", "train"))
-            arms.setdefault(arm, []).append(Trial(arm, seed, job, *results))
+            arms.setdefault(arm, []).append(Trial.load(arm, seed, job))
         about = files.read_json(folder / "run.json")
         return cls(about["recipe"], [ArmResult(*arm) for arm in arms.items()], about)
 
@@ -136,17 +150,17 @@ class Study:
     def rows(self) -> list[dict[str, Any]]:
         trials = [trial for arm in self.arms for trial in arm.trials]
         rows = [
-            {"arm": t.arm} | swept_values(self.about, t.arm) | row_of(t) | self._price(t)
+            {"arm": t.arm} | swept_values(self.about, t.arm) | row_of(t) | self._rise(t)
             for t in trials
         ]
-        # Time is a remedy's price. Elsewhere it would only make a repeated run's file differ.
+        # Time is what a remedy costs. Elsewhere it would only make a repeated run's file differ.
         if not any(trial.tries_a_remedy for trial in trials):
             for row in rows:
                 del row["seconds"]
         return rows
 
-    def _price(self, trial: Trial) -> dict[str, float]:
-        """Its loss on general text, less that of the same model before training."""
+    def _rise(self, trial: Trial) -> dict[str, float]:
+        """Its loss on general text, minus that of the same model before training."""
 
         def measured(each: Trial) -> object:
             return each.model, each.result.metrics.get("general_text", {}).get("hash")
@@ -162,10 +176,10 @@ class Study:
         return any(arm.extra(extra) is not None for arm in self.arms)
 
     def general_rise(self, arm: ArmResult) -> float | None:
-        found = [price for trial in arm.trials for price in self._price(trial).values()]
+        found = [rise for trial in arm.trials for rise in self._rise(trial).values()]
         return fmean(found) if found else None
 
-    def differences(self) -> Iterator[tuple[str, str, Difference]]:
+    def differences(self) -> Iterator[dict[str, Any]]:
         """Between trained arms that have the same swept values, and were asked the same queries.
 
         Where that would be a long list, each is set against `compositional` or else the first.
@@ -179,9 +193,24 @@ class Study:
         for first, second in couples:
             swept = {arm.name.partition(",")[2] for arm in (first, second)}
             if len(swept) == 1 and _asked(first) == _asked(second):
-                trials = zip(second.trials, first.trials, strict=True)
-                pairs = [(a.queries, b.queries) for a, b in trials]
-                yield second.name, first.name, paired(pairs)
+                yield from _differences(second, first)
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        """Every query of every job. Its `part` is the folder of its probe."""
+        for trial in (trial for arm in self.arms for trial in arm.trials):
+            for path in sorted(trial.folder.glob("**/queries.jsonl")):
+                about = {"arm": trial.arm, "seed": trial.seed}
+                part = {"part": path.parent.relative_to(trial.folder).as_posix()}
+                yield from (about | record | part for _, record in files.read_jsonl(path))
+
+
+def _differences(arm: ArmResult, other: ArmResult) -> Iterator[dict[str, Any]]:
+    trials = list(zip(arm.trials, other.trials, strict=True))
+    asked = PARTS["trained"] if arm.parts else "held-out facts"
+    yield difference_row(arm.name, other.name, asked, [(a.queries, b.queries) for a, b in trials])
+    pairs = [(a.parts["reworded"], b.parts["reworded"]) for a, b in trials]
+    if all(one and len(one) == len(two) for one, two in pairs):
+        yield difference_row(arm.name, other.name, PARTS["reworded"], pairs)
 
 
 def _asked(arm: ArmResult) -> list[object]:

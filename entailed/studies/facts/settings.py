@@ -117,6 +117,8 @@ class ArmSettings(Settings):
             raise ValueError("there are more rounds than steps")
         if self.trains and self.rounds.count > 1 and self.phrase.corpus:
             raise ValueError("each round writes its own corpus, so rounds cannot use phrase.corpus")
+        if self.trains and self.rounds.count > 1 and self.phrase.counts_exposures:
+            raise ValueError("rounds cannot go with phrase.weight_column or phrase.schedule")
         if self.trains and self.probe.chat and self.phrase.style != "varied":
             raise ValueError('probe.chat needs train.steps = 0 or phrase.style = "varied"')
         if self.model.architecture and (self.probe.general_text or self.probe.reworded):

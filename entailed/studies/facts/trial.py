@@ -12,6 +12,7 @@ from kg.common.settings import flatten
 from kg.graph import Graph
 from kg.split import Split
 from probes.analyses import analyse
+from probes.grouping import by_part
 from probes.intervals import count_groups, interval
 from probes.queries import FACTS, with_groups
 from probes.result import ProbeResult
@@ -26,6 +27,25 @@ class Trial:
     folder: Path
     result: ProbeResult
     on_train: ProbeResult | None
+    controls: ProbeResult | None = None
+    """If the split has controls, the `result` is that of the trained facts."""
+
+    @classmethod
+    def load(cls, arm: str, seed: int, folder: Path) -> "Trial":
+        held_out, train = (ProbeResult.load(folder / facts) for facts in FACTS)
+        if held_out.metrics["facts"] == "controls":
+            return cls(arm, seed, folder, train, None, held_out)
+        return cls(arm, seed, folder, held_out, train)
+
+    @cached_property
+    def parts(self) -> dict[str, list[dict[str, Any]]]:
+        """With controls: the records of those, and of the trained facts in unseen wordings."""
+        if not self.controls:
+            others = self.result.others
+            return {p: [r for r in others if r["part"] == p] for p in ("reworded", "controls")}
+        path = self.folder / "reworded" / "train"
+        reworded = ProbeResult.load(path).queries if path.exists() else []
+        return {"reworded": reworded, "controls": self.controls.queries}
 
     @cached_property
     def queries(self) -> list[dict[str, Any]]:
@@ -94,6 +114,11 @@ class Trial:
                 found[f"{key}_accuracy"] = metrics["accuracy"]
                 if "generated_accuracy" in metrics:
                     found[f"{key}_generated"] = metrics["generated_accuracy"]
+        if self.parts["controls"]:
+            for name, each in by_part([], [], [self.parts["controls"]]).items():
+                found |= {f"{name}_{key}": each[key] for key in ("accuracy", "confidence")}
+        bits = self.result.metrics.get("bits", {})
+        found |= {f"bits_{key}": value for key, value in bits.items() if key != "facts"}
         if self.settings.get("rounds.self_training") and (split := self.split()):
             guesses = set(stored_guesses(self.folder, split))
             found |= {"guesses": len(guesses), "false_guesses": len(guesses - set(split.facts))}

@@ -17,6 +17,7 @@ from finetune.models.loading import load_frozen
 from finetune.models.model_ref import ModelRef
 from finetune.models.runner import max_positions
 from kg.common import files
+from kg.common.versions import versions
 from kg.split import Split
 from phrasing.content.augmentation import Augmentation
 from phrasing.content.updates import Difference, named
@@ -158,6 +159,7 @@ class Exam:
             "topic": model_card.topic(split, book.templates),
             "other_graphs": stored.other_graphs if stored else [],
             "chat": book.chat,
+            "versions": versions(),
             "baselines": baselines(guessed) if held_out else None,
             "base_was_taught": known.facts or 0,
         }

@@ -80,7 +80,7 @@ class TeachJob(Job[TeachSettings]):
             graph = sample(graph, wanted.entities, self.seed) if wanted.entities else graph
         else:
             graph = generate(str(wanted.world), wanted.entities or ENTITIES, self.seed)
-        if wanted.rename or (wanted.world and not graph.source.get("named")):
+        if wanted.rename or wanted.world:
             graph = names.rename(graph, self.seed)
         if split == SplitSettings(constraints=split.constraints):
             return replace(graph, constraints=tuple(split.constraints) or graph.constraints)

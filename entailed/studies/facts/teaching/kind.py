@@ -1,12 +1,14 @@
 """A study of `teach` itself, to the code that runs recipes."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from entailed.display import percent
+from entailed.reporting.comparison import difference_row
 from entailed.reporting.scores import Arms, ScoredStudy, Table, table
 from entailed.reporting.taught import OVERALL, PARTS
 from entailed.runs.kind import Flat, Kind
@@ -50,6 +52,19 @@ class Teaching(Kind):
 class _Results(ScoredStudy):
     def headline(self) -> tuple[list[str], list[list[str]], str]:
         return _by_query_set(self.arms)[1:]
+
+    def differences(self) -> Iterator[dict[str, Any]]:
+        """Each arm minus the first, in unseen wordings, wherever both were asked the same."""
+        first, *others = self.arms
+        replies: dict[str, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
+        for record in (each for each in self.records() if each["part"] == "taught_unseen"):
+            right = {"correct": record["generated_correct"]}
+            replies[record["arm"]][record["seed"]].append(record | right)
+        for arm in others:
+            pairs = [(own, replies[first][seed]) for seed, own in replies[arm].items()]
+            questions = ([[r["question"] for r in own] for own in pair] for pair in pairs)
+            if pairs and all(one == other for one, other in questions):
+                yield difference_row(arm, first, PARTS["taught_unseen"].lower(), pairs)
 
 
 def _sections(arms: Arms, colours: Mapping[str, str]) -> Iterator[Table]:
