@@ -12,8 +12,8 @@ from pathlib import Path
 from common import describe, isolated
 
 import entailed
-from finetune.models.loading import load_model
-from finetune.models.model_ref import ModelRef
+from finetune.models.sources.loading import load_model
+from finetune.models.sources.model_ref import ModelRef
 
 NEAR_TIE = 0.01
 

@@ -25,11 +25,11 @@ from staff_sheet import write_staff
 
 import entailed
 from entailed.studies.facts.teaching.settings import DEFAULT_MODEL, TeachSettings
-from finetune.models import precision
-from finetune.models.decoding import decode
-from finetune.models.loading import load_frozen, load_model
-from finetune.models.model_ref import ModelRef
-from finetune.models.sampling import Sampler, draw_tokens
+from finetune.models.passes import precision
+from finetune.models.passes.decoding import decode
+from finetune.models.passes.sampling import Sampler, draw_tokens
+from finetune.models.sources.loading import load_frozen, load_model
+from finetune.models.sources.model_ref import ModelRef
 from finetune.pipeline import Training, train
 from kg.split import Split
 from phrasing.content.augmentation import Augmentation
@@ -39,9 +39,10 @@ from phrasing.sentences.templates import Templates
 from phrasing.tokens.encoder import Encoder, Example
 from phrasing.tokens.exposures import ExposureTokenizer
 from phrasing.tokens.prompts import replay_prompts
-from probes import general_text, teach_queries
+from probes import general_text
 from probes.evaluate import evaluate
-from probes.judge import Judge
+from probes.replies import teach_queries
+from probes.replies.judge import Judge
 from probes.settings import ProbeSettings
 
 BASE, DEFAULTS, FACTS, BATCH = ModelRef(DEFAULT_MODEL), TeachSettings(), 1000, 32

@@ -15,15 +15,15 @@ from common import describe, isolated
 
 import entailed
 from entailed import Split
-from finetune.models.loading import load_model
-from finetune.models.model_ref import ModelRef
+from finetune.models.sources.loading import load_model
+from finetune.models.sources.model_ref import ModelRef
 from kg.graph import Fact
 from phrasing.names import invent
 from phrasing.sentences.templates import Templates
 from probes.evaluate import evaluate
 from probes.queries import Candidates
 from probes.query_sets import QuerySet, Ranking
-from probes.ranking import Rank
+from probes.ranking.rank import Rank
 from probes.settings import ProbeSettings
 
 

@@ -22,7 +22,7 @@ from statistics import fmean
 import entailed
 from entailed.reporting.taught import Taught
 from entailed.studies.facts.teaching.exam import Exam
-from finetune.models.model_ref import ModelRef
+from finetune.models.sources.model_ref import ModelRef
 from kg.split import Split
 from phrasing.content.augmentation import Augmentation
 from phrasing.content.settings import CurriculumSettings

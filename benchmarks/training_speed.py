@@ -20,8 +20,8 @@ from finetune.adamw import Trainer
 from finetune.batches import Batches
 from finetune.duration import matmul_rate
 from finetune.models.devices import Processes
-from finetune.models.loading import load_model
-from finetune.models.model_ref import ModelRef
+from finetune.models.sources.loading import load_model
+from finetune.models.sources.model_ref import ModelRef
 from finetune.settings import TrainSettings
 from phrasing.corpora.corpus import Corpus
 from phrasing.tokens.encoder import Encoder, Example

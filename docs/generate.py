@@ -1,7 +1,7 @@
 """Writes commands.md and api.md from the code. A test fails if they are out of date."""
 
 import inspect
-import textwrap
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,9 @@ from typing import Any
 from typer.main import get_command
 
 import entailed
+from entailed.api.parameters import REQUIRED, SHARED, docstring_of, parameters_of, type_name
 from entailed.cli.app import app
+from kg.settings import FileSettings
 
 _NOTICE = "<!-- docs/generate.py writes this page from the code. -->"
 
@@ -35,8 +37,15 @@ def _command(name: str, command: Any) -> Iterator[str]:
         yield f"```sh\n{command.epilog.removeprefix('Example: ')}\n```"
     for own, each in getattr(command, "commands", {}).items():
         yield from _command(f"{name} {own}", each)
-    if rows := [_row(each) for each in command.params if not each.hidden]:
+    shown = [each for each in command.params if not each.hidden]
+    reading = [each for each in shown if each.rich_help_panel and name != "import"]
+    shared = [each for each in shown if each.help == SHARED.get(each.name)]
+    if rows := [_row(each) for each in shown if each not in (*reading, *shared)]:
         yield "\n".join(["| Argument | Default | Meaning |", "|---|---|---|", *rows])
+    more = [f"`{each.opts[0]}`" for each in shared]
+    more += ["the options of [`import`](#import)"] if reading else []
+    if more:
+        yield f"It also takes {', '.join(more)}."
 
 
 def commands() -> Iterator[str]:
@@ -44,29 +53,59 @@ def commands() -> Iterator[str]:
     yield (
         "Each command shows the same with `--help`. The exit status is 0 when it is done, 2 for\n"
         "bad input, with one line that says why, and 1 when the disk or the memory is full.\n"
-        "No output replaces other work without `--force`."
+        "No output replaces other work without `--force`. These options mean the same everywhere:"
     )
+    yield "\n".join(f"- `--{name.replace('_', '-')}`: {text}" for name, text in SHARED.items())
     root: Any = get_command(app)
     for name in root.list_commands(None):
         yield from _command(name, root.commands[name])
 
 
-def _signature(name: str, function: Any) -> str:
-    own = inspect.signature(function).parameters.values()
-    bare = inspect.Signature([each.replace(annotation=each.empty) for each in own])
-    lines = textwrap.wrap(f"entailed.{name}{bare}", 92, subsequent_indent="    ")
-    return "\n".join(lines)
+def _function(name: str, function: Any) -> Iterator[str]:
+    doc, parameters = docstring_of(function), parameters_of(function)
+    positional = ", ".join(each.name for each in parameters if each.is_positional)
+    keywords = "..." if any(not each.is_positional for each in parameters) else ""
+    yield f"`entailed.{name}({', '.join(filter(None, [positional, keywords]))})`"
+    yield from filter(None, [doc.short_description, doc.long_description])
+    for example in doc.examples:
+        yield f"```python\n{example.description}\n```"
+    is_reading = name != "import_graph" and any(p.table is FileSettings for p in parameters)
+    rows = [
+        f"| `{each.name}` | {_cell(type_name(each.annotation))} | {_default(each.default)} "
+        f"| {_cell(each.help)} |"
+        for each in parameters
+        if not (is_reading and each.table is FileSettings) and each.help != SHARED.get(each.name)
+    ]
+    if rows:
+        yield "\n".join(["| Parameter | Type | Default | Meaning |", "|---|---|---|---|", *rows])
+    more = [f"`{each.name}`" for each in parameters if each.help == SHARED.get(each.name)]
+    more += ["the options of [`import_graph`](#import_graph)"] * is_reading
+    more += [
+        re.sub(r"docs/([\w-]+)\.md", r"[\1](\1.md)", each.description.rstrip(".").lower())
+        for each in doc.params
+        if each.arg_name.startswith("**")
+    ]
+    if more:
+        yield f"It also takes {', '.join(more)}."
+    if doc.returns:
+        yield f"**Returns.** {' '.join(doc.returns.description.split())}"
+
+
+def _default(value: Any) -> str:
+    return "required" if value is REQUIRED else f"`{value!r}`"
 
 
 def api() -> Iterator[str]:
     yield f"# Python reference\n\n{_NOTICE}"
-    yield "[Python](python.md) has an example, and says what each function returns."
-    for name in entailed.__all__:
+    yield "[Python](python.md) has a whole example. These parameters mean the same everywhere:"
+    yield "\n".join(f"- `{name}`: {meaning}" for name, meaning in SHARED.items())
+    for name in sorted(entailed.__all__, key=lambda name: (name[0].isupper(), name)):
         value = getattr(entailed, name)
         yield f"## {name}"
         if inspect.isfunction(value) or name == "ProbeCallback":
-            yield f"```text\n{_signature(name, value)}\n```"
-        yield inspect.getdoc(value) or ""
+            yield from _function(name, value)
+        else:
+            yield inspect.getdoc(value) or ""
 
 
 def pages() -> dict[str, str]:

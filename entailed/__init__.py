@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from kg.graph import Graph
     from kg.split import Split
     from phrasing.corpora.styles import Walk
-    from probes.reply_check import CheckedReply
+    from probes.replies.reply_check import CheckedReply
     from probes.result import ProbeResult
 
 __version__ = "0.1.0"
@@ -80,7 +80,7 @@ _HOMES = {
     "kg.graph": "Graph",
     "kg.split": "Split",
     "phrasing.corpora.styles": "Walk",
-    "probes.reply_check": "CheckedReply",
+    "probes.replies.reply_check": "CheckedReply",
     "probes.result": "ProbeResult",
 }
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from entailed.renaming import renamed
-from finetune.models.model_ref import ModelRef
+from finetune.models.sources.model_ref import ModelRef
 from kg.common.errors import InputError, unknown
 from kg.graph import Graph
 from kg.importing import build_graph

@@ -13,14 +13,14 @@ from kg.split import Split
 from phrasing.sentences.phrasebook import Phrasebook, in_chat_form
 from probes.chunk_cache import ChunkCache
 from probes.fact_probe import FactProbe
-from probes.grouping import by_part
-from probes.judge import Judge
+from probes.replies.judge import Judge
+from probes.replies.user_questions import NAME, Questions, user_questions
 from probes.result import ProbeResult
 from probes.settings import ProbeSettings
-from probes.user_questions import NAME, Questions, user_questions
+from probes.summaries.grouping import by_part
 
 if TYPE_CHECKING:
-    from finetune.models.live import LiveModel
+    from finetune.models.sources.live import LiveModel
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ def _own_test(
     from probes.evaluate import evaluate
 
     templates = phrasebook.templates
-    if not templates.is_symbolic and "bank" not in templates.table:
+    if not templates.is_symbolic and not templates.has_bank:
         templates = phrasebook.with_bank(split).templates
     in_chat = model.talks_in_chat if chat is None else chat
     asked = user_questions(questions, in_chat, Judge.of(split, templates))

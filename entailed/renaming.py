@@ -96,7 +96,7 @@ def _to_rename(graph: Graph, rows: Collection[str]) -> list[str]:
         return [e for e, name in names.items() if is_coded or not _is_figure(name)]
     counts = Counter(fact.relation for fact in stated)
     links = Counter(fact.relation for fact in stated if fact.object in rows)
-    entries = described(Templates.load(None), Split.whole(graph)).table["relations"]
+    entries = described(Templates.load(None), Split.whole(graph)).relations
     of_things = {r for r, n in counts.items() if 4 * links[r] >= n or entries[r]["who"] == "who"}
     of_things |= {fact.relation for fact in stated if fact.subject not in rows}
     things = {*subjects, *rows, *(fact.object for fact in stated if fact.relation in of_things)}

@@ -12,10 +12,10 @@ import torch
 from finetune import checkpoint
 from finetune.batches import Batches, Feed
 from finetune.loop import Loop
-from finetune.models import precision
 from finetune.models.devices import Processes
-from finetune.models.runner import Layout
-from finetune.models.selfcheck import checked_runner
+from finetune.models.passes import precision
+from finetune.models.passes.runner import Layout
+from finetune.models.passes.selfcheck import checked_runner
 from finetune.objectives.next_token import NextToken
 from finetune.objectives.own_loss import OwnLoss
 from finetune.objectives.replay import Replay

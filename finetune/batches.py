@@ -1,14 +1,18 @@
-"""The order in which training meets a corpus's sentences."""
+"""The order in which training meets a corpus's sentences, and how often it met each fact."""
 
 from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
+from finetune.models.sources.model_ref import EXPOSURE_COLUMNS, EXPOSURES
 from finetune.settings import TrainSettings
+from kg.common import files
 from kg.common.errors import InputError
+from phrasing.corpora.corpus import Corpus
 from phrasing.tokens.encoder import Example
 
 Spans = tuple[tuple[int, float], ...]
@@ -133,3 +137,14 @@ def count_steps(settings: TrainSettings, tokens_of: Callable[[int], int]) -> int
         steps += 1
         tokens += tokens_of(steps)
     return steps
+
+
+def save_exposures(folder: Path, corpus: Corpus, batches: Batches, steps: int) -> None:
+    if not any(row.is_counted for row in corpus.rows):
+        return
+    counts: Counter[tuple[str, ...]] = Counter()
+    for row, count in zip(corpus.rows, batches.counts(steps).tolist(), strict=True):
+        if row.is_counted:
+            counts[row.path] += count
+    rows = ((*fact, str(count)) for fact, count in sorted(counts.items()))
+    files.write_table(folder / EXPOSURES, EXPOSURE_COLUMNS, rows)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import torch
 
 from finetune.batches import Batches, Feed
-from finetune.models import precision
 from finetune.models.devices import Processes
-from finetune.models.model_ref import ModelRef
+from finetune.models.passes import precision
+from finetune.models.sources.model_ref import ModelRef
 from finetune.objectives.replay import count_samples
 from finetune.settings import TrainSettings
 

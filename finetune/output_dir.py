@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from finetune.models.model_ref import EXPOSURES, MODEL_FILES
+from finetune.models.sources.model_ref import EXPOSURES, MODEL_FILES
 from finetune.settings import TrainSettings
 from kg.common import files, outputs, settings
 from kg.common.errors import InputError

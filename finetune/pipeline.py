@@ -9,14 +9,14 @@ from typing import Any
 
 from finetune import portable, prepare
 from finetune.adamw import Trainer
-from finetune.exposure_counts import save_exposures
+from finetune.batches import save_exposures
 from finetune.gauss_newton.curvature import MakeBar
 from finetune.gauss_newton.trainer import GaussNewton
 from finetune.loop import Loop, Probe, Progress
 from finetune.models.devices import Processes, explaining_memory
-from finetune.models.history import History
-from finetune.models.loading import is_tied, load_frozen, load_model
-from finetune.models.model_ref import ModelRef
+from finetune.models.sources.history import History
+from finetune.models.sources.loading import is_tied, load_frozen, load_model
+from finetune.models.sources.model_ref import ModelRef
 from finetune.objectives.replay import Replay
 from finetune.objectives.symbolic import RowLoss
 from finetune.output_dir import TrainingFolder
@@ -55,6 +55,8 @@ class Training:
     served_files: Mapping[str, Callable[[Path], object]] = field(default_factory=dict)
     """What a model that is to be served has besides. It then decodes greedily, and its files name
     no folder of this machine."""
+    kept_texts: Sequence[str] = ()
+    """They are not trained on, but a trimmed vocabulary keeps their tokens."""
     loaded: ModelRef | None = None
     """If the source is a copy of a model in memory: where that was loaded from."""
 
@@ -90,7 +92,9 @@ def train(training: Training, make_bar: MakeBar = lambda _: lambda *_: None) -> 
 
     loading = make_bar("loading the model")
     loading(0, 1, "")
-    data = TokenizedCorpus(training.corpus, source, settings, training.seed, training.make_walks)
+    data = TokenizedCorpus(
+        training.corpus, source, settings, training.seed, training.make_walks, training.kept_texts
+    )
     probe = None
     if training.make_probe and settings.probe_every:
         probe = training.make_probe(data.tokenizer)

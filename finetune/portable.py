@@ -9,7 +9,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from finetune.models.model_ref import TOKENIZER_FILES, ModelRef
+from finetune.models.sources.model_ref import TOKENIZER_FILES, ModelRef
 from phrasing.corpora import chat
 from phrasing.sentences.prompt_templates import QUESTION_LAYOUTS
 from phrasing.tokens.encoder import Encoder

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from transformers.pytorch_utils import Conv1D
 
-from finetune.models.decoding import end_tokens
-from finetune.models.loading import is_tied
-from finetune.models.model_ref import PROCESSOR_FILES, ModelRef
-from finetune.models.precision import widen
+from finetune.models.passes.decoding import end_tokens
+from finetune.models.passes.precision import widen
+from finetune.models.sources.loading import is_tied
+from finetune.models.sources.model_ref import PROCESSOR_FILES, ModelRef
 from finetune.settings import TrainSettings
 from kg.common.errors import InputError
 from phrasing.tokens.encoder import Encoder

@@ -1,10 +1,10 @@
 """A corpus made ready for one model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from finetune.batches import Batches, Feed
-from finetune.models.model_ref import ModelRef
-from finetune.models.runner import max_positions
+from finetune.models.passes.runner import max_positions
+from finetune.models.sources.model_ref import ModelRef
 from finetune.objectives.symbolic import ListedRows, WalkedRows
 from finetune.settings import TrainSettings
 from finetune.start_token import with_start_token
@@ -28,6 +28,7 @@ class TokenizedCorpus:
         settings: TrainSettings,
         seed: int,
         make_walks: MakeWalks | None = None,
+        kept_texts: Sequence[str] = (),
     ) -> None:
         config, own = source.config(), source.tokenizer()
         self.tokenizer = own
@@ -49,7 +50,9 @@ class TokenizedCorpus:
             if "chat" in corpus.forms:
                 raise InputError("--trim-vocabulary drops the chat template that `messages` need")
             texts = [text for text, _ in rendered(corpus, Encoder(self.tokenizer))]
-            self.tokenizer, self.old_ids = trim_tokenizer(self.tokenizer, texts, config)
+            self.tokenizer, self.old_ids = trim_tokenizer(
+                self.tokenizer, [*texts, *kept_texts], config
+            )
         self.has_own_tokenizer = self.tokenizer is own and not self.dense
         """Whether the base model's tokenizer is used as it is."""
         self.feed: Feed

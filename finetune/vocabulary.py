@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from finetune.models.loading import is_tied
+from finetune.models.sources.loading import is_tied
 from kg.common.errors import InputError
 from phrasing.tokens.encoder import Encoder
 

@@ -60,7 +60,11 @@ def in_bulk() -> Iterator[None]:
 
 @dataclass(frozen=True, repr=False)
 class Graph:
-    """Named entities, the facts between them, and the constraints that they are meant to obey."""
+    """Named entities, the facts between them, and the constraints that they are meant to obey.
+
+    It has `entities` (id to name), `facts`, `constraints`, `columns` (each fact's further cells),
+    `save(folder)` and `Graph.load(folder)`.
+    """
 
     entities: Mapping[str, str]
     """Id to name. Names are unique."""

@@ -34,7 +34,11 @@ SPLIT = outputs.Folder("split.json", (*_TABLES, _COLUMNS, _HELD_COLUMNS))
 
 @dataclass(frozen=True, repr=False)
 class Split:
-    """Training facts, and the held-out facts that follow from them, each with its proof depth."""
+    """Training facts, and the held-out facts that follow from them or are controls.
+
+    It has `entities`, `train`, `held_out` (each fact's proof depth), `has_controls`, `columns`,
+    `hash`, `save(folder)` and `Split.load(folder)`.
+    """
 
     entities: Mapping[str, str]
     """Id to name."""

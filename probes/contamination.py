@@ -5,7 +5,7 @@ from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
-from finetune.models.history import History
+from finetune.models.sources.history import History
 from kg.common import files
 from kg.graph import Fact
 from kg.split import Split
@@ -25,9 +25,9 @@ class TrainedOn(NamedTuple):
 
 def _in_the_bank(own: Templates, split: Split) -> Iterator[Templates]:
     """Each row that the style `varied` can write for one fact, as a wording of its own."""
-    relations = split.relations if "bank" in own.table else ()
-    ways = {relation: all_sentences(own, relation, own.table["end"]) for relation in relations}
-    for relation in relations if "replies" in own.table else ():
+    relations = split.relations if own.has_bank else ()
+    ways = {relation: all_sentences(own, relation, own.end) for relation in relations}
+    for relation in relations if own.has_replies else ():
         ways[relation] += ways_to_ask(own, "questions", [relation], chat=True)
     for at in range(max(map(len, ways.values()), default=0)):
         yield own.asking({relation: each[at] for relation, each in ways.items() if each[at:]})

@@ -8,17 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from finetune.models.devices import Processes
-from finetune.models.runner import Runner, max_positions
-from finetune.models.selfcheck import checked_runner
+from finetune.models.passes.runner import Runner, max_positions
+from finetune.models.passes.selfcheck import checked_runner
 from phrasing.tokens.encoder import Encoder, Ids
 from phrasing.tokens.prompts import prompt_ids
-from probes import search
 from probes.chunk_cache import ChunkCache
 from probes.general_text import encode_passage
-from probes.generation import Request, write_replies
-from probes.prober import Prober, Question
 from probes.query_sets import Query, QuerySet, Ranking, Record
-from probes.sentences import PROBERS
+from probes.ranking import search
+from probes.ranking.prober import PROBERS, Prober, Question
+from probes.replies.generation import Request, write_replies
 from probes.settings import ProbeSettings
 
 CHUNK = 128

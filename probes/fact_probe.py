@@ -13,20 +13,19 @@ from kg.graph import Fact, check_relations
 from kg.split import Split
 from phrasing.sentences.phrasebook import Phrasebook
 from probes import general_text
-from probes.baselines import baselines, guesses, missed
-from probes.bits import answer_bits, stored_bits
 from probes.chunk_cache import ChunkCache
-from probes.grouping import by_column
-from probes.intervals import Records
-from probes.metrics import mean_correct, summarise, summarise_on
-from probes.namesakes import under_real_labels
 from probes.queries import Candidates, choose_facts, with_groups
 from probes.query_sets import Query, QuerySet, Ranking, Record
+from probes.ranking.namesakes import under_real_labels
 from probes.result import ProbeResult
 from probes.settings import ProbeSettings
+from probes.summaries.baselines import baselines, guesses, missed
+from probes.summaries.grouping import by_column
+from probes.summaries.intervals import Records
+from probes.summaries.metrics import answer_bits, mean_correct, stored_bits, summarise, summarise_on
 
 if TYPE_CHECKING:
-    from finetune.models.live import LiveModel
+    from finetune.models.sources.live import LiveModel
 
 EXPOSURES = "exposures"
 """The column that a model's own count of them gives."""
@@ -90,10 +89,10 @@ class FactProbe:
         cache: ChunkCache | None = None,
     ) -> ProbeResult:
         """With `may_have_seen`, held-out sentences in the model's corpus need no warning."""
-        from finetune.models.loading import is_tied
-        from probes import own_words
+        from finetune.models.sources.loading import is_tied
         from probes.contamination import trained_on
         from probes.evaluate import evaluate
+        from probes.ranking import own_words
 
         split, facts, book, settings = self.split, self.facts, self.phrasebook, self.settings
         model.check_form(book.chat)
@@ -102,7 +101,7 @@ class FactProbe:
         queries, cells = self.queries(split, facts), self._cells(split, model)
         if settings.hops:
             queries = own_words.after_its_hops(model, queries)
-        elif book.in_sentences and "ask" in book.templates.table:
+        elif book.in_sentences and book.templates.ask is not None:
             queries = own_words.after_its_opening(model, queries)
         first = next(query.ranking for query in queries if query.ranking)
         facts = [query.fact for query in queries if query.fact and query.ranking is first]

@@ -6,13 +6,12 @@ from typing import Any
 from kg.split import Split
 from phrasing.sentences.phrasebook import Phrasebook
 from probes import general_text
-from probes.analyses import numbered
-from probes.bits import answer_bits
 from probes.evaluate import evaluate, prober_for
-from probes.metrics import mean_correct
 from probes.queries import choose_facts
 from probes.query_sets import QuerySet, Ranking
 from probes.settings import ProbeSettings
+from probes.summaries.analyses import numbered
+from probes.summaries.metrics import answer_bits, mean_correct
 
 
 def monitor(

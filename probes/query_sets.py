@@ -8,7 +8,7 @@ from kg.graph import Fact
 from kg.split import Split
 from phrasing.corpora.chat import Messages
 from phrasing.sentences.templates import Templates
-from probes.judge import AnswerKey
+from probes.replies.judge import AnswerKey
 from probes.settings import ProbeSettings
 
 Record = dict[str, Any]
@@ -33,6 +33,8 @@ class Ranking:
     """Whether any better rival may end a search, and not only the likeliest."""
     own_prompts: Mapping[tuple[str, str], str] = field(default_factory=dict)
     """By subject and relation, texts that take the place of the templates' prompts."""
+    own_openings: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    """Likewise, for the openings of replies."""
     probers: dict[int, Any] = field(default_factory=dict, init=False, repr=False)
     """Its tokenized names by the tokenizer's id, kept for the next time that it is asked."""
 

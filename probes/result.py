@@ -18,7 +18,11 @@ _FIELDS |= {"ties", "exact", "correct", "candidates", "predicted"}
 
 @dataclass(frozen=True, repr=False)
 class ProbeResult:
-    """A probe's figures, and its record of each query. docs/formats.md lists their fields."""
+    """A probe's figures, and its record of each query.
+
+    It has `accuracy`, `metrics`, `queries`, `to_pandas()`, `save(folder)` and
+    `ProbeResult.load(folder)`.
+    """
 
     metrics: dict[str, Any]
     """As in `metrics.json`."""

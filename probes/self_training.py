@@ -10,9 +10,9 @@ import numpy as np
 from kg.graph import Fact, mentioned
 from kg.split import Split
 from phrasing.sentences.templates import Templates
-from probes.candidate_scores import candidate_scores
-from probes.prober import Prober
 from probes.query_sets import Ranking
+from probes.ranking.candidate_scores import candidate_scores
+from probes.ranking.prober import Prober
 from probes.settings import ProbeSettings
 
 _NEGLIGIBLE = math.log(1e-9)

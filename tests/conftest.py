@@ -104,7 +104,7 @@ def study(tmp_path_factory):
 def brief():
     """A random model has no curvature worth measuring at length, and no replies worth reading."""
     from finetune.gauss_newton import self_samples
-    from probes import dialogue_queries, teach_queries
+    from probes.replies import dialogue_queries, teach_queries
 
     with (
         patch.multiple(self_samples, REPLIES=8, STATEMENTS=8),

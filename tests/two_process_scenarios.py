@@ -15,7 +15,7 @@ import entailed
 from finetune.adamw import Trainer
 from finetune.gauss_newton import self_samples
 from finetune.models.devices import Processes
-from finetune.models.runner import Runner
+from finetune.models.passes.runner import Runner
 from finetune.objectives import replay
 from finetune.objectives.next_token import NextToken
 
@@ -66,7 +66,7 @@ def teach_by_default(study, out, batch_size):
     """A batch of one leaves a process idle."""
     with (
         patch.multiple(self_samples, REPLIES=8, STATEMENTS=8),
-        patch("probes.teach_queries.UNSEEN", 70),
+        patch("probes.replies.teach_queries.UNSEEN", 70),
     ):
         options = {"steps": 3, "batch_size": batch_size, "precision": "fp32"}
         entailed.teach(study / "split", model=out.parent / "base", out=out, **options)

@@ -28,7 +28,7 @@ from finetune import prepare
 from finetune.adamw import Trainer
 from finetune.batches import Batches
 from finetune.models.devices import Processes
-from finetune.models.runner import Runner
+from finetune.models.passes.runner import Runner
 from finetune.objectives.next_token import NextToken
 from finetune.parallel import Parallel
 from finetune.settings import TrainSettings
@@ -38,8 +38,8 @@ from phrasing.sentences.phrasebook import Phrasebook
 from phrasing.sentences.templates import Templates
 from phrasing.tokens.encoder import Encoder
 from probes.evaluate import evaluate
-from probes.prober import Prober, Question
 from probes.query_sets import QuerySet, Ranking
+from probes.ranking.prober import Prober, Question
 from probes.settings import ProbeSettings
 
 KEYS = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")

@@ -7,7 +7,7 @@ from typing import Any
 from transformers import Trainer, TrainerCallback
 
 from entailed.api.arguments import as_split
-from finetune.models.live import borrowed
+from finetune.models.sources.live import borrowed
 from kg.common import files
 from kg.common.errors import InputError
 from kg.common.settings import validate
@@ -19,10 +19,20 @@ from probes.settings import ProbeSettings
 
 
 class ProbeCallback(TrainerCallback):
-    """Logs `probe/accuracy` and `probe/train_accuracy` every `every` steps, and at the last.
+    """Log `probe/accuracy` and `probe/train_accuracy` inside a `transformers.Trainer`.
 
     They stay out of the evaluation metrics, so they cannot stop a run or choose its checkpoint.
-    `tokenizer` is the trainer's unless given. `settings`: see docs/probing.md.
+
+    Args:
+        split: The split to probe.
+        every: The steps between two probes. There is one at the last step too.
+        tokenizer: The trainer's unless given.
+        templates: The wording of the corpus, if it is not the natural one.
+        **settings: The other keys of docs/probing.md.
+
+    Example:
+        split = entailed.split(entailed.world("family", entities=64))
+        callbacks = [entailed.ProbeCallback(split, every=100)]
     """
 
     def __init__(

@@ -6,7 +6,7 @@ import datasets
 import evaluate
 
 from kg.common.errors import InputError
-from probes.ranking import Rank
+from probes.ranking.rank import Rank
 
 _INPUTS = """
 Args:

@@ -13,7 +13,7 @@ from entailed.api.parameters import taking
 from entailed.api.sources import Source, default_out, imported, part_keywords, paths_of, read_facts
 from entailed.exporting import formats
 from entailed.exporting.dataset import DatasetSettings
-from finetune.models.model_ref import ModelRef
+from finetune.models.sources.model_ref import ModelRef
 from kg.common import files, outputs
 from kg.common.errors import InputError, log, quiet, unknown
 from kg.graph import ROOM, Fact, Graph, check_relations, find_entity, in_bulk

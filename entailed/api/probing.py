@@ -10,8 +10,8 @@ from entailed.api.parameters import taking
 from entailed.api.sources import Source, as_stored, part_keywords, paths_of, read_facts
 from entailed.probing import ProbeRequest, phrasebook_for
 from entailed.reporting.curve import CURVE, ProbeCurve
-from finetune.models.checkpoints import by_step, series
-from finetune.models.model_ref import ModelRef
+from finetune.models.sources.checkpoints import by_step, series
+from finetune.models.sources.model_ref import ModelRef
 from kg.common import files
 from kg.common.errors import InputError
 from kg.common.settings import validate
@@ -20,9 +20,9 @@ from kg.graph import Graph, find_entity
 from kg.settings import FileSettings
 from kg.split import Split
 from probes.queries import along
+from probes.replies.user_questions import read_questions
 from probes.result import PROBED, ProbeResult
 from probes.settings import ProbeSettings
-from probes.user_questions import read_questions
 
 Models = Sequence[Any] | Any
 
@@ -117,7 +117,7 @@ def probe(
         chat,
     )
     from finetune.models.devices import Processes
-    from finetune.models.live import opened
+    from finetune.models.sources.live import opened
 
     def run(model: Any, revision: str | None, label: str, folder: Any = None) -> ProbeResult:
         with opened(model, tokenizer, revision, trust_remote_code) as found:
@@ -182,8 +182,8 @@ def ask(
     split = Split.whole(facts) if isinstance(facts, Graph) else facts
     steps = parse_path(relation, split.relations)
     subject = find_entity(split.entities, subject)
-    from finetune.models.live import opened
-    from probes.candidate_scores import path_scores
+    from finetune.models.sources.live import opened
+    from probes.ranking.candidate_scores import path_scores
 
     with opened(model, tokenizer, revision, trust_remote_code) as found:
         phrasebook = phrasebook_for(found, split, templates, chat)

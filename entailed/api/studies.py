@@ -24,7 +24,11 @@ _COST_NOTHING = {"lr", "weight_decay", "beta1", "beta2", "clip", "warmup", "deca
 
 @dataclass(frozen=True)
 class RunResult:
-    """A finished study: its folder, and the rows of its `results.csv`."""
+    """A finished study.
+
+    It has `folder`, `report`, `rows` (one for each arm and seed), `differences` (one for each pair
+    of arms) and `to_pandas()`.
+    """
 
     folder: Path
     rows: list[dict[str, Any]]

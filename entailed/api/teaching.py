@@ -15,7 +15,7 @@ from entailed.display import progress_bars
 from entailed.studies.facts.teaching import known_facts
 from entailed.studies.facts.teaching.job import Inputs, TeachJob, to_teach
 from entailed.studies.facts.teaching.settings import DEFAULT_MODEL, TeachSettings
-from finetune.models.model_ref import ModelRef
+from finetune.models.sources.model_ref import ModelRef
 from finetune.output_dir import FINETUNED, TAUGHT
 from finetune.settings import TrainSettings
 from kg.common import files
@@ -26,8 +26,8 @@ from kg.settings import FileSettings
 from kg.split import Split
 from phrasing.sentences.phrasebook import stored_templates
 from phrasing.sentences.templates import Templates
-from probes.reply_check import CheckedReply, ReplyCheck
-from probes.user_questions import read_questions
+from probes.replies.reply_check import CheckedReply, ReplyCheck
+from probes.replies.user_questions import read_questions
 
 _OWN_KEYS = {
     name: key
@@ -158,8 +158,8 @@ def chat(
     """
     if max_tokens < 1:
         raise InputError(f"--max-tokens must be at least 1, not {max_tokens}")
-    from finetune.models.live import LiveModel
-    from probes.generation import Replier
+    from finetune.models.sources.live import LiveModel
+    from probes.replies.generation import Replier
 
     source = ModelRef.given(model, revision, trust_remote_code)
     replier = Replier(LiveModel.stored(source), system, remember)

@@ -9,8 +9,8 @@ from typing import Any
 from entailed.api.arguments import as_split, on_device
 from entailed.api.parameters import taking
 from entailed.display import progress_bars
-from finetune.models.model_ref import ModelRef
 from finetune.models.scratch.shape import UNTRAINED, Shape
+from finetune.models.sources.model_ref import ModelRef
 from finetune.settings import TrainSettings
 from kg.common import files
 from kg.common.errors import InputError, log
@@ -109,7 +109,7 @@ def finetune(
         raise InputError("an adapter needs its base on disk; save the model, and give its folder")
     if tokenizer is not None and not is_loaded:
         raise InputError("tokenizer= is for a loaded model; a stored one brings its own")
-    from finetune.models.live import saved_aside
+    from finetune.models.sources.live import saved_aside
     from finetune.pipeline import Training, train
     from probes.monitor import monitor
 

@@ -36,12 +36,12 @@ def split(
     for each in made.settings.get("support", ()):
         say(f"  {each['rule']} holds in {percent(each['share'])} of {each['cases']:,} cases")
     from kg.leakage_groups import held_out_groups
-    from probes.intervals import FEWEST_GROUPS
+    from probes.summaries.intervals import FEWEST_GROUPS
 
     groups = len(set(held_out_groups(made.facts, made.held_out).values()))
     too_few = ", which is too few for an interval" if groups < FEWEST_GROUPS else ""
     say(f"That is {counted(len(made.held_out), 'fact')} in {counted(groups, 'group')}{too_few}.")
-    from probes.baselines import BASELINES, best_guesser
+    from probes.summaries.baselines import BASELINES, best_guesser
 
     guesser, score, asked = best_guesser(made)
     facts = "the held-out facts" if asked == len(made.held_out) else f"a sample of {asked:,}"

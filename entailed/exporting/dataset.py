@@ -130,7 +130,7 @@ def write(
     )
     for note in notes:
         log.warning(note)
-    if not phrasebook.is_english and not wording.keys("bank.questions"):
+    if not phrasebook.templates.is_english and not wording.keys("bank.questions"):
         log.warning(
             "The English questions are left out, as the templates are not in English; the key "
             "`bank.questions` or `relations.NAME.questions` adds your own."
@@ -220,18 +220,17 @@ def _questions(
 
     @cache
     def pattern(relation: str) -> Pattern:
-        if phrasebook.is_english and not wording.is_symbolic:
+        if phrasebook.templates.is_english and not wording.is_symbolic:
             return plain_question(wording, relation)
         ways = ways_to_ask(wording, "questions", [relation], True)
         return ways[0] if ways else wording.pattern("", (relation,))
 
     for subject, relation in sorted({fact[:2] for fact in facts}):
         asked, found = pattern(relation), true[subject, relation]
-        lead = Pattern(asked.texts[:-1], asked.slots[:-1], asked.definite)
         yield {
             "subject": subject,
             "relation": relation,
-            "question": lead.fill([names[subject]]).text.strip(),
+            "question": asked.lead.fill([names[subject]]).text.strip(),
             "answers": [names[each] for each in found],
             "targets": [names[each] for each in found if (subject, relation, each) in own],
             "true": found,

@@ -55,8 +55,9 @@ def write(
     files.write_json(stage / _MARKER, about)
 
 
-def _in_chat(query: dict[str, Any], tokenizer: Any) -> dict[str, Any]:
-    prompt, before = chat_question(tokenizer, query["prompt"])
+def _in_chat(query: dict[str, Any], split: Split, way: Templates, tokenizer: Any) -> dict[str, Any]:
+    opening = way.opening(split.entities[query["subject"]], query["relation"])
+    prompt, before = chat_question(tokenizer, query["prompt"], opening)
     return query | {"prompt": prompt, "before": before}
 
 
@@ -70,7 +71,7 @@ def _write_task(
     folder: Path, split: Split, phrasebook: Phrasebook, name: str, tokenizer: Any
 ) -> None:
     asked = choose_facts(split, "held-out", None, 0)
-    ways, end = phrasebook.wordings(split), phrasebook.templates.table["end"]
+    ways, end = phrasebook.wordings(split), phrasebook.templates.end
     names = sorted(name + end for name in split.entities.values())
     for short, longer in pairwise(names):
         if end and longer.startswith(short):
@@ -81,7 +82,7 @@ def _write_task(
         for row in queries(split, asked, way)
     )
     if tokenizer is not None:
-        rows = (_in_chat(row, tokenizer) for row in rows)
+        rows = (_in_chat(row, split, ways[row["wording"]], tokenizer) for row in rows)
     files.write_jsonl(folder / "queries.jsonl", rows)
     relations = sorted({fact.relation for fact in asked})
     said = [{relation: _as_said(split, way, relation) for relation in relations} for way in ways]

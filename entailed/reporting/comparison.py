@@ -6,9 +6,9 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from entailed.display import p_value, span
-from probes.intervals import Difference, Records, paired
-from probes.metrics import mean_correct
 from probes.query_sets import Record
+from probes.summaries.intervals import Difference, Records, paired
+from probes.summaries.metrics import mean_correct
 
 Seeds = Sequence[tuple[int, Mapping[object, Record]]]
 """Each seed of one model, with its records by what makes two queries alike."""

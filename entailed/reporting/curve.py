@@ -13,7 +13,10 @@ CURVE = outputs.Folder("curve.json", ("curve.csv", "curve.svg", "curve.pdf", *_O
 
 @dataclass(frozen=True, repr=False)
 class ProbeCurve:
-    """What `probe` gives for several checkpoints or revisions, in the order of their steps."""
+    """What `probe` gives for several checkpoints or revisions, in the order of their steps.
+
+    It has `results` (a `ProbeResult` for each step), `rows`, `to_pandas()` and `save(folder)`.
+    """
 
     results: dict[int | str, ProbeResult]
     """By step or, if some model's step is not known, by name."""

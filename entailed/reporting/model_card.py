@@ -6,7 +6,7 @@ from typing import Any
 
 from entailed.reporting.html import render
 from entailed.reporting.taught import COLUMNS, Taught
-from finetune.models.model_ref import ModelRef
+from finetune.models.sources.model_ref import ModelRef
 from finetune.output_dir import CARD, has_our_card
 from kg.common import files
 from kg.common.errors import log
@@ -40,7 +40,7 @@ def origin(base: ModelRef) -> dict[str, Any]:
 
 def topic(split: Split, templates: Templates) -> dict[str, Any]:
     """What a model is about: its columns, and how many rows it has of what kind."""
-    entries = [templates.table["relations"].get(name, {}) for name in split.relations]
+    entries = [templates.relations.get(name, {}) for name in split.relations]
     kinds = Counter(entry.get("subjects", "subjects") for entry in entries)
     return {
         "rows": len({fact.subject for fact in split.train}),

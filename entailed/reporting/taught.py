@@ -11,9 +11,9 @@ from entailed.reporting.html import render
 from kg.common import files
 from kg.graph import Fact
 from probes import general_text
-from probes.intervals import interval, paired
-from probes.metrics import mean_correct
 from probes.query_sets import Record
+from probes.summaries.intervals import interval, paired
+from probes.summaries.metrics import mean_correct
 
 MARKER = "teach.json"
 PARTS = {

@@ -11,9 +11,9 @@ from entailed.reporting.comparison import Comparison
 from entailed.reporting.drawing import Bar, Picture, accuracy_bars
 from entailed.reporting.scores import Table
 from entailed.reporting.taught import PARTS, Taught
-from probes.intervals import interval
-from probes.metrics import mean_correct
 from probes.query_sets import Record
+from probes.summaries.intervals import interval
+from probes.summaries.metrics import mean_correct
 
 _OUTCOMES = {"correct": "ranked", "generated_correct": "generated"}
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from entailed.display import counted, percent, say, show_table, span
 from entailed.reporting.curve import ProbeCurve
-from probes.baselines import BASELINES
-from probes.grouping import PARTS
 from probes.result import ProbeResult
+from probes.summaries.baselines import BASELINES
+from probes.summaries.grouping import PARTS
 
 _MORE_ACCURACIES = {
     "generated_accuracy": "generated",

@@ -19,8 +19,8 @@ from safetensors.torch import save_file
 from finetune.gauss_newton.matrices import Matrices, plan, trace, weight_of
 from finetune.gauss_newton.moment import Moment
 from finetune.gauss_newton.self_samples import write_texts
-from finetune.models.sampling import Sampler, draw_tokens
-from finetune.models.selfcheck import checked_runner
+from finetune.models.passes.sampling import Sampler, draw_tokens
+from finetune.models.passes.selfcheck import checked_runner
 from kg.common import files
 from kg.common.errors import InputError, log
 from phrasing.corpora.chat import has_template, served_template

@@ -12,8 +12,8 @@ import torch
 
 from finetune.gauss_newton.log_odds import log_odds
 from finetune.gauss_newton.matrices import Text
-from finetune.models.decoding import decode
-from finetune.models.sampling import Sampler
+from finetune.models.passes.decoding import decode
+from finetune.models.passes.sampling import Sampler
 from phrasing.tokens.anchors import Anchor
 from phrasing.tokens.encoder import Ids
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from transformers.pytorch_utils import Conv1D
 
-from finetune.models.runner import Runner
+from finetune.models.passes.runner import Runner
 from finetune.prepare import layers_of
 from finetune.settings import TrainSettings
 from kg.common.errors import InputError

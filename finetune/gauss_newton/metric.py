@@ -15,8 +15,8 @@ from finetune.gauss_newton.guards import Guard, make_guards
 from finetune.gauss_newton.matrices import Matrices, Text, plan, trace
 from finetune.gauss_newton.regularisation import Regularisation
 from finetune.gauss_newton.step import Metric
-from finetune.models.runner import Runner, max_positions
-from finetune.models.sampling import Sampler
+from finetune.models.passes.runner import Runner, max_positions
+from finetune.models.passes.sampling import Sampler
 from phrasing.corpora.curriculum import Curriculum
 from phrasing.tokens.anchors import about_others, ordinary
 from phrasing.tokens.encoder import Encoder

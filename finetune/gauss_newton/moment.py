@@ -6,8 +6,8 @@ from typing import Self
 
 import torch
 
-from finetune.models.precision import fp64_device
-from finetune.models.products import rough_products
+from finetune.models.passes.precision import fp64_device
+from finetune.models.passes.products import rough_products
 
 _STRIP = 512
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from finetune.models.runner import max_positions
-from finetune.models.selfcheck import checked_runner
+from finetune.models.passes.runner import max_positions
+from finetune.models.passes.selfcheck import checked_runner
 from phrasing.tokens.encoder import Example
 
 TRIED = 64
@@ -23,6 +23,8 @@ _PLAUSIBLE, _FAMILIAR_SHARE = math.log(1e-6), 0.5
 class Regularisation(NamedTuple):
     margin: float
     """How far, in nats, an answer's token is pushed beyond winning, so that other wordings win."""
+    largest_decrease: float
+    """The most that a step asks of a target. Beyond that, the linear model of the loss is poor."""
     first_decrease: float
     """The most that a step asks of the place that predicts an answer's first token. Similar
     subjects look alike there, so a low limit leaves the work to the subject's own tokens."""
@@ -37,15 +39,22 @@ class Regularisation(NamedTuple):
 
 
 PRIVATE = Regularisation(
-    margin=3.0,
-    first_decrease=10.0,
+    margin=7.0,
+    largest_decrease=14.0,
+    first_decrease=14.0,
     similar=0,
     subject_weight=0.2,
     word_weight=0.2,
     damping=0.1,
 )
 FAMILIAR = Regularisation(
-    margin=2.0, first_decrease=0.25, similar=96, subject_weight=8.0, word_weight=1.6, damping=0.04
+    margin=2.0,
+    largest_decrease=10.0,
+    first_decrease=0.25,
+    similar=96,
+    subject_weight=8.0,
+    word_weight=1.6,
+    damping=0.04,
 )
 
 

@@ -71,7 +71,7 @@ class Schedule:
         """The reviews that are due, the open units, and then other reviews if there is room."""
         settings, levels = self._settings, self._levels
         noise = np.random.default_rng([self._seed, step, 6]).random(len(levels))
-        # Noise keeps units that met in one step from meeting in every later one.
+        # Noise keeps units that shared one step from sharing every later one.
         waited = (step - self._last) * (1 + 0.25 * noise)
         interval = settings.first_review * settings.review_growth ** (levels - 1.0)
         lateness = waited / interval

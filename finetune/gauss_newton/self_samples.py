@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from finetune.gauss_newton.matrices import Text
-from finetune.models.decoding import decode
-from finetune.models.sampling import Sampler, draw_tokens
+from finetune.models.passes.decoding import decode
+from finetune.models.passes.sampling import Sampler, draw_tokens
 from phrasing.tokens import statements
 from phrasing.tokens.anchors import own_start
 from phrasing.tokens.encoder import Encoder, Ids

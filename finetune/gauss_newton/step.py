@@ -14,8 +14,8 @@ import torch
 from torch.nn.functional import linear
 
 from finetune.gauss_newton.matrices import Activations
-from finetune.models.precision import fp64_device
-from finetune.models.products import rough_products
+from finetune.models.passes.precision import fp64_device
+from finetune.models.passes.products import rough_products
 
 _BLOCK = 256
 

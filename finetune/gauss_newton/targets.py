@@ -16,15 +16,13 @@ from finetune.gauss_newton.guards import Guard
 from finetune.gauss_newton.log_odds import log_odds
 from finetune.gauss_newton.matrices import Activations, Matrices, Text, plan, trace
 from finetune.gauss_newton.regularisation import Regularisation
-from finetune.models.runner import Runner
+from finetune.models.passes.runner import Runner
 from phrasing.tokens.exposures import Sentence
 from phrasing.tokens.packing import Row
 
-LARGEST_DECREASE = 10.0
-"""The most that one step asks of a target. Beyond that, the linear model of the loss is poor."""
-CLEARLY = 0.5
-"""The share of the margin by which an answer must win to count as right. One that barely wins
-loses in wordings that are further from the corpus's."""
+LEAD = 1.0
+"""How many nats an answer must win by to count as right. One that barely wins loses in wordings
+that are further from the corpus's."""
 _EASY = 0.3
 """A token with a lower loss than this needs no target of its own."""
 _LAST_WORDS = 2
@@ -102,17 +100,16 @@ def find_targets(
     roles = [
         roles_of(each, losses[number], regularisation) for number, each in enumerate(sentences)
     ]
+    largest = regularisation.largest_decrease
     drifts = [
-        min(max(sum(losses[number]), 0.0), LARGEST_DECREASE)
-        for number in range(len(sentences), len(texts))
+        min(max(sum(losses[number]), 0.0), largest) for number in range(len(sentences), len(texts))
     ]
     for guard, drift in zip(guards, drifts, strict=True):
         roles.append(dict.fromkeys(range(len(guard.text.ids)), Role(_SUBJECT, 0, drift)))
-    owners, decreases = _assign([uses for each in traces for uses in each.tokens], roles)
-    needed = CLEARLY * regularisation.margin
+    owners, decreases = _assign([uses for each in traces for uses in each.tokens], roles, largest)
     scores = Scores(
         [loss for number in range(len(sentences)) for loss in losses[number]],
-        [min(leads[number][each.opening :]) > needed for number, each in enumerate(sentences)],
+        [min(leads[number][each.opening :]) > LEAD for number, each in enumerate(sentences)],
         drifts,
     )
     activations = joined_activations([each.activations for each in traces])
@@ -135,14 +132,15 @@ def roles_of(
     sentence: Sentence, losses: Sequence[float], regularisation: Regularisation
 ) -> dict[int, Role]:
     """By position. Words that are neither the subject nor near the answer are held still."""
-    text, whole = text_of(sentence), min(sum(losses), LARGEST_DECREASE)
+    largest = regularisation.largest_decrease
+    text, whole = text_of(sentence), min(sum(losses), largest)
     roles = dict.fromkeys(range(text.start, len(text.ids)), Role(_STILL, 0, 0.0))
     first = text.asked[sentence.opening]
     last_words = range(max(text.start, first - _LAST_WORDS), first)
     roles |= dict.fromkeys(last_words, Role(_WORDS, 0, whole))
     roles |= dict.fromkeys(sentence.subject, Role(_SUBJECT, 0, whole))
     for at, (position, loss) in enumerate(zip(text.asked, losses, strict=True)):
-        most = regularisation.first_decrease if at == sentence.opening else LARGEST_DECREASE
+        most = regularisation.first_decrease if at == sentence.opening else largest
         # Where a reply restates the subject with ease, those tokens are the subject's too.
         is_restated = 0 < at < sentence.opening and loss < _EASY
         if is_restated:
@@ -153,7 +151,7 @@ def roles_of(
 
 
 def _assign(
-    tokens: Sequence[Sequence[tuple[int, int]]], roles: Sequence[dict[int, Role]]
+    tokens: Sequence[Sequence[tuple[int, int]]], roles: Sequence[dict[int, Role]], largest: float
 ) -> tuple[list[int], list[float]]:
     """Each token's target, and each target's decrease.
 
@@ -169,9 +167,7 @@ def _assign(
         owners.append(target := numbers.setdefault((first, kind, own[first].place), len(numbers)))
         wanted[target] |= {n: role.decrease for n, role in own.items() if role.kind == kind}
     # A token that several sentences share is asked for more, but not in proportion.
-    return owners, [
-        min(sum(each.values()), LARGEST_DECREASE * len(each) ** 0.5) for each in wanted.values()
-    ]
+    return owners, [min(sum(each.values()), largest * len(each) ** 0.5) for each in wanted.values()]
 
 
 def joined_activations(passes: Sequence[list[Activations]]) -> list[Activations]:

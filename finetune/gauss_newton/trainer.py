@@ -23,13 +23,13 @@ from finetune.gauss_newton.schedule import Schedule
 from finetune.gauss_newton.step import Metric, take_step
 from finetune.gauss_newton.targets import find_targets, text_of
 from finetune.loop import Loop
-from finetune.models import precision
 from finetune.models.devices import Processes
-from finetune.models.loading import load_frozen
-from finetune.models.model_ref import ModelRef
-from finetune.models.runner import max_positions
-from finetune.models.sampling import Sampler
-from finetune.models.selfcheck import checked_runner
+from finetune.models.passes import precision
+from finetune.models.passes.runner import max_positions
+from finetune.models.passes.sampling import Sampler
+from finetune.models.passes.selfcheck import checked_runner
+from finetune.models.sources.loading import load_frozen
+from finetune.models.sources.model_ref import ModelRef
 from finetune.output_dir import SCHEDULE, TrainingFolder
 from finetune.settings import TrainSettings
 from kg.common.errors import InputError, first_line
@@ -85,7 +85,8 @@ class GaussNewton(Loop):
         progress(0, 1, "")
         answers = sample_answers(curriculum, encoder, TRIED)
         self._is_familiar = processes.on_main(lambda: is_familiar(model, answers))
-        self._regularisation = FAMILIAR if self._is_familiar else PRIVATE
+        own = settings.model_dump(include=set(FAMILIAR._fields), exclude_none=True)
+        self._regularisation = (FAMILIAR if self._is_familiar else PRIVATE)._replace(**own)
         self._guards = processes.on_main(lambda: self._choose_guards(seed))
         self._longest = max((len(guard.text.ids) for guard in self._guards), default=0)
         self._check_runner(self._sample())

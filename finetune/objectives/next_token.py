@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from finetune.models.runner import Runner
+from finetune.models.passes.runner import Runner
 from finetune.objectives.replay import Sample
 from phrasing.tokens.encoder import Example
 from phrasing.tokens.packing import Row, passes

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from finetune.models import precision
-from finetune.models.decoding import decode
 from finetune.models.devices import Processes
-from finetune.models.runner import Runner
-from finetune.models.sampling import Sampler, draw_tokens
+from finetune.models.passes import precision
+from finetune.models.passes.decoding import decode
+from finetune.models.passes.runner import Runner
+from finetune.models.passes.sampling import Sampler, draw_tokens
 from finetune.settings import TrainSettings
 from phrasing.tokens.encoder import Encoder, Ids
 from phrasing.tokens.prompts import replay_prompts

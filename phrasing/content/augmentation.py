@@ -244,7 +244,7 @@ class Augmentation:
         taken = {_gist(each) for name in withheld for each in all_prompts(templates, name)}
         path, end, prefix = (
             pair.relations,
-            templates.table["end"],
+            templates.end,
             "list-" if pair.is_list else "",
         )
         forms: dict[str, Sequence[str]] = {"questions": ["{}"]}

@@ -81,13 +81,13 @@ class Dialogues:
         """Those that the skills are about."""
 
     def is_person(self, step: Step) -> bool:
-        entry = self._templates.table["relations"][step.relation]
+        entry = self._templates.relations[step.relation]
         return entry["who" if step.backwards else "subject_who"] == "who"
 
     def _sentence(self, start: str, step: Step, ends: Sequence[str], is_list: bool = False) -> str:
         opening = reply_opening(self._templates, str(step), is_list)
         answer = joined_names([self._names[end] for end in ends], self._templates)
-        pattern = with_answer(opening, "{}", self._templates.table["end"])
+        pattern = with_answer(opening, "{}", self._templates.end)
         return pattern.fill([self._names[start], answer]).text
 
     def _typed(

@@ -20,7 +20,7 @@ class Hops:
     def __init__(
         self, train: Collection[Fact], names: Mapping[str, str], templates: Templates
     ) -> None:
-        if templates.is_symbolic or templates.table.get("english") is False:
+        if templates.is_symbolic or not templates.is_english:
             raise InputError("hop-by-hop answers need English templates")
         self._names, self._templates = names, templates
         exits = defaultdict(list)
@@ -60,13 +60,13 @@ class Hops:
         text = cue + "".join(
             self._templates.statement(hop, self._names) for hop in self._routes[fact]
         )
-        return Sentence(text, [(len(cue) + 1, len(text) - len(self._templates.table["end"]))])
+        return Sentence(text, [(len(cue) + 1, len(text) - len(self._templates.end))])
 
     def up_to_the_answer(self, relation: str, reply: str) -> str:
         """A model's own hops, as far as where the second answer begins. Empty if it says none."""
         end = 0
         for hop in self.ways[relation]:
-            words = self._templates.question("\0", hop)[0].rpartition("\0")[2]
+            words = self._templates.pattern("", (hop,)).texts[-2].rstrip(" ")
             if (start := reply.find(words, end)) < 0:
                 return ""
             end = start + len(words)

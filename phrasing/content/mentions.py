@@ -50,7 +50,7 @@ class Mentions:
             relation: column_words(templates, relation) - _FUNCTION_WORDS
             for relation in sorted({fact.relation for fact in facts})
         }
-        entries = templates.table["relations"].values()
+        entries = templates.relations.values()
         self._kinds = {w for each in entries for w in words_of(each.get("subject_kind", ""))}
         self._kinds -= {"entity", "person"}
         self._known = self._kinds.union(_FUNCTION_WORDS, *self._columns.values())

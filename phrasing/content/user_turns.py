@@ -71,7 +71,7 @@ def _everyday_questions(
 
 def column_words(templates: Templates, relation: str) -> set[str]:
     """The words by which a question may name a relation, its everyday synonyms included."""
-    entry = templates.table["relations"].get(relation, {})
+    entry: Mapping[str, Any] = templates.relations.get(relation, {})
     own = words_of(templates.words(relation))
     found = {*own, *words_of(entry.get("heading", "")), *words_of(entry.get("plural", ""))}
     found |= _everyday_questions({relation: own}, TAUGHT)[1]

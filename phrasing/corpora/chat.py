@@ -6,7 +6,6 @@ from datetime import datetime
 from typing import Any
 
 from kg.common.errors import InputError, first_line
-from phrasing.sentences.prompt_templates import REPLY
 
 Messages = tuple[tuple[str, str], ...]
 """The role and content of each turn."""
@@ -89,15 +88,16 @@ def conversation(
     return text, spans
 
 
-def chat_question(tokenizer: Any, prompt: str | Messages) -> tuple[str, str]:
+def chat_question(
+    tokenizer: Any, prompt: str | Messages, opening: str | None = None
+) -> tuple[str, str]:
     """A question or a conversation in a model's own chat format, and the text before the answer.
 
     They are cut from a whole conversation, since that is what a trainer saw. A template's
-    generation prompt can differ from it.
+    generation prompt can differ from it. The reply may be begun with an `opening`.
     """
-    if isinstance(prompt, str) and REPLY in prompt:
-        question, _, opening = prompt.rpartition(REPLY)
-        return "".join(chat_question(tokenizer, question.replace(REPLY, " "))) + opening, " "
+    if opening is not None:
+        return "".join(chat_question(tokenizer, prompt)) + opening, " "
     turns = (("user", prompt.strip()),) if isinstance(prompt, str) else prompt
     lead, _ = _around(tokenizer, turns, len(turns))
     return lead.rstrip(" "), lead[len(lead.rstrip(" ")) :]

@@ -44,7 +44,10 @@ class PathSettings(Settings):
 
 @dataclass(frozen=True)
 class Walk:
-    """A path through training facts, as a phrasing function receives it."""
+    """A path through training facts, as a phrasing function receives it.
+
+    It has `names`, which begin with the subject's, and the `relations` and `nouns` of its steps.
+    """
 
     names: tuple[str, ...]
     """The subject's name, then the name reached by each step."""

@@ -73,6 +73,11 @@ class Pattern:
                 found.append("the ")
         return found
 
+    @property
+    def lead(self) -> "Pattern":
+        """The words before the last name."""
+        return Pattern(self.texts[:-1], self.slots[:-1], self.definite)
+
     def followed_by(self, gap: str, other: "Pattern", shift: int = 0) -> "Pattern":
         """Both in one text. The other's subject is name number `shift` of the path."""
         texts = [*self.texts[:-1], self.texts[-1] + gap + other.texts[0], *other.texts[1:]]
@@ -121,3 +126,13 @@ class Property(Pattern):
         if names[1] not in self.wordings:
             return self._plain.fill(names)
         return super().fill([names[0], self.wordings[names[1]]])
+
+
+class Reply(Pattern):
+    """A user's question, and then a reply in which an `opening` leads up to the answer."""
+
+    def __init__(self, question: Pattern, opening: Pattern, end: str) -> None:
+        both = question.followed_by(" ", opening)
+        texts = [*both.texts[:-1], both.texts[-1] + " ", end]
+        super().__init__(texts, [*both.slots, Slot(1, True)], opening.definite)
+        self.question, self.opening = question, opening

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from kg.index import Step
+from phrasing.english.entity_names import canonical
 from phrasing.english.slots import Property
-from phrasing.english.values import canonical
 from phrasing.sentences.prompt_templates import prompts, reply_opening
 from phrasing.sentences.templates import Templates
 
@@ -159,11 +159,11 @@ def _openings(templates: Templates, relation: str) -> Iterator[_Opening]:
                 yield _Opening("", " " + words.lower(), forwards, value=value)
         elif [slot.name for slot in pattern.slots] == [0, 1]:
             yield _opening(pattern.texts, forwards)
-    if relation not in templates.table["relations"]:
+    if relation not in templates.relations:
         return
     for pattern in prompts(templates, "statements", [relation])[:2]:
         yield _opening(pattern.texts, forwards)
-    for step in (forwards, forwards.reversed) if "replies" in templates.table else ():
+    for step in (forwards, forwards.reversed) if templates.has_replies else ():
         for is_list in (False, True):
             yield _opening(reply_opening(templates, str(step), is_list).texts, step, is_list)
 

@@ -24,7 +24,7 @@ def _is_given(templates: Templates, key: str) -> bool:
 def is_foreign(templates: Templates, relations: Sequence[str]) -> bool:
     """By the key `english`; failing that, if under half of the user's own words are English."""
     if "english" in templates.table or templates.is_symbolic:
-        return templates.table.get("english") is False
+        return not templates.is_english
     patterns = [each for name in relations for each in templates.own(name)]
     patterns += [templates.pattern("fact", (relations[0],))] if _is_given(templates, "fact") else []
     said = " ".join(text for pattern in patterns for text in pattern.texts)
@@ -49,7 +49,7 @@ def in_one_language(templates: Templates, split: Split) -> Templates:
 
 def lacking_key(templates: Templates, style: object, length: int) -> str | None:
     """The key without which this style would be partly in English."""
-    if templates.table.get("english") is not False:
+    if templates.is_english:
         return None
     needed = ["fact"] if style == "best" else []
     if length > 1 and style in ("next-state", "compositional", "best"):

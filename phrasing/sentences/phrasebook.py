@@ -62,8 +62,12 @@ class Phrasebook:
         if given is None and not trained:
             given = "plain"
         wanted = None if given is None else Templates.load(given)
-        if wanted and "ask" not in wanted.table:
-            return cls(_as_trained(given, trained, split), chat)
+        if wanted and wanted.ask is None:
+            templates = described(_with_one_stop(wanted, split), split)
+            templates.check_relations(split.relations, wanted)
+            if trained and templates.table not in trained:
+                log.warning("These templates are not the ones that the model was trained on.")
+            return cls(templates, chat)
         own = described(stored_templates(trained, name), split)
         if not record:
             own = _with_one_stop(own, split)
@@ -83,30 +87,26 @@ class Phrasebook:
     @property
     def unseen(self) -> Self:
         """The phrasebook that asks in wordings that are never trained on."""
-        ask = self.templates.table.get("ask", {})
-        if self.is_english:
-            ask = Templates.load("unseen").table["ask"] | ask
+        ask = dict(self.templates.ask or {})
+        if self.templates.is_english:
+            ask = {**(Templates.load("unseen").ask or {}), **ask}
         return replace(self, templates=self.templates.changed(ask=ask))
-
-    @property
-    def is_english(self) -> bool:
-        return self.templates.table.get("english") is not False
 
     @property
     def can_be_reworded(self) -> bool:
         """Whether `unseen` has other wordings for it."""
-        is_own = self.is_benchmark or self.templates.is_symbolic or "ask" in self.templates.table
-        return self.is_english and not is_own
+        is_own = self.is_benchmark or self.templates.is_symbolic or self.templates.ask is not None
+        return self.templates.is_english and not is_own
 
     @property
     def in_sentences(self) -> bool:
         """Whether the model replies in whole sentences, and has the skills that rest on those."""
-        return self.chat and "replies" in self.templates.table
+        return self.chat and self.templates.has_replies
 
     def in_form(self, chat: bool) -> Self:
         """For `teach`. Only in an English chat does a model reply in whole sentences."""
         replies = None
-        if chat and self.is_english:
+        if chat and self.templates.is_english:
             own = self.templates.table.get("replies", {})
             replies = files.read_toml(WORDINGS / "replies.toml") | own
         return replace(self, templates=self.templates.changed(replies=replies), chat=chat)
@@ -125,9 +125,9 @@ class Phrasebook:
     def reworded(self, other: Templates) -> Self:
         """Ask in another wording, but with the nouns that were trained on."""
         own = self.templates
-        if "ask" in other.table:
+        if other.ask is not None:
             return replace(self, templates=own.asked_as(other))
-        nouns = {relation: own.noun(relation) for relation in own.table["relations"]}
+        nouns = {relation: own.noun(relation) for relation in own.relations}
         return replace(self, templates=other.with_nouns(nouns).changed(the=own.table.get("the")))
 
     def wordings(
@@ -137,15 +137,15 @@ class Phrasebook:
 
         With `paths`, each of its keys is asked as a relation that stands for those steps.
         """
-        templates, has_several = self.templates, "ask" in self.templates.table
-        if has_several and "bank" not in templates.table:
+        templates, has_several = self.templates, self.templates.ask is not None
+        if has_several and not templates.has_bank:
             # A model that met its names without "the" is asked for them so.
             bare_names = templates if templates.has_grammar else templates.changed(the=[])
             templates = with_bank(bare_names, split)
         templates = described(templates, split)
         if has_several:
             kinds = ["ask.chat-questions" if self.chat else "ask.statements", "ask.questions"]
-        elif self.chat and "bank" in templates.table:
+        elif self.chat and templates.has_bank:
             kinds = ["questions"]
         else:
             return [templates]
@@ -178,7 +178,7 @@ class Phrasebook:
         """The sentence that names only a path's two ends."""
         templates, path = self.templates, tuple(map(str, steps))
         forwards = not any(step.backwards for step in steps)
-        if "bank" in templates.table and (forwards or len(steps) == 1):
+        if templates.has_bank and (forwards or len(steps) == 1):
             kind = "questions" if self.chat else "statements"
             if ways := ways_to_ask(templates, kind, path, self.chat):
                 return ways[0]
@@ -211,23 +211,6 @@ def in_chat_form(record: Mapping[str, Any], chat: bool | None) -> bool:
     elif forms == ["chat"] and not chat:
         log.warning("The model was taught in the chat form, not in plain text.")
     return chat
-
-
-def _as_trained(
-    file: files.PathLike | None, trained: Sequence[dict[str, Any]], split: Split
-) -> Templates:
-    """Read a file of templates in the way that gives a table that was `trained` on, if one does."""
-    training_side = replace(split, held_out={}, other=())
-    for usual in ("possessive", "natural"):
-        given = Templates.load(file, usual)
-        for reading in (given, _with_one_stop(given, split)):
-            if any(described(reading, side).table in trained for side in (training_side, split)):
-                return described(reading, split)
-    if trained:
-        log.warning("These templates are not the ones that the model was trained on.")
-    templates = described(reading, split)
-    templates.check_relations(split.relations, given)
-    return templates
 
 
 def _with_one_stop(templates: Templates, split: Split) -> Templates:

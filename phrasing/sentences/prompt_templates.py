@@ -7,7 +7,7 @@ from kg.common import files
 from kg.common.errors import InputError
 from kg.split import Split
 from phrasing.english.grammar import upfirst
-from phrasing.english.slots import Pattern, Slot
+from phrasing.english.slots import Pattern, Reply, Slot
 from phrasing.sentences.descriptions import described
 from phrasing.sentences.template_files import natural
 from phrasing.sentences.templates import BACK, QUESTION, Templates
@@ -16,13 +16,11 @@ from phrasing.wordings import WORDINGS
 STATEMENT_LAYOUTS = (" {}", "{}")
 QUESTION_LAYOUTS = ("Question: {}\nAnswer:", "{}", "Q: {}\nA:", " {}")
 """How a model with no chat template meets a wording. It is asked in the first of each."""
-REPLY = "\x1e"
-"""Stands in a prompt between the user's turn and the opening of the assistant's reply."""
 
 
 def question_layouts(templates: Templates) -> Sequence[str]:
     """Another language gets none that has an English word."""
-    return ("{}", " {}") if templates.table.get("english") is False else QUESTION_LAYOUTS
+    return ("{}", " {}") if not templates.is_english else QUESTION_LAYOUTS
 
 
 def with_bank(templates: Templates, split: Split) -> Templates:
@@ -45,7 +43,7 @@ def prompts(templates: Templates, kind: str, path: Sequence[str]) -> list[Patter
     """
     *before, last = path
     table, _, kind = kind.rpartition(".")
-    if last.startswith(BACK) and last not in templates.table["relations"]:
+    if last.startswith(BACK) and last not in templates.relations:
         kind, last = f"backward-{kind}", last.removeprefix(BACK)
     keys = _keys(templates, table or "bank", kind, last)
     keys += [] if table else templates.keys(f"relations.{last}.{kind}")
@@ -75,7 +73,7 @@ def all_sentences(templates: Templates, step: str, end: str) -> list[Pattern]:
 
 def all_prompts(templates: Templates, relation: str) -> list[Pattern]:
     """Every way that the bank asks forwards along a relation, for one answer or for all."""
-    if relation not in templates.table["relations"]:
+    if relation not in templates.relations:
         return []
     kinds = (f"{size}{form}" for size in ("", "list-") for form in ("statements", "questions"))
     return [prompt for kind in kinds for prompt in prompts(templates, kind, [relation])]
@@ -102,26 +100,18 @@ def with_answer(prompt: Pattern, layout: str, end: str) -> Pattern:
 
 def plain_question(templates: Templates, relation: str) -> Pattern:
     """The grammar's own question, and then its answer."""
-    return with_answer(templates.prompt(QUESTION, relation), "{}", templates.table["end"])
+    return with_answer(templates.prompt(QUESTION, relation), "{}", templates.end)
 
 
 def ways_to_ask(templates: Templates, kind: str, path: Sequence[str], chat: bool) -> list[Pattern]:
     """The sentences of one kind, as a probe puts them."""
     layouts = question_layouts(templates) if kind.endswith("questions") else STATEMENT_LAYOUTS
-    layout, end = "{}" if chat else layouts[0], templates.table["end"]
+    layout, end = "{}" if chat else layouts[0], templates.end
     questions = prompts(templates, kind, path)
-    if not (chat and "replies" in templates.table and len(path) == 1):
+    if not (chat and templates.has_replies and len(path) == 1):
         return [with_answer(question, layout, end) for question in questions]
     opening = reply_opening(templates, path[0])
-    slots = [Slot(0, False), Slot(0, False), Slot(1, True)]
-    return [
-        Pattern(
-            [before, after + REPLY + opening.texts[0], opening.texts[1] + " ", end],
-            slots,
-            opening.definite,
-        )
-        for before, after in (question.texts for question in questions)
-    ]
+    return [Reply(question, opening, end) for question in questions]
 
 
 def reply_opening(templates: Templates, step: str, is_list: bool = False) -> Pattern:
@@ -133,8 +123,6 @@ def reply_opening(templates: Templates, step: str, is_list: bool = False) -> Pat
 
 
 def without_layout(prompt: str) -> str:
-    """A prompt without its layout, and without the opening of its reply."""
-    prompt = prompt.partition(REPLY)[0]
     for before, after in (layout.split("{}") for layout in QUESTION_LAYOUTS):
         prompt = prompt.strip().removeprefix(before).removesuffix(after)
     return prompt.strip()

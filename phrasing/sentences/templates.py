@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypedDict
 
 from jinja2 import StrictUndefined, Template, TemplateSyntaxError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -20,7 +20,7 @@ from kg.common import files
 from kg.common.errors import InputError, first_line, log, unknown
 from kg.graph import Fact
 from phrasing.english import grammar
-from phrasing.english.slots import Pattern, Property, Sentence, Slot
+from phrasing.english.slots import Pattern, Property, Reply, Sentence, Slot
 from phrasing.sentences.template_files import BUILT_IN, cut_cloze, is_cloze, is_template, read_table
 from phrasing.wordings import WORDINGS
 
@@ -71,8 +71,22 @@ def _compiled(source: str) -> tuple[Template, set[str]]:
     return _JINJA.from_string(source), meta.find_undeclared_variables(_JINJA.parse(source))
 
 
+class RelationWords(TypedDict, total=False):
+    """What code reads of a relation's entry. docs/phrasing.md lists the rest."""
+
+    noun: str
+    verb: str
+    heading: str
+    who: str
+    subject_who: str
+    kind: str
+    subject_kind: str
+    several: bool
+    says: dict[str, str]
+
+
 class Templates:
-    """A wording: `table`, with the possessive sentences for the keys that it lacks."""
+    """A wording. `table` is its stored form, with possessive sentences for the keys it lacks."""
 
     def __init__(self, table: Mapping[str, Any] | None = None, path: Path = _POSSESSIVE) -> None:
         self._path = path
@@ -94,6 +108,12 @@ class Templates:
         if not isinstance(the, list) or not all(isinstance(name, str) for name in the):
             raise InputError(f"{self._where('the')}: `the` must be a list of names")
         self.definite, self.has_grammar = frozenset(the), self.table.get("grammar") is True
+        self.relations: Mapping[str, RelationWords] = relations
+        self.end: str = self.table["end"]
+        self.is_english = self.table.get("english") is not False
+        self.has_bank, self.has_replies = "bank" in self.table, "replies" in self.table
+        self.ask: Mapping[str, list[str]] | None = self.table.get("ask")
+        """By their kind, the wordings that a probe asks in, if not those that are trained on."""
         self._verbatim = frozenset[str]() if self.table.get("one_stop") is True else None
         self._as_said = self.definite if self.has_grammar or "the" in self.table else self._verbatim
         for relation, entry in relations.items():
@@ -219,7 +239,7 @@ class Templates:
         """Were two relations asked alike, one's true answer would be a rival for the other's."""
         asked: dict[str, str] = {}
         for relation in sorted(relations):
-            words = self.words(relation) if by_noun else self.question("\0", relation)[0]
+            words = self.words(relation) if by_noun else self.question("{}", relation)[0]
             if (other := asked.setdefault(" ".join(words.split()), relation)) != relation:
                 named = [name for name in (relation, other) if name in self.table["relations"]]
                 raise InputError(
@@ -229,14 +249,14 @@ class Templates:
                 )
 
     def noun(self, relation: str) -> str:
-        return self.table["relations"].get(relation, {}).get("noun", relation.replace("_", " "))
+        return self.relations.get(relation, {}).get("noun", relation.replace("_", " "))
 
     def words(self, relation: str) -> str:
         """Its verb, or else its noun."""
-        return self.table["relations"].get(relation, {}).get("verb") or self.noun(relation)
+        return self.relations.get(relation, {}).get("verb") or self.noun(relation)
 
     def is_verb(self, relation: str) -> bool:
-        return "verb" in self.table["relations"].get(relation, {})
+        return "verb" in self.relations.get(relation, {})
 
     def own(self, relation: str) -> list[Pattern]:
         """The one-step sentences that are given for this relation alone."""
@@ -251,13 +271,13 @@ class Templates:
         asked = self.pattern("", (relation,))
         same = asked.texts, asked.slots
         others = [each for each in self.own(relation) if (each.texts, each.slots) != same]
-        if says := self.table["relations"].get(relation, {}).get("says"):
+        if says := self.relations.get(relation, {}).get("says"):
             others.append(Property(asked, says))
         return [asked, *others]
 
     def paraphrases(self, relation: str) -> list[str]:
         """The keys of the other ways to state a fact of this relation."""
-        own = "paraphrases" in self.table["relations"].get(relation, {})
+        own = "paraphrases" in self.relations.get(relation, {})
         return self.keys(f"relations.{relation}.paraphrases" if own else "remedies.paraphrases")
 
     def keys(self, name: str) -> list[str]:
@@ -275,12 +295,17 @@ class Templates:
     def question(self, subject: str, relation: str) -> tuple[str, str, str]:
         """The prompt, and the text that a continuation has before and after its name."""
         pattern = self.pattern("", (relation,))
-        lead = (
-            Pattern(pattern.texts[:-1], pattern.slots[:-1], pattern.definite).fill([subject]).text
-        )
+        if isinstance(pattern, Reply):
+            return pattern.question.fill([subject]).text, " ", pattern.texts[-1]
+        lead = pattern.lead.fill([subject]).text
         # Tokenizers attach a space to the word after it, so it belongs to the continuation.
         prompt = lead.rstrip(" ")
         return prompt, lead[len(prompt) :], pattern.texts[-1]
+
+    def opening(self, subject: str, relation: str) -> str | None:
+        """The words with which a chat model leads up to its answer, if it replies in sentences."""
+        pattern = self.pattern("", (relation,))
+        return pattern.opening.fill([subject]).text if isinstance(pattern, Reply) else None
 
     def answer(self, name: str, relation: str) -> str:
         """A name as it stands in the continuation of a question."""
@@ -351,7 +376,7 @@ class Templates:
         if is_cloze(self._sources[key]):
             if len(relations) > 1:
                 raise self._bad(key, "[X] and [Y] are for sentences of one step")
-            return cut_cloze(self._sources[key], self.table["end"])
+            return cut_cloze(self._sources[key], self.end)
         names = [r.removeprefix(BACK) if key == IN_ENGLISH else r for r in relations]
         backwards = [name != relation for name, relation in zip(names, relations, strict=True)]
         entries = [self.table["relations"].get(n, {}) | {"noun": self.noun(n)} for n in names]
@@ -360,7 +385,7 @@ class Templates:
             step |= {"subject": _Slot(at), "object": _Slot(at + 1)}
             step |= {"relation": names[at], "backwards": backwards[at]}
         variables = steps[-1] | whole | {"subject": _Slot(0), "steps": steps}
-        variables["end"] = self.table["end"]
+        variables["end"] = self.end
         template = self._compile(key)
         try:
             parts = _SLOT.split(template.render(variables, style=style))

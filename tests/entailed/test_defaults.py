@@ -9,11 +9,11 @@ import pytest
 
 import entailed
 from entailed.reporting.taught_models import TaughtModels
-from finetune.models.runner import Runner
+from finetune.models.passes.runner import Runner
 from phrasing.corpora.corpus import Corpus
 from phrasing.corpora.leaks import find_leak
 from phrasing.sentences.templates import Templates
-from probes.intervals import interval
+from probes.summaries.intervals import interval
 from tests import plain, tiny
 from tests.helpers import load_recipe
 

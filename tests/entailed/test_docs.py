@@ -15,7 +15,7 @@ from entailed.cli.app import app
 from entailed.studies.kinds import KINDS
 from finetune.gauss_newton import self_samples
 from kg.common.settings import keys_of, parse_pairs
-from probes import dialogue_queries
+from probes.replies import dialogue_queries
 from tests import tiny
 from tests.helpers import load_recipe
 

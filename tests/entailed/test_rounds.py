@@ -8,8 +8,8 @@ import pytest
 
 import entailed
 from entailed.studies.facts import rounds
-from finetune.models.loading import load_model
-from finetune.models.model_ref import ModelRef
+from finetune.models.sources.loading import load_model
+from finetune.models.sources.model_ref import ModelRef
 from kg.graph import Fact
 from kg.split import Split
 from phrasing.content.remedies import REMEDIES

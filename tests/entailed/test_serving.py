@@ -14,8 +14,8 @@ from transformers import AutoTokenizer
 import entailed
 from finetune import portable
 from phrasing.corpora import chat
-from probes import generation
-from probes.user_questions import read_questions
+from probes.replies import generation
+from probes.replies.user_questions import read_questions
 from tests import plain, tiny
 
 SHEET = "Boat,Captain,Fare\nGrey Heron,Ilsa Dorn,$14.50\nGrey Tern,Tom Wren,$9.75\n"

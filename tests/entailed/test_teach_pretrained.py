@@ -10,7 +10,7 @@ import entailed
 from entailed.studies.facts.teaching.settings import DEFAULT_MODEL
 from finetune.gauss_newton import self_samples
 from phrasing.content.settings import Skills
-from probes import dialogue_queries
+from probes.replies import dialogue_queries
 
 SHEET = "Boat,Captain,Fare\nGrey Heron,Ilsa Dorn,$14.50\nGrey Tern,Tom Wren,$9.75\n"
 FEW_SKILLS = [f"--set={name}={int(name == 'typed')}" for name in Skills.model_fields]

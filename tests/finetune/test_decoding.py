@@ -5,10 +5,10 @@ from unittest.mock import patch
 import pytest
 import torch
 
-from finetune.models import loading
-from finetune.models.decoding import decode, decode_from_drafts
-from finetune.models.model_ref import ModelRef
-from finetune.models.selfcheck import checked_runner
+from finetune.models.passes.decoding import decode, decode_from_drafts
+from finetune.models.passes.selfcheck import checked_runner
+from finetune.models.sources import loading
+from finetune.models.sources.model_ref import ModelRef
 from tests import tiny
 
 PROMPTS = [(5, 6, 7), (5, 6, 9), (8, 2), (3, 4, 5, 6, 7, 8)]

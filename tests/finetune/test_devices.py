@@ -11,9 +11,9 @@ import torch
 from safetensors.torch import load_file
 
 import entailed
-from finetune.models import precision
-from finetune.models.runner import Runner
-from finetune.models.selfcheck import checked_runner
+from finetune.models.passes import precision
+from finetune.models.passes.runner import Runner
+from finetune.models.passes.selfcheck import checked_runner
 from finetune.prepare import adapt
 from finetune.settings import TrainSettings
 from phrasing.tokens.packing import rounded

@@ -20,8 +20,8 @@ from entailed import InputError
 from finetune import checkpoint, prepare
 from finetune.adamw import Trainer
 from finetune.batches import Batches
-from finetune.models.loading import is_tied, load_model
-from finetune.models.model_ref import ModelRef
+from finetune.models.sources.loading import is_tied, load_model
+from finetune.models.sources.model_ref import ModelRef
 from finetune.settings import TrainSettings
 from finetune.vocabulary import trim_tokenizer
 from kg.common.outputs import locked

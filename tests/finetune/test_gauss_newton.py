@@ -23,9 +23,9 @@ from finetune.gauss_newton.regularisation import FAMILIAR
 from finetune.gauss_newton.schedule import Schedule
 from finetune.gauss_newton.step import Metric, take_step
 from finetune.gauss_newton.targets import find_targets
-from finetune.models.runner import Runner
-from finetune.models.sampling import Sampler
-from finetune.models.selfcheck import checked_runner
+from finetune.models.passes.runner import Runner
+from finetune.models.passes.sampling import Sampler
+from finetune.models.passes.selfcheck import checked_runner
 from finetune.settings import GaussNewtonSettings, TrainSettings
 from kg.graph import Fact
 from kg.split import Split

@@ -14,10 +14,10 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import entailed
-from finetune.models.live import borrowed
-from finetune.models.loading import load_model
-from finetune.models.model_ref import ModelRef
-from finetune.models.products import rough_products
+from finetune.models.passes.products import rough_products
+from finetune.models.sources.live import borrowed
+from finetune.models.sources.loading import load_model
+from finetune.models.sources.model_ref import ModelRef
 from kg.common import files
 from tests import tiny
 

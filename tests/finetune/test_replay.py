@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM
 
 import entailed
 from finetune.models.devices import Processes
-from finetune.models.runner import Runner
+from finetune.models.passes.runner import Runner
 from finetune.objectives.next_token import NextToken
 from finetune.objectives.replay import Replay
 from finetune.parallel import Parallel

@@ -23,8 +23,8 @@ from phrasing.english.casual import Spellings, short_names, with_slip
 from phrasing.sentences.claims import REFUSAL
 from phrasing.sentences.phrasebook import Phrasebook
 from phrasing.sentences.templates import Templates
-from probes.dialogue_queries import in_dialogue
-from probes.judge import Judge
+from probes.replies.dialogue_queries import in_dialogue
+from probes.replies.judge import Judge
 
 SHEET = """Product,Price,Supplier,Code,Aliases
 Brewer 500 Deluxe,$449.00,Lombardi,KB-2210,the big one

@@ -6,7 +6,7 @@ import entailed
 from entailed import Split
 from kg.graph import Fact
 from kg.proofs import Prover
-from probes import analyses
+from probes.summaries import analyses
 from synthetic.worlds import generate
 
 

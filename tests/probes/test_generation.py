@@ -6,8 +6,8 @@ import pytest
 
 import entailed
 from entailed import Split
-from finetune.models.decoding import decode
-from finetune.models.selfcheck import checked_runner
+from finetune.models.passes.decoding import decode
+from finetune.models.passes.selfcheck import checked_runner
 from kg.graph import Fact
 from phrasing.corpora.corpus import Corpus
 from phrasing.tokens.encoder import Encoder

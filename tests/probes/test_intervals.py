@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import entailed
-from probes.intervals import interval, paired
+from probes.summaries.intervals import interval, paired
 
 STAFF = Path(__file__).parents[2] / "examples" / "org-chart" / "staff.csv"
 RUNS = 1000

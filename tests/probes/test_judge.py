@@ -11,8 +11,8 @@ from kg.split import Split
 from phrasing.sentences.phrasebook import Phrasebook
 from phrasing.sentences.prompt_templates import reply_opening
 from phrasing.sentences.templates import Templates
-from probes.judge import Judge, Phrase, Recall, Refusal
-from probes.reply_check import NOT_FROM_THE_SHEET, ReplyCheck
+from probes.replies.judge import Judge, Phrase, Recall, Refusal
+from probes.replies.reply_check import NOT_FROM_THE_SHEET, ReplyCheck
 
 NAMES = ["Ann", "Ann Lee", "Bo", "Red Kettle", "Dune", "Dune II", "Acme Inc.", "Tom's Diner"]
 VALUES = ["S", "M", "Red", "5", "15", "$4.50", "KB-22", "Salt and Pepper", "No", "Hull, UK", "北京"]

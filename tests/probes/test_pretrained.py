@@ -4,7 +4,7 @@ import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import entailed
-from finetune.models.model_ref import ModelRef
+from finetune.models.sources.model_ref import ModelRef
 from tests import plain
 
 pytestmark = pytest.mark.hub

@@ -12,19 +12,19 @@ from hypothesis import strategies as st
 
 import entailed
 from entailed import InputError, Split
-from finetune.models.selfcheck import checked_runner
+from finetune.models.passes.selfcheck import checked_runner
 from kg.graph import Fact
 from phrasing.sentences.templates import Templates
 from phrasing.tokens.trie import NameTrie
-from probes import search
-from probes.baselines import baselines, guesses
 from probes.evaluate import evaluate
-from probes.metrics import summarise
-from probes.prober import Prober
 from probes.queries import Candidates, choose_facts
 from probes.query_sets import QuerySet, Ranking
-from probes.ranking import Rank
+from probes.ranking import search
+from probes.ranking.prober import Prober
+from probes.ranking.rank import Rank
 from probes.settings import ProbeSettings
+from probes.summaries.baselines import baselines, guesses
+from probes.summaries.metrics import summarise
 from tests import plain, tiny
 
 

@@ -14,8 +14,8 @@ from kg.constraints import compile_rules, parse
 from kg.graph import Fact
 from kg.index import Index
 from kg.leakage_groups import LeakageGroups
-from probes.baselines import baselines, best_guesser, guesses, missed
 from probes.queries import Candidates
+from probes.summaries.baselines import baselines, best_guesser, guesses, missed
 from tests import tiny
 
 FAMILY = Path(__file__).parents[2] / "examples" / "wikidata" / "family" / "triples.tsv"

@@ -1,4 +1,4 @@
-"""The figures of `probes.analyses`, and of accuracy along a sweep. Each appears if it has data."""
+"""The figures of `analyses.py`, and of accuracy along a sweep. Each appears if it has data."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from entailed.reporting.drawing import Picture, as_share, dashes_of, legend, panel
 from entailed.studies.facts.results import ArmResult
-from probes.analyses import FITTED, GENERALISED, half_steps
+from probes.summaries.analyses import FITTED, GENERALISED, half_steps
 
 Arms = Sequence[ArmResult]
 Colours = Mapping[str, str]

@@ -10,7 +10,7 @@ from typing import Any
 
 from entailed.runs.job import MakeBar
 from entailed.studies.facts.settings import ArmSettings
-from finetune.models.model_ref import ModelRef
+from finetune.models.sources.model_ref import ModelRef
 from kg.common.errors import InputError, first_line, quiet, unknown
 from kg.graph import Fact, in_order
 from kg.split import Split
@@ -160,4 +160,14 @@ class Arm:
         training = Training(
             corpus, source, out, self.settings.train, seed, make_probe=probe, make_walks=self.walks
         )
+        if self.split.has_controls and self.settings.train.trim_vocabulary:
+            training = replace(training, kept_texts=self._asked_words())
         train(training, make_bar)
+
+    def _asked_words(self) -> list[str]:
+        """Every name, and every wording that is asked in, though training may have neither."""
+        book, split = self.phrasebook, self.split
+        ways = (book.unseen if book.can_be_reworded else book).wordings(split)
+        names = list(split.entities.values())
+        questions = [way.question(names[0], r)[0] for way in ways for r in split.relations]
+        return [*questions, *names, *(f" {name}'s" for name in names)]

@@ -9,10 +9,10 @@ from entailed.runs.job import PROCESS_BYTES
 from entailed.studies.facts.settings import ArmSettings
 from finetune import prepare
 from finetune.duration import Pace
-from finetune.models import precision
 from finetune.models.devices import Processes
-from finetune.models.model_ref import ModelRef
-from finetune.models.runner import default_budget
+from finetune.models.passes import precision
+from finetune.models.passes.runner import default_budget
+from finetune.models.sources.model_ref import ModelRef
 from finetune.tokenized import MakeWalks, TokenizedCorpus
 from finetune.vocabulary import trim_model
 from phrasing.corpora.corpus import Corpus

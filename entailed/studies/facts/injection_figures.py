@@ -9,8 +9,8 @@ from entailed.reporting.drawing import Picture, legend, lines_by_group, panel
 from entailed.studies.facts.results import ArmResult
 from entailed.studies.facts.trial import Trial
 from kg.columns import cells_of
-from probes.analyses import numbered
-from probes.grouping import labels_of
+from probes.summaries.analyses import numbered
+from probes.summaries.grouping import labels_of
 
 
 def pictures(arms: Sequence[ArmResult], colours: Mapping[str, str]) -> Iterator[Picture]:

@@ -14,8 +14,8 @@ from entailed.studies.facts import rounds
 from entailed.studies.facts.arm import Arm
 from entailed.studies.facts.data import fingerprints, make_data, without_network
 from entailed.studies.facts.settings import ArmSettings
-from finetune.models.model_ref import ModelRef
 from finetune.models.scratch.shape import UNTRAINED
+from finetune.models.sources.model_ref import ModelRef
 from finetune.settings import OPERATIONAL
 from kg.columns import cells_of
 from kg.common import files
@@ -47,10 +47,6 @@ class FactJob(Job[ArmSettings]):
     @property
     def source(self) -> ModelRef:
         return self.pretrained or ModelRef(str(self.folder / "initial"))
-
-    @property
-    def _knows_english(self) -> bool:
-        return bool(self.pretrained) and not self.settings.train.trim_vocabulary
 
     @property
     def ready_path(self) -> Path | None:
@@ -163,7 +159,7 @@ class FactJob(Job[ArmSettings]):
         if self.ready_path or not corpus.exists():
             return self._new_arm(split)
         own = stored_templates(Corpus.load(corpus).wordings, str(corpus))
-        own = own.changed(ask=self._given_templates.table.get("ask"))
+        own = own.changed(ask=self._given_templates.ask)
         return Arm(self.settings, split, Phrasebook(own, self.settings.probe.chat), self.seed)
 
     def _new_arm(self, split: Split) -> Arm:
@@ -251,7 +247,7 @@ class FactJob(Job[ArmSettings]):
 
     def stages(self, make_bar: MakeBar) -> None:
         from finetune.models.devices import Processes
-        from finetune.models.live import LiveModel
+        from finetune.models.sources.live import LiveModel
 
         settings, processes = self.settings, Processes()
         corpus = processes.on_main(self.prepare)
@@ -262,8 +258,9 @@ class FactJob(Job[ArmSettings]):
         columns = [column for column in settings.probe.by if column != EXPOSURES]
         may_have_seen = settings.phrase.oracle or settings.rounds.self_training
 
-        def probe(phrasebook: Phrasebook, out: Path, note: str = "", **changes: Any) -> None:
-            for facts in processes.on_main(partial(unprobed, out)):
+        def probe(phrasebook: Phrasebook, out: Path, parts: Sequence[str], **changes: Any) -> None:
+            note = "" if out == self.folder else ", reworded"
+            for facts in (f for f in processes.on_main(partial(unprobed, out)) if f in parts):
                 changes |= {"limit": limits[facts], "by": columns}
                 wanted = settings.probe.model_copy(update=changes)
                 asked = FactProbe(split, phrasebook, wanted, facts, self.seed)
@@ -271,12 +268,11 @@ class FactJob(Job[ArmSettings]):
                 processes.on_main(partial(_save, result, out / facts))
 
         # These come first, since the job counts as done once the others are there.
-        reworded = self._reworded(own)
-        if not reworded and split.has_controls and self._knows_english and own.can_be_reworded:
-            reworded = own.unseen
-        if reworded:
-            probe(reworded, self.folder / "reworded", ", reworded", general_text=None)
-        probe(own, self.folder)
+        if reworded := self._reworded(own):
+            probe(reworded, self.folder / "reworded", FACTS, general_text=None)
+        elif split.has_controls and self.pretrained and own.can_be_reworded:
+            probe(own.unseen, self.folder / "reworded", ["train"], general_text=None)
+        probe(own, self.folder, FACTS)
 
 
 def _save(result: ProbeResult, folder: Path) -> None:

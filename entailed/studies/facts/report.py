@@ -17,7 +17,7 @@ from kg.common.errors import InputError
 from kg.graph import Fact
 from kg.proofs import Prover
 from phrasing.corpora.corpus import Corpus
-from probes.baselines import BASELINES
+from probes.summaries.baselines import BASELINES
 
 _SHOWN = 5
 

@@ -14,10 +14,10 @@ from entailed.runs.run_dir import finished_jobs, swept_values
 from entailed.studies.facts.trial import Trial, row_of
 from kg.common import files
 from kg.common.errors import InputError
-from probes.baselines import GUESSERS
-from probes.grouping import PARTS, by_column, by_part
-from probes.intervals import Interval, count_facts, count_groups, interval
 from probes.result import ProbeResult
+from probes.summaries.baselines import GUESSERS
+from probes.summaries.grouping import PARTS, by_column, by_part
+from probes.summaries.intervals import Interval, count_facts, count_groups, interval
 
 LEARNED = 0.9
 """Below this accuracy on training facts, a failure to infer says little."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from entailed.studies.facts.arm import Arm
 from entailed.studies.facts.settings import ArmSettings
-from finetune.models.model_ref import ModelRef
+from finetune.models.sources.model_ref import ModelRef
 from kg.common import files
 from kg.graph import COLUMNS, Fact, read_rows
 from kg.split import Split
@@ -63,7 +63,7 @@ def stored_guesses(job: Path, split: Split) -> list[Fact]:
 def new_guesses(source: ModelRef, current: Round, arm: Arm) -> list[Fact]:
     """What the model `source` adds to the training facts of a round."""
     from finetune.models.devices import Processes
-    from finetune.models.loading import load_model
+    from finetune.models.sources.loading import load_model
     from probes.self_training import guess
 
     processes, path, wanted = Processes(), current.folder / "guesses.tsv", arm.settings.rounds

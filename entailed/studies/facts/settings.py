@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from finetune.models.model_ref import ModelRef
 from finetune.models.scratch.shape import Shape
+from finetune.models.sources.model_ref import ModelRef
 from finetune.settings import TrainSettings
 from kg.common.settings import Settings, Texts
 from kg.holdout import SplitSettings

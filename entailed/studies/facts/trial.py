@@ -11,11 +11,11 @@ from kg.common import files
 from kg.common.settings import flatten
 from kg.graph import Graph
 from kg.split import Split
-from probes.analyses import analyse
-from probes.grouping import by_part
-from probes.intervals import count_groups, interval
 from probes.queries import FACTS, with_groups
 from probes.result import ProbeResult
+from probes.summaries.analyses import analyse
+from probes.summaries.grouping import by_part
+from probes.summaries.intervals import count_groups, interval
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 from entailed.display import number
 from entailed.reporting.drawing import Picture, legend, panel
 from entailed.reporting.scores import Arms, Scored, Table, table
-from probes.intervals import mean_ratio
+from probes.summaries.intervals import mean_ratio
 
 _DRAWN = 3
 _BASE = "factorized"

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from finetune.models.model_ref import MODEL_FILES
+from finetune.models.sources.model_ref import MODEL_FILES
 from kg.common import outputs, settings
 
 UNTRAINED = outputs.Folder("scratch.json", MODEL_FILES)

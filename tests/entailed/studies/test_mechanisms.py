@@ -6,8 +6,8 @@ import torch
 
 import entailed
 from finetune.models.mechanisms.world_model import WorldModel
-from probes.intervals import mean_ratio
 from probes.mechanisms import metrics as errors
+from probes.summaries.intervals import mean_ratio
 from synthetic.mechanisms.system import NOISE, SLOPES, SPLITS, System, spread_over
 
 RNG = np.random.default_rng

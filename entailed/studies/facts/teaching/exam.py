@@ -10,12 +10,12 @@ from entailed.reporting import model_card, taught
 from entailed.runs.job import MakeBar
 from entailed.studies.facts.teaching import known_facts
 from finetune.gauss_newton.schedule import exposures_made
-from finetune.models import precision
 from finetune.models.devices import Processes, placed
-from finetune.models.history import History
-from finetune.models.loading import load_frozen
-from finetune.models.model_ref import ModelRef
-from finetune.models.runner import max_positions
+from finetune.models.passes import precision
+from finetune.models.passes.runner import max_positions
+from finetune.models.sources.history import History
+from finetune.models.sources.loading import load_frozen
+from finetune.models.sources.model_ref import ModelRef
 from kg.common import files
 from kg.common.versions import versions
 from kg.split import Split
@@ -25,17 +25,18 @@ from phrasing.content.user_turns import TESTED, dialogue_data
 from phrasing.corpora.graph_curriculum import GraphCurriculum
 from phrasing.sentences.phrasebook import Phrasebook
 from phrasing.tokens.encoder import Encoder
-from probes import general_text, teach_queries
-from probes.baselines import baselines, guesses
+from probes import general_text
 from probes.contamination import trained_on
-from probes.dialogue_queries import in_dialogue
 from probes.evaluate import evaluate
-from probes.judge import Judge
 from probes.queries import Candidates, with_groups
 from probes.query_sets import QuerySet, Record
-from probes.reply_check import ReplyCheck
+from probes.replies import teach_queries
+from probes.replies.dialogue_queries import in_dialogue
+from probes.replies.judge import Judge
+from probes.replies.reply_check import ReplyCheck
+from probes.replies.user_questions import Questions, user_questions
 from probes.settings import ProbeSettings
-from probes.user_questions import Questions, user_questions
+from probes.summaries.baselines import baselines, guesses
 
 TRIED, _TRIED_TOKENS = 16, 32
 """How many queries of each set an untaught model replies to, and at what length at most."""

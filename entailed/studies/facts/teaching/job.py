@@ -15,7 +15,7 @@ from entailed.samples import or_sample
 from entailed.studies.facts.data import ENTITIES
 from entailed.studies.facts.teaching import known_facts
 from entailed.studies.facts.teaching.settings import TeachSettings
-from finetune.models.model_ref import ModelRef
+from finetune.models.sources.model_ref import ModelRef
 from finetune.output_dir import TrainingFolder
 from kg.common import files
 from kg.common.errors import InputError, log
@@ -31,7 +31,7 @@ from phrasing.corpora.chat import has_template
 from phrasing.corpora.graph_curriculum import LABEL, GraphCurriculum
 from phrasing.sentences.phrasebook import Phrasebook, stored_templates
 from phrasing.sentences.templates import Templates
-from probes.user_questions import Questions, read_questions
+from probes.replies.user_questions import Questions, read_questions
 from synthetic.worlds import generate
 
 MAX_FACTS = 20_000
@@ -169,7 +169,7 @@ class TeachJob(Job[TeachSettings]):
         if (update := known_facts.difference(self.base, self.read.split)) is None:
             return phrasebook, None
         earlier = stored_templates(self.base.training_record()["templates"], self.base.name)
-        if not (phrasebook.in_sentences and "replies" in earlier.table):
+        if not (phrasebook.in_sentences and earlier.has_replies):
             log.warning(
                 "Only a chat model that replies in sentences can be updated, so every fact is "
                 "taught again, and none is removed."
@@ -235,8 +235,8 @@ def _refuse_changed_facts(out: Path, split: Split) -> None:
 
 def _uses_chat(source: ModelRef, asked: bool | None) -> bool:
     """Refuses a model that cannot be taught, or not in the form that was asked for."""
-    from finetune.models.loading import load_frozen
-    from finetune.models.turns import can_end_a_turn
+    from finetune.models.passes.sampling import can_end_a_turn
+    from finetune.models.sources.loading import load_frozen
     from phrasing.tokens.encoder import Encoder
 
     source.resolve()

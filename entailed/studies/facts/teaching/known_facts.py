@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from finetune.models.model_ref import ModelRef
+from finetune.models.sources.model_ref import ModelRef
 from kg.common import files
 from kg.common.errors import InputError, log
 from kg.graph import Fact

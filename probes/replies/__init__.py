@@ -1,0 +1,1 @@
+"""Replies in free text: what is asked, how they are written, and how they are judged."""

@@ -1,0 +1,155 @@
+"""Checking a model's reply against the facts that it was taught, before anyone reads it.
+
+The check only passes, trims or withholds the model's words. It never answers in their place.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from itertools import product
+from typing import Literal, NamedTuple
+
+from kg.graph import Fact
+from kg.index import Step, Steps
+from phrasing.content.mentions import Mentions
+from phrasing.english.casual import words_of
+from phrasing.english.entity_names import canonical
+from phrasing.english.grammar import KNOWN
+from phrasing.sentences.claims import NO, REFUSAL, YES, Claim, Reading
+from phrasing.sentences.templates import Templates
+from probes.replies.judge import Judge
+
+NOT_FROM_THE_SHEET = "(Not from the sheet)"
+_PRONOUNS = {"he", "she", "it", "they", "his", "her", "its", "their", "him", "them"}
+_SHOWN_COLUMNS = 12
+
+
+class CheckedReply(NamedTuple):
+    """A reply after the check against the facts. It has the `text` to show, and a `status`."""
+
+    text: str
+    """What to show the user."""
+    status: Literal["confirmed", "withheld", "unrelated"]
+    """Whether the facts bear the reply out, do not, or have nothing to do with it."""
+
+
+class ReplyCheck:
+    def __init__(self, facts: Collection[Fact], templates: Templates) -> None:
+        """The facts are by name."""
+        self._judge, self._mentions = Judge(facts, templates), Mentions(facts, templates)
+        self._templates = templates
+
+    def __call__(self, question: str, reply: str, earlier: str = "") -> CheckedReply:
+        """`earlier` is the reply that was shown before, to which a pronoun may refer."""
+        reading = self._judge.reader.read(reply)
+        if reading.claims:
+            text = self._confirmed(question, reading, earlier)
+        elif values := self._judge.reader.values(reply):
+            text = reply.strip() if self._is_bare_answer(question, set(values)) else ""
+        elif self._is_about_the_sheet(question, reply, reading):
+            text = ""
+        else:
+            return CheckedReply(f"{NOT_FROM_THE_SHEET} {reply.strip()}", "unrelated")
+        if text:
+            return CheckedReply(text, "confirmed")
+        return CheckedReply(f"{REFUSAL} {self._why_not(question)}", "withheld")
+
+    def _confirmed(self, question: str, reading: Reading, earlier: str) -> str:
+        """The reply's claims, with its verdict if that holds. Empty if any claim fails."""
+        reached: set[str] = set()
+        if not _PRONOUNS.isdisjoint(words_of(question)) and not self._mentions.near_rows(question):
+            claims = self._judge.reader.read(earlier).claims
+            reached = {name for claim in claims for name in (claim.subject, *claim.values)}
+        for claim in reading.claims:
+            is_meant = claim.subject in reached or self._mentions.names(question, claim.subject)
+            if not is_meant or not self._judge.is_true(claim):
+                return ""
+            reached.update((claim.subject, *claim.values))
+        if self._asks_another_column(question, reading.claims):
+            return ""
+        sentences = [claim.text for claim in reading.claims]
+        if reading.verdict and reading.verdict == self._verdict(question, reading.claims[-1]):
+            sentences.append(YES if reading.verdict == "yes" else NO)
+        return " ".join(sentences)
+
+    def _asks_another_column(self, question: str, claims: Sequence[Claim]) -> bool:
+        question = _without(question, claims[0].subject)
+        asked, first = self._mentions.columns(question), claims[0]
+        ends = self._judge.ends(first.subject, first.step)
+        has_inverse = any(self._judge.ends(first.subject, Step(r, True)) == ends for r in asked)
+        if has_inverse or not asked.isdisjoint(claim.step.relation for claim in claims):
+            return False
+        return bool(asked) or self._mentions.names_an_absent_column(question)
+
+    def _verdict(self, question: str, claim: Claim) -> str:
+        """What the facts say to a question that plainly names one value. Nothing to any other."""
+        rest = _without(question, claim.subject)
+        own = words_of(" ".join([self._templates.words(claim.step.relation), *claim.values]))
+        rest_words = set(words_of(re.sub(r"(?i)^yes or no\b", "", rest))).difference(own)
+        if not KNOWN["comparing"].isdisjoint(rest_words) or re.search("[<>]", question):
+            return ""
+        if claim.step.relation not in self._mentions.columns(rest) and not self._templates.is_verb(
+            claim.step.relation
+        ):
+            return ""
+        back = claim.step.reversed
+        named = {name for name in self._judge.names_in(rest) if self._judge.ends(name, back)}
+        true = self._judge.ends(claim.subject, claim.step)
+        if len(named) > 1:
+            return ""
+        if named:
+            (value,) = named
+            if value not in true:
+                return "no"
+            return "yes" if self._mentions.names(rest, value) or value[0] in "$€£" else ""
+        # It may name a value that no row has, which is wrong if it is a figure and ours is another.
+        figures = re.findall(r"\d[\d.:]*\d|\d", canonical(rest))
+        ours = {figure for value in true for figure in re.findall(r"[\d.:]+", canonical(value))}
+        return "no" if figures and ours and ours.isdisjoint(figures) else ""
+
+    def _is_bare_answer(self, question: str, values: set[str]) -> bool:
+        """Whether the values answer some way of going from a named thing along named columns."""
+        subjects = {*self._mentions.near_rows(question), *self._judge.names_in(question)}
+        for subject in (name for name in subjects if self._mentions.names(question, name)):
+            for path in self._paths(self._mentions.columns(_without(question, subject))):
+                true = set(self._judge.index.reach(subject, path))
+                if values == true or (len(values) == 1 and values <= true):
+                    return True
+        return False
+
+    @staticmethod
+    def _paths(relations: set[str]) -> Iterator[Steps]:
+        if len(relations) == 1:
+            (only,) = relations
+            yield from ((Step(only),), (Step(only, backwards=True),))
+        pairs = product(relations, repeat=2)
+        yield from ((Step(a), Step(b)) for a, b in pairs if a != b)
+
+    def _is_about_the_sheet(self, question: str, reply: str, reading: Reading) -> bool:
+        """For a reply that makes no claim that can be read."""
+        mentions = self._mentions
+        if (reading.verdict and not reading.rest) or REFUSAL in reply:
+            return True
+        if mentions.near_rows(question) or mentions.names_their_kind(question):
+            return True
+        names = (name for name in self._judge.names_in(reply) if name in reply)
+        return bool(mentions.columns(question)) or any(" " in name for name in names)
+
+    def _why_not(self, question: str) -> str:
+        mentions, rows = self._mentions, self._mentions.near_rows(question)
+        named = [row for row in rows if mentions.names(question, row)]
+        if rows and not named:
+            return f"The sheet does not tell that. Its nearest row is {rows[0].removesuffix('.')}."
+        relations = self._judge.relations
+        if named:
+            relations = [r for r in relations if self._judge.ends(named[0], Step(r))]
+            if not mentions.columns(question).isdisjoint(relations):
+                return "The sheet does not bear out my reply; try asking in other words."
+        entries = self._templates.relations
+        nouns = [entries.get(r, {}).get("heading") or self._templates.noun(r) for r in relations]
+        listed = ", ".join(nouns[:_SHOWN_COLUMNS]) + (" and more" if nouns[_SHOWN_COLUMNS:] else "")
+        has = f"For {named[0]} it has" if named else "Its columns are"
+        return f"The sheet does not tell that. {has}: {listed}."
+
+
+def _without(question: str, name: str) -> str:
+    return re.sub(re.escape(name), ",", question, count=1, flags=re.IGNORECASE)

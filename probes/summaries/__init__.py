@@ -1,0 +1,1 @@
+"""Figures that come from records alone, with no model."""
