@@ -24,7 +24,7 @@ from probes.replies.user_questions import read_questions
 from probes.result import PROBED, ProbeResult
 from probes.settings import ProbeSettings
 
-Models = Sequence[Any] | Any
+Models = files.PathLike | Sequence[files.PathLike] | Any
 
 
 class Answer(NamedTuple):
@@ -147,7 +147,7 @@ def ask(
     subject: str,
     relation: str,
     *,
-    model: Any,
+    model: files.PathLike | Any,
     tokenizer: Any = None,
     templates: files.PathLike | None = None,
     typed: bool = False,

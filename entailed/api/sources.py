@@ -16,7 +16,7 @@ from kg.readers.benchmarks import is_benchmark
 from kg.settings import FileSettings
 from kg.split import Split
 
-Source = Any
+Source = Graph | Split | files.PathLike | Any
 """A `Graph`, a `Split`, either's folder, or whatever `import_graph` takes."""
 
 

@@ -67,9 +67,9 @@ def scratch(
 @on_device
 @taking(TrainSettings)
 def finetune(
-    corpus: Any,
+    corpus: files.PathLike | Any,
     *,
-    model: Any,
+    model: files.PathLike | Any,
     tokenizer: Any = None,
     out: files.PathLike,
     split: Split | files.PathLike | None = None,

@@ -63,7 +63,7 @@ def takes_the(name: str) -> bool:
 
 
 _NUMBER = re.compile(r"(?<![\w.,:/])(\d{1,3}(?:,\d{3})+|\d+)(\.\d+)?(?![\d:]|[.,]\d)")
-_TIME = re.compile(r"(?<![\d:])0(?=\d:\d\d)")
+_HOURS_ZERO = re.compile(r"(?<![\d:])0(?=\d:\d\d)")
 _SPELLINGS = str.maketrans({"\u2019": "'", "\u2212": "-", "\u201c": '"', "\u201d": '"'})
 
 
@@ -74,7 +74,7 @@ def canonical(text: str) -> str:
         return found[1].replace(",", "") + (found[2] or "").rstrip("0").rstrip(".")
 
     text = " ".join(text.translate(_SPELLINGS).casefold().split())
-    return _NUMBER.sub(number, _TIME.sub("", text))
+    return _NUMBER.sub(number, _HOURS_ZERO.sub("", text))
 
 
 def find_phrase(text: str, phrase: str) -> list[tuple[int, int]]:

@@ -205,7 +205,7 @@ def test_the_bank_has_sixteen_wordings_of_a_verb_and_keeps_the_unseen_ones_out()
     rows = rows_of(WORLD, "varied")
     own = {row["text"].strip() for row in rows if row["path"] == ["Alain", "works at", "Acme"]}
     assert len(own) >= 16 and "Alain works at Acme." in own
-    templates = with_bank(Templates.load("unseen-all"), Split.whole(graph_of(WORLD)))
+    templates = with_bank(Templates.load("unseen"), Split.whole(graph_of(WORLD)))
     ways = Phrasebook(templates).wordings(Split.whole(graph_of(WORLD)))
     prompts = {without_layout(way.question("Alain", "works at")[0]) for way in ways}
     assert len(prompts) >= 4 and not any(p in row["text"] for p in prompts for row in rows)

@@ -121,7 +121,7 @@ def test_a_wording_that_names_another_relation_is_left_out():
 @pytest.mark.parametrize("chat", [False, True])
 def test_the_unseen_wordings_are_never_trained_on(chat):
     split = whole(STAFF)
-    templates = with_bank(Templates.load("unseen-all"), split)
+    templates = with_bank(Templates.load("unseen"), split)
     ways = Phrasebook(templates, chat).wordings(split)
     prompts = {without_layout(way.question("Bob", "manager")[0]) for way in ways}
     assert len(prompts) >= 4

@@ -126,7 +126,7 @@ def test_two_probes_are_compared_for_each_relation(bear, cli):
     tiny.save("llama", Path("other"))
     for model in ("base", "other"):
         assert (
-            "Mean of the wordings"
+            "The mean of the wordings"
             in cli("probe", "graph", f"--model={model}", f"--out=p-{model}").out
         )
     cli("report", "p-base", "p-other")
@@ -182,8 +182,8 @@ def test_a_damaged_benchmark_is_refused(bear, refused):
     assert "'P30', which has no file" in refused("import", "bear", "--out=g")
 
 
-def test_teach_reports_what_was_forgotten(bear, cli, study):
-    teach = ("teach", study.graph, "--model=base", "--steps=2", "--set=kl_samples=4", "--out=m")
+def test_teach_reports_what_was_forgotten(bear, cli, study, brief):
+    teach = ("teach", study.graph, "--model=base", "--steps=2", "--out=m")
     assert "On the facts of --check" in cli(*teach, "--check=graph").out
     about = json.loads(Path("m/teach.json").read_text())
     for moment, model in (("before", "base"), ("after", "m")):

@@ -188,8 +188,8 @@ def test_a_loaded_model_is_scored_like_its_folder_and_left_as_it_was(study):
     assert model.training and result.metrics["trained_on"] is None
     with pytest.raises(InputError, match="pass tokenizer="):
         entailed.probe(study.split, model=tiny.model("gpt2"))
-    with pytest.raises(InputError, match="save_pretrained"):
-        entailed.finetune(study.corpus, model=model, out="never")
+    with pytest.raises(InputError, match="needs its base on disk"):
+        entailed.finetune(study.corpus, model=model, out="never", lora=2)
 
 
 LORA = {"r": 2, "init_lora_weights": False, "target_modules": ["q_proj"]}
