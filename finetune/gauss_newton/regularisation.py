@@ -17,7 +17,7 @@ from phrasing.tokens.encoder import Example
 
 TRIED = 64
 """How many answers show whether the model knows of such things."""
-_PLAUSIBLE, _FAMILIAR_SHARE = math.log(1e-6), 0.5
+_PLAUSIBLE, _FAMILIAR_SHARE = math.log(1e-6), 0.75
 
 
 class Regularisation(NamedTuple):

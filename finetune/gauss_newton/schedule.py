@@ -35,13 +35,12 @@ class Schedule:
         """`_right` is how many of each unit's answers were right at its last exposure."""
         self._levels = np.where(known, settings.known_level, _NEW)
         self._right[:] = known * self._answers
-        self._is_update = bool(known.any())
-        self._was_known = known.astype(bool)
         window = max(_FEWEST_REVIEWED, int(self._answers[known == 0].sum()) // 4)
         self._reviews = np.zeros(window, np.int64)
         """Whether each answer in the latest reviews was right."""
-        self._best = np.zeros(3, np.int64)
-        """The most answers that were right at once, the step of that, and the last step."""
+        self._marks = np.zeros(4, np.int64)
+        """The most answers that were right at once, the step of that, the last step, and the step
+        by which every unit had been learned once."""
 
     @property
     def answers(self) -> int:
@@ -53,18 +52,21 @@ class Schedule:
         return int(self._right.sum())
 
     @property
+    def rate(self) -> float:
+        """The share of each decrease that a step asks for. It falls once nothing is new."""
+        return self._settings.settling_rate if self._marks[3] else 1.0
+
+    @property
     def is_finished(self) -> bool:
-        has_settled = (self._levels[self._is_fact] > _LEARNED).mean() >= self._settings.enough
-        are_all_met = (self._levels >= _LEARNED).all() or (
-            (self._levels[~self._is_fact] > _NEW).all()
-            and (self._levels[self._is_fact] >= _LEARNED).all()
-            and (self.exposures[~self._is_fact] >= self._settings.skill_exposures).all()
-        )
-        return bool(has_settled and are_all_met and self._reviews.mean() >= self._settings.enough)
+        settings, (_, _, step, all_met) = self._settings, self._marks.tolist()
+        levels = self._levels[self._is_fact]
+        are_learned = (levels >= _LEARNED).all() and (levels > _LEARNED).mean() >= settings.enough
+        has_settled = all_met and step >= all_met + settings.settling
+        return bool(has_settled and are_learned and self._reviews.mean() >= settings.enough)
 
     @property
     def has_stalled(self) -> bool:
-        _, best_step, step = self._best.tolist()
+        _, best_step, step, _ = self._marks.tolist()
         return step - best_step > max(PATIENCE, step // 4)
 
     def units(self, step: int) -> list[int]:
@@ -106,7 +108,7 @@ class Schedule:
         self.exposures[unit] += 1
         self._in_a_row[unit] = self._in_a_row[unit] + 1 if level <= _OPEN else 0
         if not self._is_fact[unit]:
-            is_practised = self.exposures[unit] >= self._settings.skill_exposures
+            is_practised = level > _OPEN or self.exposures[unit] >= self._settings.skill_exposures
             level = max(level + (-1 if wrong else 1), _LEARNED) if is_practised else _OPEN
         elif not wrong:
             level = max(level, _OPEN) + 1
@@ -117,13 +119,15 @@ class Schedule:
             level = max(level - 1, _LEARNED) if 2 * wrong < len(rights) else _OPEN
         self._levels[unit], self._last[unit] = level, step
         self._right[unit] = max(0, self._answers[unit] - wrong)
-        self._best[2] = step
-        if self.learned > self._best[0]:
-            self._best[:2] = self.learned, step
+        self._marks[2] = step
+        if self.learned > self._marks[0]:
+            self._marks[:2] = self.learned, step
+        if not self._marks[3] and (self._levels >= _LEARNED).all():
+            self._marks[3] = step
 
     def _arrays(self) -> list[np.ndarray]:
         counts = [self.exposures, self._last, self._in_a_row, self._right, self._levels]
-        return [*counts, self._reviews, self._best]
+        return [*counts, self._reviews, self._marks]
 
     def state(self) -> np.ndarray:
         return np.concatenate(self._arrays())

@@ -23,6 +23,8 @@ from phrasing.tokens.packing import Row
 LEAD = 1.0
 """How many nats an answer must win by to count as right. One that barely wins loses in wordings
 that are further from the corpus's."""
+OPENING_MARGIN = 3.0
+"""The most margin for words that restate the question. They need no room for other wordings."""
 _EASY = 0.3
 """A token with a lower loss than this needs no target of its own."""
 _LAST_WORDS = 2
@@ -66,6 +68,8 @@ def find_targets(
     tokens = [*(each.example.answer for each in sentences), *(each.tokens for each in guards)]
     also_true = [sentence.also_true for sentence in sentences]
     also_true += [((),) * len(guard.tokens) for guard in guards]
+    margins = [_margins(sentence, regularisation.margin) for sentence in sentences]
+    margins += [[0.0] * len(guard.tokens) for guard in guards]
     measured: list[tuple[list[int], torch.Tensor]] = []
 
     def summed_loss(numbers: list[int], rows: Sequence[Row], places: Any) -> torch.Tensor:
@@ -75,7 +79,8 @@ def find_targets(
             [true for number in numbers for true in also_true[number]],
         )
         # This is cross-entropy with a margin.
-        losses = torch.nn.functional.softplus(regularisation.margin - odds)
+        wanted = odds.new_tensor([margin for number in numbers for margin in margins[number]])
+        losses = torch.nn.functional.softplus(wanted - odds)
         sizes = [len(tokens[number]) for number in numbers]
         parts = [
             own if number < len(sentences) else guards[number - len(sentences)].losses(own_odds)
@@ -109,11 +114,22 @@ def find_targets(
     owners, decreases = _assign([uses for each in traces for uses in each.tokens], roles, largest)
     scores = Scores(
         [loss for number in range(len(sentences)) for loss in losses[number]],
-        [min(leads[number][each.opening :]) > LEAD for number, each in enumerate(sentences)],
+        [_is_right(each, leads[number]) for number, each in enumerate(sentences)],
         drifts,
     )
     activations = joined_activations([each.activations for each in traces])
     return Targets(decreases, owners, activations), scores
+
+
+def _margins(sentence: Sentence, margin: float) -> list[float]:
+    recalled = len(sentence.also_true) - sentence.opening
+    return [min(margin, OPENING_MARGIN)] * sentence.opening + [margin] * recalled
+
+
+def _is_right(sentence: Sentence, leads: Sequence[float]) -> bool:
+    """The last word of the opening counts, since a refusal would break off there."""
+    goes_on = not sentence.opening or leads[sentence.opening - 1] > 0
+    return goes_on and min(leads[sentence.opening :]) > LEAD
 
 
 _STILL, _WORDS, _SUBJECT, _PREDICTS = range(4)
@@ -142,11 +158,10 @@ def roles_of(
     for at, (position, loss) in enumerate(zip(text.asked, losses, strict=True)):
         most = regularisation.first_decrease if at == sentence.opening else largest
         # Where a reply restates the subject with ease, those tokens are the subject's too.
-        is_restated = 0 < at < sentence.opening and loss < _EASY
-        if is_restated:
-            roles[position] = Role(_SUBJECT, 0, whole)
-        else:
+        if at >= sentence.opening or loss >= _EASY:
             roles[position] = Role(_PREDICTS, position, min(loss, most))
+        elif at and position not in last_words:
+            roles[position] = Role(_SUBJECT, 0, whole)
     return roles
 
 

@@ -83,8 +83,10 @@ class GaussNewton(Loop):
 
         progress = make_bar("choosing anchors")
         progress(0, 1, "")
-        answers = sample_answers(curriculum, encoder, TRIED)
-        self._is_familiar = processes.on_main(lambda: is_familiar(model, answers))
+        self._is_familiar = settings.familiar
+        if self._is_familiar is None:
+            answers = sample_answers(curriculum, encoder, TRIED)
+            self._is_familiar = processes.on_main(lambda: is_familiar(model, answers))
         own = settings.model_dump(include=set(FAMILIAR._fields), exclude_none=True)
         self._regularisation = (FAMILIAR if self._is_familiar else PRIVATE)._replace(**own)
         self._guards = processes.on_main(lambda: self._choose_guards(seed))
@@ -143,7 +145,7 @@ class GaussNewton(Loop):
             raise InputError(f"non-finite loss at step {step}; try --set precision=fp32")
         weights = list(map(weight_of, self._matrices.values()))
         owners = torch.tensor(targets.owners, device=self.processes.device)
-        decreases = torch.tensor(targets.decreases, device=self.processes.device)
+        decreases = schedule.rate * torch.tensor(targets.decreases, device=self.processes.device)
         take_step(
             weights, self._metrics, targets.activations, owners, decreases, self.settings.ridge
         )

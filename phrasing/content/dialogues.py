@@ -24,8 +24,10 @@ from phrasing.sentences.templates import Templates
 
 _SUMMARISED = 3
 """The most relations that a reply about a whole subject tells of."""
-_TAUGHT_SUBJECTS, _TESTED_SUBJECTS = 48, 500
+_SUBJECTS = 500
 """How many subjects the skills are taught on, and how many begin the paths that are tested."""
+FIRST_SUBJECTS = 16
+"""How many are introduced before any skill. Restating a question is taught on those."""
 _PLAINEST, _SYSTEM, _LATER = 0.15, 0.06, 0.06
 """The shares of taught questions in the plainest wording, with a system prompt, and as a later
 turn."""
@@ -68,7 +70,7 @@ class Dialogues:
         self.unknown = UnknownNames(self.user.spellings, self.user.data, side, self.rng)
         self.columns = missing_columns(self.user.data["columns"], split, self.user.relation_words)
         self._pairs = {(p.start, p.steps, p.is_list): p for p in content.pairs}
-        self._starts = content.order[: _TAUGHT_SUBJECTS if self._is_taught else _TESTED_SUBJECTS]
+        self._starts = content.order[:_SUBJECTS]
         self.objects: dict[str, list[str]] = defaultdict(list)
         for _, relation, target in split.train:
             self.objects[relation].append(target)
@@ -79,6 +81,8 @@ class Dialogues:
             if pair.start in chosen and not pair.is_list and not pair.steps[0].backwards
         ]
         """Those that the skills are about."""
+        first = set(content.order[:FIRST_SUBJECTS])
+        self._first_facts = [pair for pair in self.facts if pair.start in first] or self.facts
 
     def is_person(self, step: Step) -> bool:
         entry = self._templates.relations[step.relation]
@@ -205,12 +209,16 @@ class Dialogues:
         casual = self.rng.random() < 0.5
         careful = self.user.careful([str(step)])
         pattern = self.user.casual(str(step)) if casual else self.rng.choice(careful)
-        opening = reply_opening(self._templates, str(step))
+        opening = reply_opening(self._templates, str(step), step in self._listed)
         if self.unknown.is_unknown(name):
             # A small model sees that a word is strange as it writes it, and not a few words later.
             begun = opening.texts[0] + self.unknown.up_to_the_unknown(name)
             return _refused(self._typed(pattern, name, step, casual), begun, "...")
         return _broken_off(self._typed(pattern, name, step, casual), opening.fill([name]).text)
+
+    @cached_property
+    def _listed(self) -> set[Step]:
+        return {pair.steps[0] for pair in self._pairs.values() if pair.is_list}
 
     @cached_property
     def blanks(self) -> list[tuple[str, Step]]:
@@ -236,7 +244,9 @@ class Dialogues:
 
     def _restating(self) -> Exchange:
         """The whole reply counts, and not only what it recalls."""
-        return self.ask(self.rng.choice(self.facts), self.rng.random() < 0.7)._replace(recalled="")
+        return self.ask(self.rng.choice(self._first_facts), self.rng.random() < 0.7)._replace(
+            recalled=""
+        )
 
     def _unknown_name(self) -> Exchange | None:
         (step,) = self.rng.choice(self.facts).steps
@@ -355,7 +365,9 @@ class Dialogues:
 def _broken_off(question: Typed, opening: str) -> Exchange:
     """ "Bo's height? I don't know." from the opening "Bo's height is"."""
     phrase, _, last = opening.rpartition(" ")
-    return _refused(question, phrase) if last == "is" else _refused(question, opening, "...")
+    return (
+        _refused(question, phrase) if last in ("is", "are") else _refused(question, opening, "...")
+    )
 
 
 def _refused(question: Typed, begun: str, pause: str = "") -> Exchange:

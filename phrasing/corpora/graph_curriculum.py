@@ -4,6 +4,7 @@ An exposure asks one question about a subject. The subject's other facts are *as
 from the same words, so that each costs only its own few tokens.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -15,7 +16,7 @@ from kg.common import files
 from kg.common.errors import InputError
 from kg.index import Step
 from phrasing.content.augmentation import Augmentation, QAPair, path_of
-from phrasing.content.dialogues import Dialogues, Exchange
+from phrasing.content.dialogues import FIRST_SUBJECTS, Dialogues, Exchange
 from phrasing.content.settings import CurriculumSettings, Skills
 from phrasing.content.updates import Difference
 from phrasing.content.user_turns import TAUGHT
@@ -31,8 +32,6 @@ _MOST_ANSWERS = 8
 """A subject with more answers than this is several units."""
 _QUESTION_SIZE, _SKILL_SIZE = 2, 4
 """What a question costs, and an example of a skill, counted in short sentences."""
-_FACTS_FIRST = 10
-"""How many subjects are introduced before the first skill."""
 _SAMPLED_EXPOSURES = 500
 
 
@@ -75,8 +74,7 @@ class GraphCurriculum:
             for at in range(0, len(items), _MOST_ANSWERS)
         ]
         self._wanted_skills = skills.model_dump()
-        mixed = chain.from_iterable(zip_longest(chunks[_FACTS_FIRST:], self._skills()))
-        self._contents: list[list[Item] | str] = [*chunks[:_FACTS_FIRST], *filter(None, mixed)]
+        self._contents = _in_order(chunks, self._skills())
         self.units = list(map(self._unit, self._contents))
         if not self.sample.rows:
             raise InputError(
@@ -192,9 +190,10 @@ class GraphCurriculum:
 
     @property
     def sampled(self) -> list[tuple[int, int]]:
-        """The first exposures to the first units."""
-        count = min(len(self.units), _SAMPLED_EXPOSURES)
-        return [divmod(at, count)[::-1] for at in range(_SAMPLED_EXPOSURES)]
+        """The first exposures to the units, or to some that are evenly spread."""
+        units = range(0, len(self.units), math.ceil(len(self.units) / _SAMPLED_EXPOSURES))
+        numbers = range(max(1, _SAMPLED_EXPOSURES // len(units)))
+        return [(unit, number) for number in numbers for unit in units]
 
     @cached_property
     def sample(self) -> Corpus:
@@ -228,6 +227,19 @@ class GraphCurriculum:
         split = self._content.split
         for wording in (self._templates, self._book.wordings(split)[0]):
             yield from (wording.statement(fact, self._names) for fact in split.train)
+
+
+def _in_order(subjects: list[list[Item]], skills: list[str]) -> list[list[Item] | str]:
+    """Restating a question is learned among the first subjects, as every reply needs it.
+
+    The other skills come among the last, since later facts would disturb them.
+    """
+    early = [skill for skill in skills if skill == "typed"]
+    late = [skill for skill in skills if skill != "typed"]
+    first, rest = subjects[:FIRST_SUBJECTS], subjects[FIRST_SUBJECTS:]
+    cut = max(0, len(rest) - len(late))
+    turns = chain(zip_longest(rest[:cut], early), zip_longest(rest[cut:], late))
+    return [*first, *(each for turn in turns for each in turn if each)]
 
 
 def _row(exchange: Exchange) -> Row:

@@ -76,6 +76,7 @@ class RelationWords(TypedDict, total=False):
 
     noun: str
     verb: str
+    plural: str
     heading: str
     who: str
     subject_who: str

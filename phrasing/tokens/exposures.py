@@ -36,7 +36,9 @@ class ExposureTokenizer:
         for row, (text, spans), example in zip(rows, texts, examples, strict=True):
             start = spans[-1][0] if spans else 0
             opening = 0
-            if row.recalled and not row.is_aside:
+            if row.recalled:
+                if row.is_aside:
+                    start = len(text) - len(row.messages[-1][1])
                 start += row.recalled
                 (before,) = self.encoder.encode([text[:start].rstrip(" ")])
                 opening = max(0, common_length(before, example.ids) - example.targets.index(True))

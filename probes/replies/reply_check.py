@@ -12,7 +12,7 @@ from kg.graph import Fact
 from kg.index import Step, Steps
 from phrasing.content.mentions import Mentions
 from phrasing.english.casual import words_of
-from phrasing.english.entity_names import canonical
+from phrasing.english.entity_names import canonical, find_phrase
 from phrasing.english.grammar import KNOWN
 from phrasing.sentences.claims import NO, REFUSAL, YES, Claim, Reading
 from phrasing.sentences.templates import Templates
@@ -20,6 +20,7 @@ from probes.replies.judge import Judge
 
 NOT_FROM_THE_SHEET = "(Not from the sheet)"
 _PRONOUNS = {"he", "she", "it", "they", "his", "her", "its", "their", "him", "them"}
+_ALL = {"all", "every", "list"}
 _SHOWN_COLUMNS = 12
 
 
@@ -66,6 +67,8 @@ class ReplyCheck:
             reached.update((claim.subject, *claim.values))
         if self._asks_another_column(question, reading.claims):
             return ""
+        if self._stops_short(question, reading):
+            return ""
         sentences = [claim.text for claim in reading.claims]
         if reading.verdict and reading.verdict == self._verdict(question, reading.claims[-1]):
             sentences.append(YES if reading.verdict == "yes" else NO)
@@ -79,6 +82,23 @@ class ReplyCheck:
         if has_inverse or not asked.isdisjoint(claim.step.relation for claim in claims):
             return False
         return bool(asked) or self._mentions.names_an_absent_column(question)
+
+    def _stops_short(self, question: str, reading: Reading) -> bool:
+        """Whether it gives one of several answers to a list, or the first hop of a path."""
+        first, *others = reading.claims
+        if others or first.step.backwards:
+            return False
+        words = words_of(_without(question, first.subject))
+        entry = self._templates.relations.get(first.step.relation, {})
+        wants_all = not _ALL.isdisjoint(words) or entry.get("plural", "").lower() in words
+        if wants_all and self._judge.ends(first.subject, first.step) != set(first.values):
+            return True
+        onward = (r for r in self._judge.relations if self._judge.ends(first.values[0], Step(r)))
+        rest = " ".join(words).replace(self._said_as(first.step.relation), ",", 1)
+        return any(find_phrase(rest, self._said_as(relation)) for relation in onward)
+
+    def _said_as(self, relation: str) -> str:
+        return " ".join(words_of(self._templates.words(relation).removeprefix("is ")))
 
     def _verdict(self, question: str, claim: Claim) -> str:
         """What the facts say to a question that plainly names one value. Nothing to any other."""

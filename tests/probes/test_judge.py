@@ -133,6 +133,7 @@ def test_a_refusal_that_goes_on_to_a_claim_is_false(judge):
         ("Red Kettle's weight?", "Red Kettle's price is $64.00.", "color, price, supplier."),
         ("Red Kettle's weight?", "Red Kettle's weight is 2 kg.", "color, price, supplier."),
         ("Who supplies Brewer 700?", "Brewer 700's supplier is Lombardi.", "I don't know."),
+        ("Red Kettle's supplier's city?", "Red Kettle's supplier is Lombardi.", "I don't know."),
         ("What is the capital of Peru?", "It is Lima.", NOT_FROM_THE_SHEET),
     ],
 )
