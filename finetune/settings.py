@@ -83,7 +83,7 @@ class GaussNewtonSettings(settings.Settings):
     review_share: float = Field(default=0.6, ge=0, le=1)
     known_level: int = Field(default=3, ge=1)
     enough: float = Field(default=0.97, ge=0, le=1)
-    settling: int = Field(default=16, ge=0)
+    settling: int = Field(default=24, ge=0)
     settling_rate: float = Field(default=0.4, gt=0, le=1)
     skill_exposures: int = Field(default=16, ge=0)
     familiar: bool | None = None

@@ -5,7 +5,7 @@ from itertools import product
 
 import torch
 
-from finetune.gauss_newton.targets import OPENING_MARGIN, roles_of
+from finetune.gauss_newton.targets import SMALL_MARGIN, roles_of
 
 
 def read_jsonl(path):
@@ -140,7 +140,7 @@ def gauss_newton_step(model, matrices, metrics, exposures, guards, regularisatio
             logits, seen = forward(ids)
             asked, losses = [at - 1 for at, on in enumerate(targets) if on], []
             for at, others in zip(asked, sentence.also_true, strict=True):
-                assert regularisation.margin <= OPENING_MARGIN
+                assert regularisation.margin <= SMALL_MARGIN
                 lowered = logits[at].clone()
                 lowered[list(others)] = -torch.inf
                 lowered[ids[at + 1]] -= regularisation.margin

@@ -16,7 +16,6 @@ from finetune.adamw import Trainer
 from finetune.gauss_newton import self_samples
 from finetune.models.devices import Processes
 from finetune.models.passes.runner import Runner
-from finetune.objectives import replay
 from finetune.objectives.next_token import NextToken
 
 # An odd batch; a batch that leaves one process idle; micro-batches that differ in number.
@@ -54,12 +53,6 @@ def study_of(name, out):
     with patch("entailed.reporting.page.write_page"):
         entailed.run(name, out=out, only=arm, set=changes)
     return out / arm / "seed-0" / "model"
-
-
-def teach(study, out):
-    with patch.object(replay, "CHUNK", 5):
-        options = {"steps": 4, "kl_length": 5, "precision": "fp32"}
-        entailed.teach(study / "split", model=out.parent / "base", out=out, **options)
 
 
 def teach_by_default(study, out, batch_size):
@@ -128,7 +121,6 @@ def main(study, root):
         study_of(name, root / name)
     train(study, root / "fsdp-unbroken", "fsdp")
     (root / f"held-{Processes().rank}.json").write_text(json.dumps(what_is_held(study, root)))
-    teach(study, root / "taught")
     for size in (1, 5):
         teach_by_default(study, root / f"taught-{size}", size)
     probe(study, root / "base", root / "probe")

@@ -97,6 +97,8 @@ def checking_types(function: F) -> F:
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
         for name, value in signature.bind(*arguments, **keywords).arguments.items():
+            if signature.parameters[name].kind == inspect.Parameter.VAR_KEYWORD:
+                continue
             wanted = signature.parameters[name].annotation
             if name not in options and not _fits(value, wanted):
                 raise InputError(

@@ -119,7 +119,8 @@ def _tables(
             text = str(value).lower() if isinstance(value, bool) else value
             phrase = ["phrase", *(paths or ["GRAPH"]), "--style=varied", "--out=corpus.jsonl"]
             finetune = ["finetune", "corpus.jsonl", f"--model={model.name}", f"--out={out}"]
-            finetune += ["--loss=answers", "--set=kl=2", f"--set={key}={text}"]
+            wanted = {"loss": "answers", "kl": 2, key: text}
+            finetune += [f"--set={each}={wanted[each]}" for each in wanted]
             raise InputError(
                 f"{key} is a setting of `finetune`, and not of `teach`. To train with it, run "
                 f"`entailed {shlex.join(phrase)}` and then `entailed {shlex.join(finetune)}`"

@@ -23,8 +23,8 @@ from phrasing.tokens.packing import Row
 LEAD = 1.0
 """How many nats an answer must win by to count as right. One that barely wins loses in wordings
 that are further from the corpus's."""
-OPENING_MARGIN = 3.0
-"""The most margin for words that restate the question. They need no room for other wordings."""
+SMALL_MARGIN = 3.0
+"""The most margin for all but a new fact's answer, which must outlast the facts that follow it."""
 _EASY = 0.3
 """A token with a lower loss than this needs no target of its own."""
 _LAST_WORDS = 2
@@ -122,8 +122,8 @@ def find_targets(
 
 
 def _margins(sentence: Sentence, margin: float) -> list[float]:
-    recalled = len(sentence.also_true) - sentence.opening
-    return [min(margin, OPENING_MARGIN)] * sentence.opening + [margin] * recalled
+    small, recalled = min(margin, SMALL_MARGIN), len(sentence.also_true) - sentence.opening
+    return [small] * sentence.opening + [margin if sentence.is_new else small] * recalled
 
 
 def _is_right(sentence: Sentence, leads: Sequence[float]) -> bool:

@@ -41,6 +41,8 @@ from phrasing.tokens.exposures import ExposureTokenizer, Sentence
 _PASS_TOKENS, _PASS_STATES = 640, 24_000_000
 _SAMPLED_UNITS = 32
 """How many units stand for all: in the metric, and to show whether rounding loses an answer."""
+_NEW_FOR = 10
+"""For how many exposures a fact counts as new."""
 Exposure = list[Sentence]
 
 
@@ -109,7 +111,12 @@ class GaussNewton(Loop):
     def _exposures(self, wanted: Sequence[tuple[int, int]]) -> list[Exposure]:
         rows = [self._curriculum.exposure(unit, number) for unit, number in wanted]
         sentences = iter(self._tokenize([row for own in rows for row in own]))
-        return [[next(sentences) for _ in own] for own in rows]
+        units = self._curriculum.units
+        are_new = (units[unit].answers > 0 and number < _NEW_FOR for unit, number in wanted)
+        return [
+            [next(sentences)._replace(is_new=is_new) for _ in own]
+            for own, is_new in zip(rows, are_new, strict=True)
+        ]
 
     def _check_runner(self, exposures: Sequence[Exposure]) -> None:
         """A layout is proved safe only up to a length, and rows are drawn as they are needed."""

@@ -81,8 +81,6 @@ class Dialogues:
             if pair.start in chosen and not pair.is_list and not pair.steps[0].backwards
         ]
         """Those that the skills are about."""
-        first = set(content.order[:FIRST_SUBJECTS])
-        self._first_facts = [pair for pair in self.facts if pair.start in first] or self.facts
 
     def is_person(self, step: Step) -> bool:
         entry = self._templates.relations[step.relation]
@@ -227,11 +225,15 @@ class Dialogues:
         cells = blank_cells(split.train, [*split.facts, *self._content.closure], rng)
         return [(self._names[subject], Step(relation)) for subject, relation in cells]
 
-    @property
+    @cached_property
     def skills(self) -> dict[str, Draw]:
         """How to draw an example of each skill. A draw gives None where the graph has none."""
+        first_subjects = set(self._content.order[:FIRST_SUBJECTS])
+        first = _by_step([p for p in self.facts if p.start in first_subjects] or self.facts)
+        backwards = [pair for pair in self._pairs.values() if pair.steps[0].backwards]
         return {
-            "typed": self._restating,
+            "restating": partial(self._plain, first),
+            "typed": partial(self._plain, _by_step([*self.facts, *backwards])),
             "yes_no": partial(self._claim, "checks"),
             "false_premise": partial(self._claim, "premises"),
             "summary": self._summary,
@@ -242,11 +244,10 @@ class Dialogues:
             "arithmetic": lambda: self.arithmetic(self.rng.choice(["counts", "comparisons"])),
         }
 
-    def _restating(self) -> Exchange:
-        """The whole reply counts, and not only what it recalls."""
-        return self.ask(self.rng.choice(self._first_facts), self.rng.random() < 0.7)._replace(
-            recalled=""
-        )
+    def _plain(self, groups: Sequence[Sequence[QAPair]]) -> Exchange:
+        """A question and its whole reply. A rare column is asked about as often as a common one."""
+        pair = self.rng.choice(self.rng.choice(groups))
+        return self.ask(pair, self.rng.random() < 0.6)._replace(recalled="")
 
     def _unknown_name(self) -> Exchange | None:
         (step,) = self.rng.choice(self.facts).steps
@@ -360,6 +361,14 @@ class Dialogues:
         whole = prompts(self._templates, "phrases", pair.relations)[0].fill([name])
         reply = f"{upfirst(whole.text)}: {' '.join(self._sentence(*hop) for hop in hops)}"
         return Exchange(Typed(question.text, ""), reply, "", pair.start, (pair.steps,))
+
+
+def _by_step(pairs: Sequence[QAPair]) -> list[list[QAPair]]:
+    """A group for each relation, and one for all that are asked backwards."""
+    groups = defaultdict(list)
+    for pair in pairs:
+        groups["" if pair.steps[0].backwards else pair.steps[0].relation].append(pair)
+    return list(groups.values())
 
 
 def _broken_off(question: Typed, opening: str) -> Exchange:

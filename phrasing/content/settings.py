@@ -8,12 +8,13 @@ from kg.common.settings import Settings
 class Skills(Settings):
     """How many units each skill has. Their number does not grow with the graph."""
 
-    typed: int = Field(default=6, ge=0)
-    yes_no: int = Field(default=8, ge=0)
+    restating: int = Field(default=4, ge=0)
+    typed: int = Field(default=16, ge=0)
+    yes_no: int = Field(default=6, ge=0)
     false_premise: int = Field(default=2, ge=0)
     summary: int = Field(default=0, ge=0)
     paths: int = Field(default=8, ge=0)
-    unknown_name: int = Field(default=4, ge=0)
+    unknown_name: int = Field(default=6, ge=0)
     near_miss: int = Field(default=0, ge=0)
     missing_column: int = Field(default=4, ge=0)
     arithmetic: int = Field(default=2, ge=0)

@@ -97,14 +97,14 @@ class GraphCurriculum:
         return {name: items for name, items in found.items() if items}
 
     def _skills(self) -> list[str]:
-        """A skill's name for each of its units. The skills take turns."""
+        """A skill's name for each of its units. Each skill's are spread evenly."""
         if not self._dialogues:
             return []
         wanted = self._wanted_skills
         draws = self._dialogues.skills
         usable = (name for name in wanted if any(draws[name]() for _ in range(20)))
-        units = ([name] * wanted[name] for name in usable)
-        return [name for name in chain.from_iterable(zip_longest(*units)) if name]
+        units = [((at + 0.5) / wanted[name], name) for name in usable for at in range(wanted[name])]
+        return [name for _, name in sorted(units)]
 
     def _unit(self, content: list[Item] | str) -> Unit:
         update, split = self._update, self._content.split
@@ -234,8 +234,8 @@ def _in_order(subjects: list[list[Item]], skills: list[str]) -> list[list[Item] 
 
     The other skills come among the last, since later facts would disturb them.
     """
-    early = [skill for skill in skills if skill == "typed"]
-    late = [skill for skill in skills if skill != "typed"]
+    early = [skill for skill in skills if skill == "restating"]
+    late = [skill for skill in skills if skill != "restating"]
     first, rest = subjects[:FIRST_SUBJECTS], subjects[FIRST_SUBJECTS:]
     cut = max(0, len(rest) - len(late))
     turns = chain(zip_longest(rest[:cut], early), zip_longest(rest[cut:], late))

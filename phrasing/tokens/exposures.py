@@ -20,6 +20,8 @@ class Sentence(NamedTuple):
     """For each target, the tokens by which the question's other true answers would go on."""
     opening: int = 0
     """How many of the first targets only restate the question."""
+    is_new: bool = True
+    """Whether it states a fact that training has only begun to meet."""
 
 
 class ExposureTokenizer:

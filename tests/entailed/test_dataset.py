@@ -69,7 +69,7 @@ def test_a_dataset_loads_and_keeps_its_parts_apart(cli, split, tmp_path):
 
 
 def test_an_export_replaces_all_of_an_earlier_one_and_no_more(cli, refused, split):
-    cli("export", "graph", "--format=hf", "--full", "--out=d", "--source", "<b>`x`</b>\n---")
+    cli("export", "graph", "--format=hf", "--out=d", "--source", "<b>`x`</b>\n---")
     assert "`` <b>`x`</b> --- ``" in Path("d/README.md").read_text("utf-8")
     assert not Path("d/test.jsonl").exists()
     Path("d/paths/mine.txt").write_text("mine")
@@ -161,10 +161,21 @@ def test_a_recipe_probes_in_the_natural_wording_that_it_trained_on(cli, split, p
     Path("r.toml").write_text(
         f'seeds = [0]\n[graph]\npath = "graph"\n[split]\nrelations = ["citizen_of"]\n'
         f'[phrase]\n{phrase}\n[model]\nname = "base"\n[train]\nsteps = 2\n'
-        '[probe]\nreworded = "unseen-all"\n[arms]\none = {}\n'
+        '[probe]\nreworded = "unseen"\n[arms]\none = {}\n'
     )
     assert "templates are not" not in cli("run", "r.toml", "--out=run").err
     (job,) = Path("run").glob("*/*/corpus.jsonl")
     rows = {json.loads(line)["text"] for line in job.read_text().splitlines()}
     queries = entailed.ProbeResult.load(job.parent / "train").queries
     assert {query["prompt"] + query["continuation"] for query in queries} <= rows
+
+
+def test_dates_come_back_as_the_text_that_they_were(cli, tmp_path):
+    Path("ships.csv").write_text("Ship,Launched\nGrey Tern,2019-03-04\nBlue Skua,2017-11-30\n")
+    cli("export", "ships.csv", "--format=hf", "--out=ships")
+    facts, questions = (
+        datasets.load_dataset("ships", name, split="train", cache_dir=tmp_path / "cache")
+        for name in ("default", "questions")
+    )
+    assert sorted(facts["object"]) == ["2017-11-30", "2019-03-04"]
+    assert sorted(questions["answers"]) == [["2017-11-30"], ["2019-03-04"]]

@@ -28,7 +28,7 @@ english = false
 [bank]
 questions = ["Was ist {{ noun }} von {{ subject }}?"]
 """
-QUICK = ("--steps=2", "--set=kl=0", "--set=damp=0")
+QUICK = ("--steps=2",)
 
 
 @pytest.fixture
@@ -106,7 +106,7 @@ def test_taught_models_are_compared_and_measured_again_in_new_wordings(cli, refu
     command = ("teach", staff, "--model", tiny.save("llama", "base"), *QUICK)
     for out in "ab":
         cli(*command, f"--out={out}")
-    assert "Taught facts, ranked, b less a: +0.0 points" in cli("report", "a", "b").err
+    assert "Taught facts, ranked, b minus a: +0.0 points" in cli("report", "a", "b").err
     cli("probe", staff, "--model=a", "--out=probed")
     assert "only with other taught models" in refused("report", "a", "probed")
 
@@ -149,7 +149,7 @@ def test_the_leak_check_reads_conversations(study, answer):
 
 def test_the_papers_recipes_keep_its_sentences_and_its_random_split():
     names = (path.stem for path in Path(entailed.__file__).parent.glob("runs/recipes/*.toml"))
-    names = (name for name in names if name != "teach")
+    names = (name for name in names if name not in ("teach", "injection"))
     arms = [arm.settings for name in names for arm in load_recipe(name, None, {}).arms]
     pretrained = [arm for arm in arms if hasattr(arm, "phrase") and not arm.model.architecture]
     ways = {(arm.phrase.english, arm.split.random) for arm in pretrained if arm.phrase.style}

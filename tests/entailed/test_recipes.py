@@ -63,7 +63,7 @@ def test_a_study_runs_resumes_and_grows(cli, refused, toml):
     assert "`seeds`" in refused("run", toml(), "--out", "o", "--set", "seeds=[0]")
 
     page = Path("o/report.html").read_text("utf-8")
-    for part in ("compositional less next-state", "[training fact]", ", whose ", "<td>tied"):
+    for part in ("compositional minus next-state", "[training fact]", ", whose ", "<td>tied"):
         assert part in page
     assert re.findall(r'(?:src|href)="(.{5})', page) == ["data:"] * page.count("<img")
     Path("o").rename("moved")
@@ -245,7 +245,7 @@ def test_bad_input(refused, toml, extra, message):
 
 
 def test_recipes_are_listed_and_printed(cli, refused):
-    assert "llm-converse-small" in cli("recipes").out
+    assert re.search("llm-converse.*NAME-small", cli("recipes").out, re.DOTALL)
     Path("copy.toml").write_text(cli("recipes", "quickstart").out)
     assert load_recipe("copy.toml").arms == load_recipe("quickstart").arms
     assert "did you mean 'quickstart'?" in refused("run", "quikstart")

@@ -57,12 +57,29 @@ def test_graphs_splits_and_corpora_open_whole(stored):
 def test_each_model_is_asked_in_its_own_wording_and_scores_as_it_did(stored):
     for folder in Path().glob("probe-*"):
         before, model = entailed.ProbeResult.load(folder), folder.name.removeprefix("probe-")
-        now = entailed.probe("split", model=model, facts="train", chat=model == "taught")
+        now = entailed.probe("split", model=model, facts="train", chat="taught" in model)
         for old, new in zip(before.queries, now.queries, strict=True):
             assert (new["prompt"], new["continuation"]) == (old["prompt"], old["continuation"])
             assert new["log_prob"] == pytest.approx(old["log_prob"], abs=1e-3)
         assert entailed.report(folder).exists()
     assert not Path("taught").exists() or entailed.report("taught").exists()
+
+
+def test_a_taught_folder_answers_is_checked_and_is_left_as_it_is(stored):
+    for folder in Path().glob("taught*"):
+        weights = (folder / "model.safetensors").read_bytes()
+        assert isinstance(entailed.chat(folder, "Who is Ann's boss?", max_tokens=4), str)
+        assert entailed.report(folder).exists()
+        assert (folder / "model.safetensors").read_bytes() == weights
+    if Path("taught/facts.json").exists():
+        checked = (
+            entailed.check_reply("taught", "Who is Ann's boss?", f"Ann's boss is {name}.").status
+            for name in ("Bo", "Di")
+        )
+        assert list(checked) == ["confirmed", "withheld"]
+    if Path("run-teach").exists():
+        assert entailed.report("run-teach").exists()
+        assert [row["arm"] for row in entailed.run("run-teach").rows] == ["untrained", "teach"]
 
 
 def test_a_model_still_knows_what_its_base_was_trained_on(stored):
@@ -88,9 +105,9 @@ def test_a_run_resumes_from_its_folder_on_the_split_and_in_the_wordings_it_began
 
 
 def test_a_repeated_command_keeps_the_defaults_that_its_run_began_with(stored):
-    same = {
-        "reworded": " If you look up {{ subject }}, the {{ noun }} listed is {{ object }}{{ end }}"
-    }
+    look_up = " If you look up {{ subject }}, the {{ noun }} listed is {{ object }}{{ end }}"
+    is_first = json.loads(Path("run/run.json").read_text())["format"] == 1
+    same = {"reworded": look_up} if is_first else {}
     entailed.run("recipe.toml", out="run", set=same, only="next-state")
     rows = entailed.run("recipe.toml", out="run", set=same, only="untrained").rows
     assert len(rows) == 2 and len({row["split_hash"] for row in rows}) == 1
@@ -102,7 +119,7 @@ def test_a_repeated_command_keeps_the_defaults_that_its_run_began_with(stored):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [('{"format": 3}', "has format 3"), ('{"format": 1}', "is damaged"), ("{}", "format None")],
+    [('{"format": 9}', "has format 9"), ('{"format": 1}', "is damaged"), ("{}", "format None")],
 )
 def test_a_newer_or_damaged_record_is_refused(tmp_path, text, cause):
     (tmp_path / "run.json").write_text(text)

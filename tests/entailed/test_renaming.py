@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import pandas
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -22,7 +23,12 @@ def test_no_real_name_is_in_any_output_of_a_sheet(cli):
     Path("s.csv").write_text(STAFF)
     shown = cli("import", "s.csv", "--constraint=report = ^manager", "--rename", "--out=out/g").out
     cli("export", "out/g", "--format=hf", "--out=out/d")
-    written = "".join(path.read_text("utf-8") for path in Path("out").rglob("*.*"))
+    written = "".join(
+        pandas.read_parquet(path).to_json()
+        if path.suffix == ".parquet"
+        else path.read_text("utf-8")
+        for path in Path("out").rglob("*.*")
+    )
     real = r"quill|thrum|vosk|outsider|zabriskie|yardleigh|wexcombe|\b(una|ivo|eda)\b"
     assert not re.search(real, shown + written, re.IGNORECASE)
     graph = entailed.Graph.load("out/g")

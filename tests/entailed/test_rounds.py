@@ -54,7 +54,7 @@ def test_only_the_oracle_is_given_the_held_out_facts_and_it_is_labelled(run):
     assert held_out < facts_in(run.folder / "oracle/seed-0/corpus.jsonl")
     assert not held_out & facts_in(run.folder / "self/seed-0/rounds/1/corpus.jsonl")
     page = run.report.read_text("utf-8")
-    assert "oracle (a ceiling)" in page and "self less compositional" in page
+    assert "oracle (a ceiling)" in page and "self minus compositional" in page
     assert "oracle less" not in page and "less oracle" not in page
 
 

@@ -13,6 +13,7 @@ from transformers import AutoTokenizer
 
 import entailed
 from finetune import portable
+from finetune.models.sources.model_ref import ModelRef
 from phrasing.corpora import chat
 from probes.replies import generation
 from probes.replies.user_questions import read_questions
@@ -169,3 +170,26 @@ def test_in_unseen_wordings_a_model_is_not_given_the_opening_of_its_reply(taught
         "Taught facts"
         in entailed.report([taught, taught], out=taught.parent / "r.html").read_text()
     )
+
+
+def test_a_quantized_bases_config_does_not_outlive_its_weights(tmp_path):
+    base, saved = (tiny.save("llama", tmp_path / name) for name in ("base", "saved"))
+    packed = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
+    (base / "config.json").write_text(json.dumps(read(base / "config.json") | packed | CONFIG))
+    portable.keep_config(ModelRef(str(base)), saved)
+    kept = read(saved / "config.json")
+    assert kept["rope_theta"] == CONFIG["rope_theta"] and "quantization_config" not in kept
+
+
+@pytest.mark.parametrize(("wrap", "declared"), [("<bos> $A", True), ("$A", False)])
+def test_a_start_token_is_declared_where_ollama_reads_it(tmp_path, wrap, declared):
+    (tokenizer := tiny.tokenizer(wrap)).save_pretrained(tmp_path)
+    portable.declare_start_token(tokenizer, tmp_path)
+    assert read(tmp_path / "tokenizer_config.json").get("add_bos_token", False) == declared
+
+
+@pytest.mark.parametrize(
+    ("kind", "source"), [("llama", "."), ("qwen3", "./model.gguf"), ("phi3", "./model.gguf")]
+)
+def test_a_model_that_ollama_cannot_import_goes_through_gguf(kind, source):
+    assert f"FROM {source}" in portable.modelfile(tiny.tokenizer(), False, kind).splitlines()

@@ -117,3 +117,16 @@ def test_rough_products_work_after_a_trainer_has_allowed_tf32(monkeypatch):
     monkeypatch.setattr(torch.backends, "fp32_precision", "tf32")
     with rough_products(torch.device("cuda")):
         assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
+def test_a_bad_revision_is_not_blamed_on_the_model(tmp_path):
+    config = tiny.save("llama", tmp_path / "snapshots" / ("a" * 40)) / "config.json"
+
+    def cached_file(name, file, revision, **_):
+        return str(config) if file == "config.json" and not revision else None
+
+    with (
+        patch("transformers.utils.cached_file", cached_file),
+        pytest.raises(entailed.InputError, match="--revision step9: some/model has no such branch"),
+    ):
+        ModelRef("some/model", "step9").resolve()

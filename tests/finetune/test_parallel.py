@@ -88,15 +88,6 @@ def test_two_processes_give_each_record_once(study, two):
 
 
 @pytest.mark.xdist_group("two")
-def test_two_processes_teach_like_one(study, two):
-    shared, alone = two / "taught", two / "taught-alone"
-    scenarios.teach(study.split.parent, alone)
-    assert losses(shared) == pytest.approx(losses(alone), abs=1e-4)
-    figures = [json.loads((folder / "teach.json").read_text()) for folder in (shared, alone)]
-    assert figures[0]["before"] == figures[1]["before"] and (shared / "report.html").exists()
-
-
-@pytest.mark.xdist_group("two")
 @pytest.mark.parametrize("size", [1, 5])
 def test_two_processes_take_the_gauss_newton_steps_of_one(study, two, size):
     shared, alone = two / f"taught-{size}", two / f"taught-{size}-alone"

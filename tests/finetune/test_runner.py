@@ -11,9 +11,9 @@ import torch
 import transformers
 
 from entailed import InputError
-from finetune.models import products as output_layer
 from finetune.models.devices import Processes
 from finetune.models.passes import products, selfcheck
+from finetune.models.passes import products as output_layer
 from finetune.models.passes.runner import Runner
 from finetune.models.passes.selfcheck import checked_runner
 from finetune.objectives.next_token import NextToken

@@ -30,7 +30,17 @@ from tests.helpers import load_recipe, phrased
 from tests.processes import python
 
 ARCHITECTURES = ["transformer", "gru", "lstm", "mamba"]
-NOT_MONOID = ("hop-by-hop", "quickstart", "llm", "neo", "room", "mechanisms", "remedies", "teach")
+NOT_MONOID = (
+    "hop-by-hop",
+    "quickstart",
+    "llm",
+    "neo",
+    "room",
+    "mechanisms",
+    "remedies",
+    "teach",
+    "injection",
+)
 SYMBOLIC = Templates.load("symbolic")
 RECIPE = """
 seeds = [0]

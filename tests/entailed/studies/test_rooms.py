@@ -175,6 +175,6 @@ def test_a_study_of_frames(cli, recording):
     assert 0.8 < shift["train_accuracy"] < 0.9  # A blocked move shifts nothing.
     assert "law" in plain.read_jsonl(Path("o/next-state/seed-0/held-out/queries.jsonl"))[0]
     page = run.report.read_text("utf-8")
-    for part in ("The floor plan", "pixel-shift: frames", "pixel-shift less compositional"):
+    for part in ("The floor plan", "pixel-shift: frames", "pixel-shift minus compositional"):
         assert part in page
     assert "It is not known" not in page
