@@ -93,7 +93,7 @@ class GaussNewtonSettings(settings.Settings):
     ridge: float = Field(default=0.1, gt=0)
     own_weight: float = Field(default=4.0, ge=0)
     anchors: int = Field(default=100, ge=0)
-    guards: int = Field(default=2, ge=0)
+    guards: int = Field(default=3, ge=0)
 
 
 class TrainSettings(LoopSettings, GaussNewtonSettings):

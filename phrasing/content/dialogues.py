@@ -22,8 +22,6 @@ from phrasing.sentences.claims import NO, NO_ARITHMETIC, REFUSAL, YES
 from phrasing.sentences.prompt_templates import joined_names, prompts, reply_opening, with_answer
 from phrasing.sentences.templates import Templates
 
-_SUMMARISED = 3
-"""The most relations that a reply about a whole subject tells of."""
 _SUBJECTS = 500
 """How many subjects the skills are taught on, and how many begin the paths that are tested."""
 FIRST_SUBJECTS = 16
@@ -236,12 +234,10 @@ class Dialogues:
             "typed": partial(self._plain, _by_step([*self.facts, *backwards])),
             "yes_no": partial(self._claim, "checks"),
             "false_premise": partial(self._claim, "premises"),
-            "summary": self._summary,
             "paths": lambda: self.path(self.rng.random() < 0.4),
             "unknown_name": self._unknown_name,
-            "near_miss": self._near_miss,
             "missing_column": self._missing_column,
-            "arithmetic": lambda: self.arithmetic(self.rng.choice(["counts", "comparisons"])),
+            "counts": partial(self.arithmetic, "counts"),
         }
 
     def _plain(self, groups: Sequence[Sequence[QAPair]]) -> Exchange:
@@ -253,13 +249,6 @@ class Dialogues:
         (step,) = self.rng.choice(self.facts).steps
         name = self.unknown.invented(self.is_person(step))
         return self.refusal(name, step) if name else None
-
-    def _near_miss(self) -> Exchange | None:
-        pair = self.rng.choice(self.facts)
-        (step,), name = pair.steps, self._names[pair.start]
-        peers = [self._names[start] for start in self._starts]
-        missed = self.unknown.near_miss(name, peers, self.is_person(step))
-        return self.refusal(missed, step) if missed else None
 
     def _missing_column(self) -> Exchange | None:
         if not self.columns:
@@ -315,25 +304,6 @@ class Dialogues:
             # A small model can tell that the two answers match at the full stop, and not later.
             reply += f" {YES if is_true else NO}"
         return Exchange(Typed(question.text, ""), reply, "", pair.start, (pair.steps,), verdict)
-
-    @cached_property
-    def _summaries(self) -> list[list[QAPair]]:
-        by_subject = defaultdict(list)
-        for pair in sorted(self.facts, key=lambda p: -len(self.objects[p.steps[0].relation])):
-            if len(self._index.ends(pair.start, pair.steps[0])) == 1:
-                by_subject[pair.start].append(pair)
-        rich = [own[:_SUMMARISED] for start, own in sorted(by_subject.items()) if own[1:]]
-        return [own for own in rich if not is_value(self._names[own[0].start])]
-
-    def _summary(self) -> Exchange | None:
-        if not self._summaries:
-            return None
-        pairs = self.rng.choice(self._summaries)
-        start, (step,) = pairs[0].start, pairs[0].steps
-        pattern = self.rng.choice(self.user.patterns("summaries", step.relation))
-        question = self._typed(pattern, self._names[start], step, self.rng.random() < 0.3)
-        reply = " ".join(self._sentence(start, pair.steps[0], pair.answers) for pair in pairs)
-        return Exchange(Typed(question.text, ""), reply, "", start, tuple(p.steps for p in pairs))
 
     @cached_property
     def _paths(self) -> dict[bool, list[QAPair]]:

@@ -12,12 +12,10 @@ class Skills(Settings):
     typed: int = Field(default=16, ge=0)
     yes_no: int = Field(default=6, ge=0)
     false_premise: int = Field(default=2, ge=0)
-    summary: int = Field(default=0, ge=0)
-    paths: int = Field(default=8, ge=0)
-    unknown_name: int = Field(default=6, ge=0)
-    near_miss: int = Field(default=0, ge=0)
-    missing_column: int = Field(default=4, ge=0)
-    arithmetic: int = Field(default=2, ge=0)
+    paths: int = Field(default=10, ge=0)
+    unknown_name: int = Field(default=8, ge=0)
+    missing_column: int = Field(default=5, ge=0)
+    counts: int = Field(default=1, ge=0)
 
 
 class CurriculumSettings(Settings):

@@ -3,7 +3,7 @@
 import random
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from itertools import chain, zip_longest
 
 from kg.graph import Fact
@@ -70,26 +70,6 @@ class UnknownNames:
                 words.insert(0, self._rng.choice(first))
             if not any(map(self._known.words_like, words)):
                 return " ".join(words)
-        return None
-
-    def near_miss(self, name: str, peers: Sequence[str], is_person: bool) -> str | None:
-        """The name with a digit changed, or with a word that is new or is one of a peer's."""
-        rng = self._rng
-        for _ in range(_TRIES):
-            words, digits = name.split(), [found.start() for found in re.finditer(r"\d", name)]
-            if digits and (len(words) == 1 or rng.random() < 0.6):
-                at = rng.choice(digits)
-                changed = name[:at] + rng.choice("123456789") + name[at + 1 :]
-            elif len(words) > 1:
-                side = rng.choice((0, -1))
-                fresh = (self._of_people if is_person else self._of_things)[side]
-                word = rng.choice(peers).split()[side] if rng.random() < 0.3 else rng.choice(fresh)
-                words[side] = word
-                changed = " ".join(words)
-            else:
-                return None
-            if self.is_unknown(changed):
-                return changed
         return None
 
 

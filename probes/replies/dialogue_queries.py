@@ -83,7 +83,6 @@ class _Draws:
             "near_miss": self._near_miss,
             "blank_cell": partial(self._refusal, dialogues.blanks),
             "missing_column": self._missing_column,
-            "counts": partial(dialogues.arithmetic, "counts"),
             "comparisons": partial(dialogues.arithmetic, "comparisons"),
             "small_talk": lambda: Exchange(
                 Typed(choice(dialogues.user.data["small-talk"]), ""), ""

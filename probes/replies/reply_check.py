@@ -77,11 +77,15 @@ class ReplyCheck:
     def _asks_another_column(self, question: str, claims: Sequence[Claim]) -> bool:
         question = _without(question, claims[0].subject)
         asked, first = self._mentions.columns(question), claims[0]
-        ends = self._judge.ends(first.subject, first.step)
-        has_inverse = any(self._judge.ends(first.subject, Step(r, True)) == ends for r in asked)
+        has_inverse = any(self._is_inverse(relation, first) for relation in asked)
         if has_inverse or not asked.isdisjoint(claim.step.relation for claim in claims):
             return False
         return bool(asked) or self._mentions.names_an_absent_column(question)
+
+    def _is_inverse(self, relation: str, claim: Claim) -> bool:
+        """As `manager` is of "Ann's reports are", which answers "Whose manager is Ann?"."""
+        ends = self._judge.ends(claim.subject, claim.step)
+        return self._judge.ends(claim.subject, Step(relation, True)) == ends
 
     def _stops_short(self, question: str, reading: Reading) -> bool:
         """Whether it gives one of several answers to a list, or the first hop of a path."""
@@ -93,8 +97,11 @@ class ReplyCheck:
         wants_all = not _ALL.isdisjoint(words) or entry.get("plural", "").lower() in words
         if wants_all and self._judge.ends(first.subject, first.step) != set(first.values):
             return True
-        onward = (r for r in self._judge.relations if self._judge.ends(first.values[0], Step(r)))
-        rest = " ".join(words).replace(self._said_as(first.step.relation), ",", 1)
+        onward = [r for r in self._judge.relations if self._judge.ends(first.values[0], Step(r))]
+        asked, own = " ".join(words), self._said_as(first.step.relation)
+        if own not in asked:
+            onward = [relation for relation in onward if not self._is_inverse(relation, first)]
+        rest = asked.replace(own, ",", 1)
         return any(find_phrase(rest, self._said_as(relation)) for relation in onward)
 
     def _said_as(self, relation: str) -> str:

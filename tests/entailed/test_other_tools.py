@@ -179,10 +179,8 @@ def test_a_report_pairs_two_folders_query_by_query(cli, study):
     ]
     assert sum(gains) > 0
     said = cli("report", "a", "b").err
-    assert (
-        f"model minus base: {100 * sum(gains) / 9:+.1f} points" in said
+    assert f"model minus base: {100 * sum(gains) / 9:+.1f} points" in said
     assert "on 9 queries" in said
-    )
     page = Path("report.html").read_text("utf-8")
     counts = re.search(
         r"model minus base<td>.*<td>(\d+)<td>(\d+)<td>(\d+)<td>(\d+)\n", page

@@ -174,12 +174,11 @@ def test_a_slip_never_changes_a_number(text, rng):
 
 
 @given(st.integers(0, 999))
-def test_a_near_miss_is_no_name_and_no_part_of_one(seed):
+def test_an_invented_name_is_no_name_and_no_part_of_one(seed):
     names = ["Brewer 500", "Brewer 700", "Brewer 900 Deluxe", "Steel Kettle"]
     unknown = UnknownNames(Spellings(names), dialogue_data()[TAUGHT], TAUGHT, random.Random(seed))
-    for name in names:
-        missed = unknown.near_miss(name, names, False)
-        assert missed and not any(missed in each or each in missed for each in names)
+    invented = unknown.invented(is_person=False)
+    assert invented and not any(invented in each or each in invented for each in names)
     assert unknown.up_to_the_unknown("Brewer 800 Deluxe") == "Brewer 800"
 
 
