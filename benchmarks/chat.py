@@ -17,7 +17,7 @@ from entailed.studies.facts.teaching import known_facts
 from finetune.models.sources.model_ref import ModelRef
 from phrasing.sentences.phrasebook import stored_templates
 from probes.replies.judge import AnswerKey, Judge, Outcome
-from probes.replies.user_questions import read_questions, user_questions
+from probes.replies.user_questions import key_for, read_questions
 
 
 class Pattern(NamedTuple):
@@ -42,10 +42,8 @@ def keys_of(path: Path, judge: Judge) -> Iterator[tuple[str, AnswerKey]]:
     if path.suffix == ".tsv":
         rows = (line.split("\t") for line in path.read_text("utf-8").splitlines())
         yield from ((text, Pattern(right, judge)) for _, text, right in rows if right != "MANUAL")
-        return
-    for query in user_questions(read_questions(path), True, judge).queries:
-        assert query.key
-        yield query.about["question"], query.key
+    else:
+        yield from ((text, key_for(text, right, judge)) for text, right in read_questions(path))
 
 
 def main() -> None:

@@ -9,53 +9,50 @@ from typing import Any
 from typer.main import get_command
 
 import entailed
-from entailed.api.parameters import REQUIRED, SHARED, docstring_of, parameters_of, type_name
+from entailed.api.parameters import (
+    REQUIRED,
+    SHARED,
+    Parameter,
+    docstring_of,
+    parameters_of,
+    type_name,
+)
 from entailed.cli.app import app
 from kg.settings import FileSettings
 
 _NOTICE = "<!-- docs/generate.py writes this page from the code. -->"
 
 
-def _cell(text: str) -> str:
-    return " ".join(text.split()).replace("|", "\\|").replace("<", "&lt;")
-
-
-def _row(parameter: Any) -> str:
+def _usage(parameter: Any) -> str:
     if parameter.param_type_name == "argument":
-        name = parameter.metavar or parameter.name.upper()
-    else:
-        name = " / ".join([*parameter.opts, *parameter.secondary_opts])
-        name += "" if parameter.is_flag else f" {parameter.metavar or 'VALUE'}"
-    is_shown = parameter.default not in (None, [], ()) and parameter.default is not False
-    default = "required" if parameter.required else f"`{parameter.default}`" if is_shown else ""
-    return f"| `{_cell(name)}` | {default} | {_cell(parameter.help or '')} |"
+        return str(parameter.metavar or parameter.name.upper())
+    name = "|".join([*parameter.opts, *parameter.secondary_opts])
+    return name if parameter.is_flag else f"{name}={parameter.metavar or 'VALUE'}"
 
 
 def _command(name: str, command: Any) -> Iterator[str]:
+    if commands := getattr(command, "commands", {}):
+        for own, each in commands.items():
+            yield from _command(f"{name} {own}", each)
+        return
     yield f"## {name}\n\n{' '.join(command.help.split())}"
-    if command.epilog:
-        yield f"```sh\n{command.epilog.removeprefix('Example: ')}\n```"
-    for own, each in getattr(command, "commands", {}).items():
-        yield from _command(f"{name} {own}", each)
+    yield f"```sh\n{command.epilog.removeprefix('Example: ')}\n```"
     shown = [each for each in command.params if not each.hidden]
     reading = [each for each in shown if each.rich_help_panel and name != "import"]
-    shared = [each for each in shown if each.help == SHARED.get(each.name)]
-    if rows := [_row(each) for each in shown if each not in (*reading, *shared)]:
-        yield "\n".join(["| Argument | Default | Meaning |", "|---|---|---|", *rows])
-    more = [f"`{each.opts[0]}`" for each in shared]
-    more += ["the options of [`import`](#import)"] if reading else []
-    if more:
-        yield f"It also takes {', '.join(more)}."
+    flags = [f"`{_usage(each)}`" for each in shown if each not in reading]
+    flags += ["the options of [`import`](#import)"] if reading else []
+    function = {"import": "import_graph"}.get(name, name.replace(" ", "_"))
+    link = f" ([meanings](api.md#{function}))" if function in entailed.__all__ else ""
+    yield f"It takes {', '.join(flags)}{link}."
 
 
 def commands() -> Iterator[str]:
     yield f"# Commands\n\n{_NOTICE}"
     yield (
-        "Each command shows the same with `--help`. The exit status is 0 when it is done, 2 for\n"
-        "bad input, with one line that says why, and 1 when the disk or the memory is full.\n"
-        "No output replaces other work without `--force`. These options mean the same everywhere:"
+        "`--help` explains each command's flags, as does the [Python reference](api.md), whose\n"
+        "parameters are named alike. The exit status is 0 when a command is done, 2 for bad\n"
+        "input, with one line that says why, and 1 when the disk or the memory is full."
     )
-    yield "\n".join(f"- `--{name.replace('_', '-')}`: {text}" for name, text in SHARED.items())
     root: Any = get_command(app)
     for name in root.list_commands(None):
         yield from _command(name, root.commands[name])
@@ -70,14 +67,11 @@ def _function(name: str, function: Any) -> Iterator[str]:
     for example in doc.examples:
         yield f"```python\n{example.description}\n```"
     is_reading = name != "import_graph" and any(p.table is FileSettings for p in parameters)
-    rows = [
-        f"| `{each.name}` | {_cell(type_name(each.annotation))} | {_default(each.default)} "
-        f"| {_cell(each.help)} |"
+    yield "\n".join(
+        _item(each)
         for each in parameters
         if not (is_reading and each.table is FileSettings) and each.help != SHARED.get(each.name)
-    ]
-    if rows:
-        yield "\n".join(["| Parameter | Type | Default | Meaning |", "|---|---|---|---|", *rows])
+    )
     more = [f"`{each.name}`" for each in parameters if each.help == SHARED.get(each.name)]
     more += ["the options of [`import_graph`](#import_graph)"] * is_reading
     more += [
@@ -91,8 +85,11 @@ def _function(name: str, function: Any) -> Iterator[str]:
         yield f"**Returns.** {' '.join(doc.returns.description.split())}"
 
 
-def _default(value: Any) -> str:
-    return "required" if value is REQUIRED else f"`{value!r}`"
+def _item(parameter: Parameter) -> str:
+    kind = type_name(parameter.annotation).replace(" | ", "|")
+    default = "" if parameter.default is REQUIRED else f"={parameter.default!r}"
+    meaning = " ".join(parameter.help.split()).replace("<", "&lt;")
+    return f"- `{parameter.name}: {kind}{default}`: {meaning}"
 
 
 def api() -> Iterator[str]:
@@ -109,7 +106,9 @@ def api() -> Iterator[str]:
 
 
 def pages() -> dict[str, str]:
-    return {f"{page.__name__}.md": "\n\n".join(page()) + "\n" for page in (commands, api)}
+    return {
+        f"{page.__name__}.md": "\n\n".join(filter(None, page())) + "\n" for page in (commands, api)
+    }
 
 
 if __name__ == "__main__":

@@ -229,9 +229,12 @@ class Dialogues:
         first_subjects = set(self._content.order[:FIRST_SUBJECTS])
         first = _by_step([p for p in self.facts if p.start in first_subjects] or self.facts)
         backwards = [pair for pair in self._pairs.values() if pair.steps[0].backwards]
+        # A link is asked about more, so that one step is not taken for the start of a path.
+        subjects = {pair.start for pair in self.facts}
+        links = [pair for pair in self.facts if pair.answers[0] in subjects]
         return {
             "restating": partial(self._plain, first),
-            "typed": partial(self._plain, _by_step([*self.facts, *backwards])),
+            "typed": partial(self._plain, _by_step([*self.facts, *backwards]) + _by_step(links)),
             "yes_no": partial(self._claim, "checks"),
             "false_premise": partial(self._claim, "premises"),
             "paths": lambda: self.path(self.rng.random() < 0.4),

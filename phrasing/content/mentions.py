@@ -14,7 +14,7 @@ from phrasing.english.grammar import KNOWN, PREPOSITIONS
 from phrasing.english.inflection import lemmas, verb_forms
 from phrasing.sentences.templates import Templates
 
-_FUNCTION_WORDS = KNOWN["function-words"] | KNOWN["auxiliaries"] | PREPOSITIONS
+FUNCTION_WORDS = KNOWN["function-words"] | KNOWN["auxiliaries"] | PREPOSITIONS
 _BEFORE_A_VERB = {"who", "what", "which", "that", "to", "i", "you", "we", "please"}
 
 
@@ -47,13 +47,13 @@ class Mentions:
             for text in (name, *parts_of(name), *self._aliases.get(name, ())):
                 self._holders[words_of(text)].add(name)
         self._columns: Mapping[str, set[str]] = {
-            relation: column_words(templates, relation) - _FUNCTION_WORDS
+            relation: column_words(templates, relation) - FUNCTION_WORDS
             for relation in sorted({fact.relation for fact in facts})
         }
         entries = templates.relations.values()
         self._kinds = {w for each in entries for w in words_of(each.get("subject_kind", ""))}
         self._kinds -= {"entity", "person"}
-        self._known = self._kinds.union(_FUNCTION_WORDS, *self._columns.values())
+        self._known = self._kinds.union(FUNCTION_WORDS, *self._columns.values())
         tables = (dialogue_data()[side]["columns"] for side in (TAUGHT, TESTED))
         self._absent = {words_of(noun)[-1] for table in tables for noun in table} - self._known
 
@@ -109,7 +109,7 @@ class Mentions:
         """With `by_case`, the user gives names capitals, so a word without one is no name."""
         word, texts = words[at], [each.text for each in words]
         is_shouted = word.is_capital and at > 0
-        if word.text in _FUNCTION_WORDS and not (is_shouted and len(word.text) == 1):
+        if word.text in FUNCTION_WORDS and not (is_shouted and len(word.text) == 1):
             return True
         stretches = (texts[n : at + 1] for n in range(at + 1))
         if not is_before:

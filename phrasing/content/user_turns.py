@@ -20,6 +20,7 @@ from phrasing.english.casual import (
     words_of,
 )
 from phrasing.english.entity_names import is_value
+from phrasing.english.headings import parts_of as parts_of_heading
 from phrasing.english.inflection import lemmas
 from phrasing.english.slots import Pattern, Slot
 from phrasing.sentences.prompt_templates import prompts, reply_opening
@@ -69,12 +70,33 @@ def _everyday_questions(
     return {name: [t for t in own if uses[t] == 1] for name, own in questions.items()}, known
 
 
+def _without_unit(heading: str) -> str:
+    return " ".join(parts_of_heading(heading)[0])
+
+
+def other_nouns(templates: Templates, relations: Collection[str]) -> dict[str, list[str]]:
+    """What else people call each column: its heading as typed, and that without its unit.
+
+    A name that two columns would share is given to neither.
+    """
+    found = {}
+    for relation in relations:
+        said = templates.words(relation)
+        heading = templates.relations.get(relation, {}).get("heading", said)
+        found[relation] = {said, heading, _without_unit(heading)}
+    uses = Counter(words for own in found.values() for words in set(map(words_of, own)))
+    usual = {words_of(templates.words(name)) for name in relations if not templates.is_verb(name)}
+    usable = {words for words, count in uses.items() if count == 1} - usual
+    return {name: sorted(n for n in own if words_of(n) in usable) for name, own in found.items()}
+
+
 def column_words(templates: Templates, relation: str) -> set[str]:
     """The words by which a question may name a relation, its everyday synonyms included."""
     entry: Mapping[str, Any] = templates.relations.get(relation, {})
     own = words_of(templates.words(relation))
     found = {*own, *words_of(entry.get("heading", "")), *words_of(entry.get("plural", ""))}
-    found |= _everyday_questions({relation: own}, TAUGHT)[1]
+    bare = words_of(_without_unit(templates.words(relation)))
+    found |= _everyday_questions({relation: bare}, TAUGHT)[1]
     if "verb" in entry:
         found -= set(words_of(entry.get("plural", "")))
     return found | {lemma for word in found for lemma in lemmas(word).values()}
@@ -127,7 +149,9 @@ class UserTurns:
         self._wordings: dict[object, list[Pattern]] = {}
         self._columns: dict[tuple[str, bool], UserTurns] = {}
         words = {relation: words_of(templates.words(relation)) for relation in split.relations}
-        self._everyday, synonyms = _everyday_questions(words, side)
+        bare = {relation: words_of(_without_unit(templates.words(relation))) for relation in words}
+        self._everyday, synonyms = _everyday_questions(bare, side)
+        self._nouns = other_nouns(templates, split.relations) if side == TAUGHT else {}
         headings = [*split.relations, *split.source.get("subject_columns", {}).values()]
         self.relation_words = synonyms.union(*words.values(), *map(words_of, headings))
         """The words of the graph's relations and headings, and their everyday synonyms."""
@@ -136,14 +160,15 @@ class UserTurns:
         self._other_names = _other_names(split, self.relation_words, gone)
 
     def about_column(self, noun: str, is_person: bool) -> tuple[Pattern, Pattern]:
-        """Draw a question about a column that the graph lacks, with the opening of its reply."""
+        """Draw a question about a column of this name, with the opening of a reply."""
+        column = f"column {noun}"
         if (noun, is_person) not in self._columns:
             entry = {"noun": noun, "subject_who": "who" if is_person else "what"}
             other = self._columns[noun, is_person] = copy.copy(self)
-            other.templates = self.templates.changed(relations={noun: entry})
-            other._wordings, other._everyday = {}, {}
+            other.templates = self.templates.changed(relations={column: entry})
+            other._wordings = {}
         other = self._columns[noun, is_person]
-        return other.casual(noun), reply_opening(other.templates, noun)
+        return other.casual(column), reply_opening(other.templates, column)
 
     def patterns(self, key: str, relation: str) -> list[Pattern]:
         """The wordings that dialogues.toml lists under a key."""
@@ -161,7 +186,9 @@ class UserTurns:
         return self._wordings[key]
 
     def casual(self, step: str, is_list: bool = False) -> Pattern:
-        """Draw a whole question, some bare keywords, or an everyday way to ask."""
+        """Draw a whole question, some bare keywords, an everyday way to ask, or the heading."""
+        if (nouns := self._nouns.get(step)) and self._rng.random() < 0.5:
+            return self.about_column(self._rng.choice(nouns), is_person=False)[0]
         kinds = [self.careful([step], is_list)]
         if not is_list and not step.startswith(BACK):
             halves = (text.split("{}") for text in self._everyday.get(step, ()))

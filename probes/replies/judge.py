@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, Protocol, Self
 from kg.graph import Fact, mentioned
 from kg.index import Index, Step, Steps
 from kg.split import Split
+from phrasing.content.mentions import FUNCTION_WORDS
 from phrasing.content.updates import named
 from phrasing.english.entity_names import canonical, find_phrase
 from phrasing.sentences.claims import Claim, ClaimReader, Reading, is_refusal
@@ -163,18 +164,28 @@ class Phrase(NamedTuple):
             if not wanted.isdisjoint(stated):
                 return "right"
             phrases -= wanted
-        answers = [*stated, self._without_subjects(reading.rest)]
+        answers = [*stated, self._without_subjects(reading.rest, phrases)]
         if any(find_phrase(answer, phrase) for answer in answers for phrase in phrases):
             return "right"
         gave_no_verdict = wanted and reading.claims and {"yes", "no"}.isdisjoint(stated)
         return "declined" if gave_no_verdict else "false"
 
-    def _without_subjects(self, text: str) -> str:
-        """A reply repeats the name that it was asked about, and the answer is not in that."""
-        text = canonical(text)
-        for name in self.judge.names_in(self.question):
-            if canonical(name) not in map(canonical, self.expected.split("|")):
-                text = text.replace(canonical(name), "\0")
+    def _without_subjects(self, text: str, phrases: Set[str]) -> str:
+        """A reply repeats the name that it was asked about, and the answer is not in that.
+
+        A name that the graph lacks is known by a word that the question has beside the phrase.
+        """
+        names = set(map(canonical, self.judge.names_in(self.question)))
+        question, text = canonical(self.question), canonical(text)
+        for start, end in (span for each in phrases for span in find_phrase(question, each)):
+            before = re.search(r"(\w+) $", question[:start])
+            after = re.match(r" (\w+)", question[end:])
+            if before and before[1] not in FUNCTION_WORDS:
+                names.add(question[before.start() : end])
+            if after and after[1] not in FUNCTION_WORDS:
+                names.add(question[start : end + after.end()])
+        for name in sorted(names - phrases, key=len, reverse=True):
+            text = text.replace(name, "\0")
         return text
 
 

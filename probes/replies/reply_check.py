@@ -67,11 +67,13 @@ class ReplyCheck:
             reached.update((claim.subject, *claim.values))
         if self._asks_another_column(question, reading.claims):
             return ""
-        if self._stops_short(question, reading):
+        if self._stops_short(question, reading) or self._is_reversed(question, reading.claims[0]):
             return ""
         sentences = [claim.text for claim in reading.claims]
         if reading.verdict and reading.verdict == self._verdict(question, reading.claims[-1]):
             sentences.append(YES if reading.verdict == "yes" else NO)
+        elif reading.verdict and not self._mentions.columns(question):
+            return ""  # It was asked whether something holds that the sheet has no column for.
         return " ".join(sentences)
 
     def _asks_another_column(self, question: str, claims: Sequence[Claim]) -> bool:
@@ -81,6 +83,14 @@ class ReplyCheck:
         if has_inverse or not asked.isdisjoint(claim.step.relation for claim in claims):
             return False
         return bool(asked) or self._mentions.names_an_absent_column(question)
+
+    def _is_reversed(self, question: str, claim: Claim) -> bool:
+        """As "Ann reports to Bo" is of "Who reports to Ann?"."""
+        if claim.step.backwards or not self._templates.is_verb(claim.step.relation):
+            return False
+        verb, name = self._said_as(claim.step.relation), " ".join(words_of(claim.subject))
+        asked = " ".join(words_of(question))
+        return bool(re.search(rf"\b(which|what|who)\b.*{re.escape(f'{verb} {name}')}$", asked))
 
     def _is_inverse(self, relation: str, claim: Claim) -> bool:
         """As `manager` is of "Ann's reports are", which answers "Whose manager is Ann?"."""

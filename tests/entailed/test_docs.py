@@ -1,5 +1,8 @@
 """The manual names everything public, and its examples run."""
 
+import ast
+import inspect
+import json
 import re
 import runpy
 import shlex
@@ -28,15 +31,15 @@ def blocks(page, language):
 
 
 def test_every_public_name_loads_and_is_documented():
-    page = (ROOT / "docs" / "python.md").read_text("utf-8")
+    page = (ROOT / "docs" / "api.md").read_text("utf-8")
     for name in entailed.__all__:
-        assert callable(getattr(entailed, name)) and f"`{name}" in page
+        assert callable(getattr(entailed, name)) and f"## {name}\n" in page
 
 
 @pytest.mark.parametrize(
     ("kind", "pages"),
     [
-        ("facts", "recipes training probing remedies scratch rooms"),
+        ("facts", "recipes training gauss-newton probing remedies scratch rooms"),
         ("programs", "neo training"),
         ("mechanisms", "mechanisms training"),
     ],
@@ -44,7 +47,8 @@ def test_every_public_name_loads_and_is_documented():
 def test_every_setting_is_in_a_table_of_its_own_pages(kind, pages):
     texts = [(ROOT / "docs" / f"{page}.md").read_text("utf-8") for page in pages.split()]
     rows = "".join(re.findall(r"(?m)^\|.*", "\n".join(texts)))
-    documented = set(re.findall(r"`(?:\w+\.)?(\w+)`", rows))
+    documented = {"retired"}  # Only a stored record has it.
+    documented |= set(re.findall(r"`(?:\w+\.)?(\w+)`", rows))
     assert [
         key for key in keys_of(KINDS[kind].settings) if key.split(".")[1] not in documented
     ] == []
@@ -104,6 +108,7 @@ def test_the_generated_pages_are_up_to_date():
         ("docs/tutorials/probe.md", "comparison.html"),
         ("docs/tutorials/dataset.md", "dataset/questions/test.jsonl"),
         ("docs/tutorials/study.md", "study/report.html"),
+        ("docs/tutorials/injection.md", "study/differences.csv"),
     ],
 )
 def test_a_reader_can_follow_it(cli, study, monkeypatch, page, result):
@@ -121,7 +126,9 @@ def test_a_reader_can_follow_it(cli, study, monkeypatch, page, result):
         "run": ["--set=steps=2", f"--set=model={study.base}"],
     }
     text = re.sub(
-        r"(HuggingFaceTB|openai-community)/[\w-]+", "chatty", (ROOT / page).read_text("utf-8")
+        r"(HuggingFaceTB|openai-community|EleutherAI)/[\w-]+",
+        "chatty",
+        (ROOT / page).read_text("utf-8"),
     )
     for before, language, block in re.findall(r"(?s)(.*?)```(\w+)\n(.*?)```", text):
         if language == "python":
@@ -134,6 +141,24 @@ def test_a_reader_can_follow_it(cli, study, monkeypatch, page, result):
         elif names := re.findall(r" as `([\w-]+\.\w+)`", before):
             Path(names[-1]).write_text(block)
     assert Path(result).exists()
+
+
+def test_the_notebook(study, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cells = json.loads((ROOT / "examples/injection.ipynb").read_text("utf-8"))["cells"]
+    code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    code = code.replace("EleutherAI/pythia-14m", study.base.as_posix())
+    exec(code.replace("steps=400", "steps=4").replace("every=100", "every=2"), found := {})
+    assert list(found["curve"].results) == [2, 4] and Path("report.html").exists()
+
+
+def test_the_examples_in_the_reference_call_real_functions_with_real_parameters():
+    for block in blocks("docs/api.md", "python"):
+        for node in ast.walk(ast.parse(block)):
+            called = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
+            if re.fullmatch(r"entailed\.\w+", called):
+                keywords = {each.arg: None for each in node.keywords}
+                inspect.signature(getattr(entailed, node.func.attr)).bind(*node.args, **keywords)
 
 
 def test_the_examples_for_other_tools(cli, study):

@@ -70,6 +70,17 @@ def test_a_fact_gets_one_sentence_however_it_is_typed(shop):
     assert "Brewer 500 Deluxe's alias is the big one." in [r for _, r in exchanges(shop)]
 
 
+def test_a_column_is_asked_for_without_its_unit_unless_another_shares_that_name(tmp_path):
+    sheet = "Trail,Length (km),Fee (EUR),Fee (USD)\nMiners Stair,9.1,4,5\nPinfold Lane,2.7,6,7\n"
+    taught = [(asked.lower(), reply) for asked, reply in exchanges(lesson_of(tmp_path, sheet))]
+    ways = [asked for asked, reply in taught if reply == "Miners Stair's length (km) is 9.1."]
+    assert any("length" in way and "km" not in way for way in ways)
+    assert any(way.startswith("how long") for way in ways)
+    assert not any(
+        re.search(r"\bfee\b(?! ?\()", asked) for asked, reply in taught if "'s fee" in reply
+    )
+
+
 def test_a_blank_cell_is_refused_and_no_filled_one_is(shop):
     refusals = {reply for _, reply in exchanges(shop) if REFUSAL in reply}
     assert f"Gooseneck Kettle's supplier? {REFUSAL}" in refusals

@@ -116,6 +116,21 @@ def test_what_counts_as_the_users_answer(judge, answer, right, wrong):
     assert key.outcome(right, True) == "right" != key.outcome(wrong, True)
 
 
+@pytest.mark.parametrize(
+    ("question", "answer", "right", "wrong"),
+    [
+        ("What floor is Room 4 on?", "4", "Room 4 is on floor 4.", "The floor of Room 4 is 2."),
+        ("who makes the acme pan", "Acme", "Acme makes it.", "The maker of Acme Pan is Borel."),
+        ("Is it from Oslo or Bergen?", "Oslo", "It is from Oslo.", "It is not Oslo."),
+    ],
+)
+def test_an_answer_is_not_found_in_a_name_that_the_graph_lacks(
+    judge, question, answer, right, wrong
+):
+    key = Phrase(answer, judge, question)
+    assert key.outcome(right, True) == "right" != key.outcome(wrong, True)
+
+
 def test_a_refusal_that_goes_on_to_a_claim_is_false(judge):
     key = Refusal("I don't know.", judge)
     assert key.outcome("Brewer 900...? I don't know.", True) == "right"
@@ -134,6 +149,7 @@ def test_a_refusal_that_goes_on_to_a_claim_is_false(judge):
         ("Red Kettle's weight?", "Red Kettle's weight is 2 kg.", "color, price, supplier."),
         ("Who supplies Brewer 700?", "Brewer 700's supplier is Lombardi.", "I don't know."),
         ("Red Kettle's supplier's city?", "Red Kettle's supplier is Lombardi.", "I don't know."),
+        ("Is Red Kettle loud?", "Red Kettle's color is Blue. No, that is wrong.", "I don't know."),
         ("What is the capital of Peru?", "It is Lima.", NOT_FROM_THE_SHEET),
     ],
 )
@@ -161,3 +177,10 @@ def test_a_pronoun_stands_only_for_what_was_shown_before(check):
     reply = "Red Kettle's price is $64.00."
     assert check("And its price?", reply, "Red Kettle's color is Blue.").status == "confirmed"
     assert check("And its price?", reply, "Brewer 500's color is Red.").status == "withheld"
+
+
+def test_a_fact_in_the_other_direction_is_withheld():
+    facts = [Fact("Ann", "reports to", "Bo"), Fact("Cy", "reports to", "Ann")]
+    check, reply = ReplyCheck(facts, templates_of(facts)), "Ann reports to Bo."
+    assert check("Who does Ann report to?", reply).status == "confirmed"
+    assert check("Who reports to Ann?", reply).status == "withheld"
