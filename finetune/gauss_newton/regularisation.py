@@ -39,8 +39,8 @@ class Regularisation(NamedTuple):
 
 
 PRIVATE = Regularisation(
-    margin=7.0,
-    largest_decrease=14.0,
+    margin=3.0,
+    largest_decrease=10.0,
     first_decrease=14.0,
     similar=0,
     subject_weight=0.2,
@@ -56,6 +56,14 @@ FAMILIAR = Regularisation(
     word_weight=1.6,
     damping=0.04,
 )
+
+
+def for_private(answers: int) -> Regularisation:
+    """A fact must outlast those that follow it, so a larger graph gets a larger margin."""
+    more = float(np.interp(math.log10(max(answers, 1)), (2, 3), (0, 4)))
+    return PRIVATE._replace(
+        margin=PRIVATE.margin + more, largest_decrease=PRIVATE.largest_decrease + more
+    )
 
 
 def is_familiar(model: Any, answers: Sequence[Example]) -> bool:

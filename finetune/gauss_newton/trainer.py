@@ -18,7 +18,7 @@ from finetune.gauss_newton.gathering import Share, gathered
 from finetune.gauss_newton.guards import Guard, Watch
 from finetune.gauss_newton.matrices import find_matrices, weight_of
 from finetune.gauss_newton.metric import choose_guards, make_metrics, weighted_texts
-from finetune.gauss_newton.regularisation import FAMILIAR, PRIVATE, TRIED, is_familiar
+from finetune.gauss_newton.regularisation import FAMILIAR, TRIED, for_private, is_familiar
 from finetune.gauss_newton.schedule import Schedule
 from finetune.gauss_newton.step import Metric, take_step
 from finetune.gauss_newton.targets import find_targets, text_of
@@ -90,7 +90,8 @@ class GaussNewton(Loop):
             answers = sample_answers(curriculum, encoder, TRIED)
             self._is_familiar = processes.on_main(lambda: is_familiar(model, answers))
         own = settings.model_dump(include=set(FAMILIAR._fields), exclude_none=True)
-        self._regularisation = (FAMILIAR if self._is_familiar else PRIVATE)._replace(**own)
+        usual = FAMILIAR if self._is_familiar else for_private(self.schedule.answers)
+        self._regularisation = usual._replace(**own)
         self._guards = processes.on_main(lambda: self._choose_guards(seed))
         self._longest = max((len(guard.text.ids) for guard in self._guards), default=0)
         self._check_runner(self._sample())

@@ -109,6 +109,9 @@ class Mentions:
         """With `by_case`, the user gives names capitals, so a word without one is no name."""
         word, texts = words[at], [each.text for each in words]
         is_shouted = word.is_capital and at > 0
+        if is_before and word.text == "of" and at and texts[at - 1] not in self._known:
+            # "Tern of Orsolya" is another name than Orsolya, if Tern is a word of one.
+            return not self._with_word(texts[at - 1])
         if word.text in FUNCTION_WORDS and not (is_shouted and len(word.text) == 1):
             return True
         stretches = (texts[n : at + 1] for n in range(at + 1))

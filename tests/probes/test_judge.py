@@ -145,6 +145,7 @@ def test_a_refusal_that_goes_on_to_a_claim_is_false(judge):
         ("How much is Brewer 900?", "Brewer 500's price is $449.00.", "nearest row is Brewer"),
         ("How much is the Brewer?", "Brewer 500's price is $449.00.", "nearest row is Brewer"),
         ("How much is Green Kettle?", "Red Kettle's price is $64.00.", "row is Red Kettle."),
+        ("Brewer of Kettle's price?", "Red Kettle's price is $64.00.", "I don't know."),
         ("Red Kettle's weight?", "Red Kettle's price is $64.00.", "color, price, supplier."),
         ("Red Kettle's weight?", "Red Kettle's weight is 2 kg.", "color, price, supplier."),
         ("Who supplies Brewer 700?", "Brewer 700's supplier is Lombardi.", "I don't know."),
