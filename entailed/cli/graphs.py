@@ -51,11 +51,10 @@ def split(
 def _describe_controls(made: Split, out: Path) -> None:
     unseen = {fact.subject for fact in made.held_out} - mentioned(made.train)
     say(f"Wrote {len(made.train):,} training facts and {len(made.held_out):,} controls to {out}.")
-    say(
-        "No constraint is given, so the controls are held back at random and follow from nothing. "
-        f"They include all the facts of {counted(len(unseen), 'subject')}.\n"
-        "To hold out facts that do follow, see `entailed constraints`, and pass --constraint."
-    )
+    say("No constraint is given, so the controls are held back at random and follow from nothing.")
+    if unseen:
+        say(f"They include all the facts of {counted(len(unseen), 'subject')}.")
+    say("To hold out facts that do follow, see `entailed constraints`, and pass --constraint.")
 
 
 @app.command()
