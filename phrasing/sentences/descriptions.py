@@ -228,6 +228,8 @@ class _Describer:
         if "verb" in form:
             entry["aux"], entry["rest"] = inflection.for_questions(form["verb"])
         own = self._templates.table["relations"].get(relation, {})
+        if not self._templates.is_english:
+            return entry | own
         extra = self._extra_wordings(relation)
         heading = headings.as_typed(name := self._name(relation))
         if relation in self._headings and entry["subject_kind"] not in (ANYTHING, "person"):

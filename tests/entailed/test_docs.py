@@ -158,7 +158,9 @@ def test_the_examples_in_the_reference_call_real_functions_with_real_parameters(
             called = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
             if re.fullmatch(r"entailed\.\w+", called):
                 keywords = {each.arg: None for each in node.keywords}
-                inspect.signature(getattr(entailed, node.func.attr)).bind_partial(*node.args, **keywords)
+                inspect.signature(getattr(entailed, node.func.attr)).bind_partial(
+                    *node.args, **keywords
+                )
 
 
 def test_the_examples_for_other_tools(cli, study):

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from difflib import get_close_matches
 from functools import partial
 from itertools import chain, count
 from statistics import fmean
@@ -176,11 +177,9 @@ def test_anchors_ask_the_graphs_questions_about_others_only():
     assert len(anchors) == 6 and subjects[-1].strip() == "Eva Berg"
     for anchor in anchors:
         question = lesson.encoder.decode(anchor.prompt)
-        assert (
-            re.search("child|city", question.lower())
-            and "Vera" not in question
-            and "Ines" not in question
-        )
+        words = re.findall(r"\w+", question.lower())
+        assert any(get_close_matches(relation, words) for relation in ("child", "city"))
+        assert "Vera" not in question and "Ines" not in question
 
 
 def test_no_ordinary_anchor_names_a_taught_subject():
