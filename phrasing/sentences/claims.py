@@ -110,7 +110,8 @@ class ClaimReader:
         for colon in re.finditer(": ", text):
             heading = text[: colon.start()]
             found = self._claim(text[colon.end() :])
-            if found and found[0].subject in heading and not self._claim(heading):
+            is_its_heading = found and found[0].subject.casefold() in heading.casefold()
+            if is_its_heading and not self._claim(heading):
                 return found
         return None
 

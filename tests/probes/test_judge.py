@@ -185,3 +185,15 @@ def test_a_fact_in_the_other_direction_is_withheld():
     check, reply = ReplyCheck(facts, templates_of(facts)), "Ann reports to Bo."
     assert check("Who does Ann report to?", reply).status == "confirmed"
     assert check("Who reports to Ann?", reply).status == "withheld"
+
+
+@pytest.mark.parametrize("name", ["Atlas", "atlas-01", "iPad"])
+def test_the_heading_of_a_path_may_give_its_subject_a_capital(name):
+    facts = [Fact(name, "backup", "vault"), Fact("vault", "owner", "Ann Lee")]
+    templates = templates_of(facts)
+    hops = " ".join(said(templates, fact) for fact in facts)
+    reply = f"{name[0].upper()}{name[1:]}'s backup's owner: {hops}"
+    key = Recall("Ann Lee", Judge(facts, templates), name, [(Step("backup"), Step("owner"))])
+    assert key.outcome(reply, True) == "right"
+    question = f"Who is the owner of the backup of {name}?"
+    assert ReplyCheck(facts, templates)(question, reply) == (hops, "confirmed")
