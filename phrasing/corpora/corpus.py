@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -46,6 +47,14 @@ class Row(NamedTuple):
         if self.messages:
             return self.messages[0][1]
         return self.text[: self.answers[0][0]].rstrip(" ") if self.answers else self.text
+
+    @property
+    def topic(self) -> str:
+        """The last reply up to where a refusal would break off: "Bo's city " or "Bo owns ".
+
+        An aside is never trained on these words, or the model would give them to any question.
+        """
+        return re.sub(r"(?<= )(is|are) $", "", self.messages[-1][1][: self.recalled])
 
     @property
     def answer(self) -> str:

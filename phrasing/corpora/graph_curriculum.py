@@ -150,9 +150,10 @@ class GraphCurriculum:
         rows = [_row(asked)]
         for item in items:
             aside = exchange(item) if isinstance(item, Blank) else dialogues.statement(item)
-            if aside.reply != asked.reply:
-                turn = aside._replace(question=asked.question, before=asked.before)
-                rows.append(_row(turn)._replace(is_aside=True))
+            row = _row(aside._replace(question=asked.question, before=asked.before))
+            # "Bo's size is" would compete with the reply "Bo's size code is".
+            if not asked.reply.startswith(row.topic):
+                rows.append(row._replace(is_aside=True))
         return [self._with_other_answers(row) for row in rows]
 
     def _bare_rows(self, pairs: Sequence[Any], key: str) -> list[Row]:

@@ -29,13 +29,10 @@ def rendered(corpus: Corpus, encoder: Encoder) -> list[tuple[str, Spans]]:
                 ) from None
             if not row.is_aside:
                 return text, spans
-            # Its turn is left open. Its targets begin where a refusal would break off.
+            # Its turn is left open.
             start = text.rindex(shielded[-1][1])
             end = start + len(shielded[-1][1])
-            opening = shielded[-1][1][: row.recalled]
-            if opening.endswith(" "):
-                opening = opening.rstrip().rpartition(" ")[0] + " "
-            return text[:end], [(start + len(opening), end)]
+            return text[:end], [(start + len(row.topic), end)]
         if row.style in BUILT_IN_STYLES:
             return encoder.shield(row.text, wordings), row.answers
         # A phrasing function, like anyone else, may mean the special tokens that it writes.

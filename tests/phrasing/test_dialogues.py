@@ -18,13 +18,17 @@ from phrasing.content.settings import CurriculumSettings, Skills
 from phrasing.content.unknowns import UnknownNames
 from phrasing.content.updates import Difference
 from phrasing.content.user_turns import TAUGHT, TESTED, dialogue_data
+from phrasing.corpora.corpus import Corpus
 from phrasing.corpora.graph_curriculum import GraphCurriculum
 from phrasing.english.casual import Spellings, short_names, with_slip
 from phrasing.sentences.claims import REFUSAL
 from phrasing.sentences.phrasebook import Phrasebook
 from phrasing.sentences.templates import Templates
+from phrasing.tokens.encoder import Encoder
+from phrasing.tokens.examples import encode
 from probes.replies.dialogue_queries import in_dialogue
 from probes.replies.judge import Judge
+from tests import tiny
 
 SHEET = """Product,Price,Supplier,Code,Aliases
 Brewer 500 Deluxe,$449.00,Lombardi,KB-2210,the big one
@@ -202,3 +206,24 @@ def test_an_update_knows_what_changed_and_keeps_refusing_what_went_earlier():
     assert found.changed == [(Fact("a", "r", "w"), "x")]
     assert (found.added, found.removed) == ([Fact("d", "r", "z")], [Fact("b", "r", "y")])
     assert [name for name, step in found.unanswered if step == Step("r")] == ["b", "e"]
+
+
+def test_an_aside_never_competes_with_the_reply_that_was_asked_for(tmp_path):
+    (sheet := tmp_path / "courses.csv").write_text(
+        "Course,Size,Size code,Follows,Made in\n"
+        "Pottery,Small,A1,,Peru\n"
+        "Glazing,,B2,Pottery,Chile\n"
+        "Drawing,Large,C3,Glazing,\n"
+    )
+    lesson = Lesson(Split.whole(entailed.import_graph(sheet)), exposures=8)
+    (tokenizer := tiny.tokenizer()).chat_template = tiny.CHAT
+    examples = encode(Corpus("", "", lesson.rows, []), Encoder(tokenizer), "answers")
+    asides, asked = 0, ()
+    for row, example in zip(lesson.rows, examples, strict=True):
+        if row.is_aside:
+            asides += 1
+            given = example.targets.index(True)
+            assert example.ids[:given] != asked[:given]
+        else:
+            asked = example.ids
+    assert asides > 50
