@@ -7,11 +7,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, Self
 
-from numpy.random import SeedSequence
-
 from entailed.runs.job import Job, MakeBar, small_estimate
-from entailed.studies.programs.settings import ProgramSettings, SearchSettings
-from finetune.settings import LoopSettings
+from entailed.studies.programs.settings import ProgramSettings
 from kg.common import files
 
 if TYPE_CHECKING:
@@ -62,9 +59,10 @@ class ProgramJob(Job[ProgramSettings]):
         return small_estimate(model, draw, settings.train, settings.task.episodes, data)
 
     def stages(self, make_bar: MakeBar) -> None:
-        from finetune.models.neo.batches import codec_batches
+        from finetune.models.neo.batches import codec_batches, model_batches
         from finetune.models.neo.codecs import Codec
         from finetune.small_trainer import fit, seeded
+        from probes.programs.metrics import Method, records
 
         settings, task, seed = self.settings, self.task, self.seed
         codec = seeded(seed, lambda: Codec(settings.codec, task.space))
@@ -82,60 +80,32 @@ class ProgramJob(Job[ProgramSettings]):
                 progress=make_bar(f"{self}: pretraining"),
             )
 
-        inputs["model"] = settings.model.model_dump()
-        if settings.probe.validate_hard:
+        inputs = {**inputs, "model": settings.model.model_dump()}
+        if hard := settings.probe.validate_hard:
             inputs["validate_hard"] = True
-        if settings.search != SearchSettings():
-            inputs["search"] = settings.search.model_dump()
-        self._score(self._train(codec, inputs, make_bar))
+
+        def validate(plain: Any) -> dict[str, float]:
+            """On new inputs of training programs, and always greedily."""
+            tests = task.episodes("validation", _VALIDATED)
+            found = records(plain, tests, Method(settings.model.longest, hard), seed)
+            mean = fmean(record["transfer"] for record in found)
+            return {"validation": mean if task.space.symbols else -mean}
+
+        model = seeded(seed, lambda: self._build(codec))
+        fit(
+            model,
+            lambda: model_batches(model, *task.episodes("train")[:4]),
+            self.folder / "model",
+            settings.train,
+            inputs,
+            seed,
+            probe=validate,
+            choose_by="validation",
+            twins=self.twins("model"),
+            progress=make_bar(f"{self}: training"),
+        )
+        self._score(model)
         del vars(self)["task"]  # A run keeps its finished jobs, but need not keep their episodes.
-
-    def _train(self, codec: Any, inputs: dict[str, Any], make_bar: MakeBar) -> Any:
-        """Any short starts come out of the budget of steps, and the best of them goes on."""
-        from finetune.models.neo.batches import model_batches
-        from finetune.small_trainer import fit, seeded
-
-        train, search = self.settings.train, self.settings.search
-
-        def trained(model: Any, stage: str, loop: LoopSettings, seed: int, rollouts: int) -> Any:
-            fit(
-                model,
-                lambda: model_batches(model, *self.task.episodes("train")[:4], rollouts=rollouts),
-                self.folder / stage,
-                loop,
-                inputs,
-                seed,
-                probe=self._validate,
-                choose_by="validation",
-                twins=self.twins(stage),
-                progress=make_bar(f"{self}: {'training' if stage == 'model' else stage}"),
-            )
-            return model
-
-        def fresh(seed: int) -> Any:
-            return seeded(seed, lambda: self._build(codec))
-
-        if search.starts == 1:
-            return trained(fresh(self.seed), "model", train, self.seed, search.rollouts)
-        steps = max(1, int(train.length * search.start_share / search.starts))
-        short = train.model_copy(update={"steps": steps})
-        seeds = SeedSequence(self.seed).generate_state(search.starts).tolist()
-        starts = [
-            trained(fresh(seed), f"start-{number}", short, seed, rollouts=1)
-            for number, seed in enumerate(seeds, 1)
-        ]
-        best = max(starts, key=lambda model: self._validate(model)["validation"])
-        rest = train.model_copy(update={"steps": max(1, train.length - search.starts * steps)})
-        return trained(best, "model", rest, self.seed, search.rollouts)
-
-    def _validate(self, model: Any) -> dict[str, float]:
-        """On new inputs of training programs, and always greedily."""
-        from probes.programs.metrics import Method, records
-
-        method = Method(self.settings.model.longest, self.settings.probe.validate_hard)
-        found = records(model, self.task.episodes("validation", _VALIDATED), method, self.seed)
-        mean = fmean(record["transfer"] for record in found)
-        return {"validation": mean if self.task.space.symbols else -mean}
 
     def _score(self, model: Any) -> None:
         from finetune.models.neo.model import Neo

@@ -44,20 +44,11 @@ class SolveSettings(Settings):
     refine_lr: float = Field(default=0.1, gt=0)
 
 
-class SearchSettings(Settings):
-    """What NEO's training adds to the paper's method. The defaults add nothing."""
-
-    rollouts: int = Field(default=1, ge=1)
-    starts: int = Field(default=1, ge=1)
-    start_share: float = Field(default=0.5, gt=0, lt=1)
-
-
 class ProgramSettings(Settings):
     task: TaskSettings = TaskSettings()
     codec: CodecSettings = CodecSettings()
     model: NeoShape = NeoShape()
     train: LoopSettings = LoopSettings()
-    search: SearchSettings = SearchSettings()
     probe: SolveSettings = SolveSettings()
 
     @model_validator(mode="after")
@@ -66,10 +57,6 @@ class ProgramSettings(Settings):
             raise ValueError('probe.samples is for model.kind = "neo"')
         if self.probe.refine_steps and self.model.kind != "cont-mono":
             raise ValueError('probe.refine_steps is for model.kind = "cont-mono"')
-        if self.search.rollouts > 1 and self.model.kind != "neo":
-            raise ValueError('search.rollouts is for model.kind = "neo"')
-        if self.search.rollouts > 1 and not (self.model.tau and self.model.tau_end):
-            raise ValueError("search.rollouts needs model.tau and model.tau_end above 0")
         if self.train.steps == 0:
             raise ValueError("train.steps must be at least 1")
         return self

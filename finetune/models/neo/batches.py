@@ -23,12 +23,7 @@ def codec_batches(codec: Codec, observations: Callable[[int, np.random.Generator
 
 
 def model_batches(
-    model: Any,
-    support_x: Tensor,
-    support_y: Tensor,
-    query_x: Tensor,
-    query_y: Tensor,
-    rollouts: int = 1,
+    model: Any, support_x: Tensor, support_y: Tensor, query_x: Tensor, query_y: Tensor
 ) -> Draw:
     """The transformer is shown whole episodes. The others get unrelated pairs."""
     episodes = {"support_x": support_x, "support_y": support_y}
@@ -47,8 +42,7 @@ def model_batches(
         if columns is episodes:
             return Arrays(rows, size)
         noise = rng.gumbel if isinstance(model, Neo) else rng.normal
-        draws = (size,) if rollouts == 1 else (size, rollouts)
-        rows["noise"] = noise(size=(*draws, *model.noise_shape)).astype(np.float32)
+        rows["noise"] = noise(size=(size, *model.noise_shape)).astype(np.float32)
         return Arrays(rows, size, model.schedule(progress) if isinstance(model, Neo) else {})
 
     return draw

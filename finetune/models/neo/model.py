@@ -15,8 +15,6 @@ from finetune.models.neo.codecs import Codec
 from finetune.models.neo.quantizer import Quantizer
 from finetune.models.neo.settings import NeoShape
 
-_IMITATION = 0.1
-
 
 class Reading(NamedTuple):
     """The states of a rollout, decoded and compared with the observation that it aims at."""
@@ -98,37 +96,18 @@ class Neo(Explainer):
         reached, first = reading.exact.max(1)
         return torch.where(reached, first, self.description(reading, penalty).argmin(1))
 
-    def roll_out(self, start: Tensor, goal: Tensor, noise: Tensor, tau: float) -> list[Tensor]:
-        """The states [B, K, S], the proposals [B, K, C] and the codes that were drawn [B, K]."""
-        state, codes, trace = start, self.quantizer.codes.detach(), []
-        for step in range(self.longest):
-            proposal = self.propose(state, goal)
-            choice = self.quantizer.choose(proposal, codes, tau, noise[:, step])
-            state = self.executor(state, proposal + (codes[choice] - proposal).detach())
-            trace.append((state, proposal, choice))
-        return [torch.stack(each, 1) for each in zip(*trace, strict=True)]
-
-    @torch.no_grad()
-    def best_draw(
-        self, start: Tensor, goal: Tensor, y: Tensor, draws: Tensor, tau: float, penalty: float
-    ) -> Tensor:
-        """Of each pair's draws of noise [B, N, K, M], the one with the shortest description."""
-        pairs, count = draws.shape[:2]
-        start, goal, y = (each.repeat_interleave(count, 0) for each in (start, goal, y))
-        states = self.roll_out(start, goal, draws.flatten(0, 1), tau)[0]
-        costs = self.description(self.read(states, y), penalty).amin(1)
-        return draws[torch.arange(pairs), costs.view(pairs, count).argmin(1)]
-
     def forward(
         self, start: Tensor, goal: Tensor, y: Tensor, noise: Tensor, tau: float, penalty: float
     ) -> dict[str, Tensor]:
-        """`noise` is Gumbel, [B, K, M], or [B, N, K, M] to train on the best of N rollouts."""
+        """`noise` is Gumbel, [B, K, M]."""
         shape, quantizer = self.shape, self.quantizer
-        searches = noise.ndim == 4
-        if searches:
-            noise = self.best_draw(start, goal, y, noise, tau, penalty)
-        states, proposals, chosen = self.roll_out(start, goal, noise, tau)
-        codes = quantizer.codes.detach()
+        state, codes, trace = start, quantizer.codes.detach(), []
+        for step in range(self.longest):
+            proposal = self.propose(state, goal)
+            choice = quantizer.choose(proposal, codes, tau, noise[:, step])
+            state = self.executor(state, proposal + (codes[choice] - proposal).detach())
+            trace.append((state, proposal, choice))
+        states, proposals, chosen = (torch.stack(each, 1) for each in zip(*trace, strict=True))
 
         rows = torch.arange(len(start), device=start.device)
         last, loss = torch.zeros_like(rows), start.new_zeros(())
@@ -143,11 +122,6 @@ class Neo(Explainer):
             each, pooled = torch.special.entr(odds).sum(), torch.special.entr(odds.mean(0)).sum()
             vq = vq + shape.entropy * (each - len(rows) * pooled)
         used = torch.arange(self.longest, device=last.device) <= last[:, None]
-        if searches:
-            # The programmer learns to propose what the search found.
-            logits = -quantizer.distances(proposals, codes) / tau
-            surprise = functional.cross_entropy(logits.mT, chosen, reduction="none")
-            loss = loss + _IMITATION * (surprise * used).sum()
         if self.training and shape.ema:
             quantizer.follow(proposals.flatten(0, 1), chosen.flatten(), used.flatten())
         return {"loss": loss + miss + shape.vq * vq, "miss": miss, "length": used.sum()}

@@ -10,7 +10,6 @@ from torch.nn import functional
 
 import entailed
 from entailed.studies.programs.episodes import Task
-from entailed.studies.programs.job import ProgramJob
 from entailed.studies.programs.settings import TaskSettings
 from finetune.adamw import Trainer
 from finetune.models.neo.codecs import Codec, Space
@@ -72,40 +71,6 @@ def test_the_loss_equals_one_pair_at_a_time(over):
     trained = [p for p in model.parameters() if p.requires_grad]
     both = ((loss, torch.autograd.grad(loss, trained)) for loss in (found["loss"], expected))
     torch.testing.assert_close(*both, atol=1e-4, rtol=1e-3)
-
-
-def test_a_search_keeps_the_rollout_with_the_shortest_description():
-    model = small(penalty=1.001)
-    x, y = observed(model, 12, 0), observed(model, 12, 1)
-    start, goal = model.codec.encode(x), model.codec.encode(y)
-    draws = seeded(0, lambda: 5 * torch.randn(12, 3, 4, 6))
-    each = [model.roll_out(start, goal, draws[:, n], 0.3)[0] for n in range(3)]
-    costs = torch.stack([model.description(model.read(states, y)).amin(1) for states in each])
-    best = model.best_draw(start, goal, y, draws, 0.3, 1.001)
-    assert len(set(costs.argmin(0).tolist())) > 1
-    assert torch.equal(best, draws[range(12), costs.argmin(0)])
-    searched, replayed = (model(start, goal, y, noise, 0.3, 1.001) for noise in (draws, best))
-    assert searched["miss"] == replayed["miss"] and searched["loss"] > replayed["loss"]
-
-
-def test_the_best_start_goes_on_within_the_same_budget(tmp_path, monkeypatch):
-    validated, step, first_weights = [], Trainer.step, []
-
-    def validate(job, model):
-        validated.append(model.executor.entry.weight.detach().clone())
-        return {"validation": [0.1, 0.7, 0.4][len(validated) - 1]}
-
-    def watched(trainer, number):
-        if hasattr(trainer.model, "executor"):
-            first_weights.append(trainer.model.executor.entry.weight.detach().clone())
-        return step(trainer, number)
-
-    monkeypatch.setattr(ProgramJob, "_validate", validate)
-    monkeypatch.setattr(Trainer, "step", watched)
-    changes = TINY | {"steps": 12, "probe_every": 0, "starts": 3, "rollouts": 2}
-    entailed.run("neo-monoid", out=tmp_path, only="neo", set=changes)
-    assert len(first_weights) == 12
-    assert [torch.equal(first_weights[6], each) for each in validated] == [False, True, False]
 
 
 def test_an_exact_step_overrides_the_description_length():
