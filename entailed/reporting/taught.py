@@ -57,6 +57,8 @@ _SHARES = ("generated_accuracy", "declined", "false", "false_checked")
 _NOT_OF_THE_GRAPH = ("check", "ordinary")
 _ENOUGH = 0.8
 """A row with a lower share of right replies is marked as weak."""
+_MOST_BITS = 0.05
+"""A greater rise on general text, in bits a byte, gets a warning."""
 _COMPARED = 16
 Records = Mapping[str, list[Record]]
 Subsets = Mapping[str, tuple[Sequence[str], Set[Fact]]]
@@ -255,8 +257,14 @@ class Taught:
                 "Most replies do not stop. A base model may never have met the token that ends "
                 "its chat template's turns; teach it with --no-chat, or use its instruct version."
             )
-        if after["bits_per_byte"] - before["bits_per_byte"] > 0.1:
+        if after["bits_per_byte"] - before["bits_per_byte"] > _MOST_BITS:
             found.append("The model's general text has suffered; try a larger model.")
+        knew, knows = (each.get("ordinary", {}).get(_SHARES[0], 0) for each in (before, after))
+        if knows < _ENOUGH * knew:
+            found.append(
+                f"The model has forgotten: it gets {percent(knows)} of ordinary questions right, "
+                f"where it got {percent(knew)}. Use it only for these facts, or try a larger model."
+            )
         return found
 
 

@@ -164,12 +164,17 @@ class ReplyCheck:
     def _is_about_the_sheet(self, question: str, reply: str, reading: Reading) -> bool:
         """For a reply that makes no claim that can be read."""
         mentions = self._mentions
-        if (reading.verdict and not reading.rest) or REFUSAL in reply:
+        if reading.verdict and not reading.rest:
+            return True
+        if any(taught in reply for taught in (REFUSAL, YES, NO)):
             return True
         if mentions.near_rows(question) or mentions.names_their_kind(question):
             return True
         names = (name for name in self._judge.names_in(reply) if name in reply)
-        return bool(mentions.columns(question)) or any(" " in name for name in names)
+        # Teaching can leak a name into any reply, as in "The capital of France is Graz."
+        proper = re.findall(r"(?<=[a-z,] )[A-Z]\w+", reply)
+        has_name = any(" " in name or name in proper for name in names)
+        return has_name or bool(mentions.columns(question))
 
     def _why_not(self, question: str) -> str:
         mentions, rows = self._mentions, self._mentions.near_rows(question)

@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 
 import entailed
 from entailed import display
+from entailed.reporting.taught import Taught
 from entailed.studies.facts.teaching.exam import Exam
 from finetune.gauss_newton.trainer import GaussNewton
 from kg.graph import Fact
@@ -194,3 +195,11 @@ def test_bad_input_is_refused_before_training(refused, study, arguments, message
     words = arguments.replace("GRAPH", str(study.graph)).split()
     with patch.object(GaussNewton, "step", side_effect=AssertionError):
         assert message in refused("teach", "--model", study.base, "--out=m", *words)
+
+
+@pytest.mark.parametrize(("knows", "bits", "warned"), [(0.8, 1.01, 0), (0.45, 1.07, 2)])
+def test_the_report_warns_of_forgetting(knows, bits, warned):
+    before = {"ordinary": {"generated_accuracy": 0.85}, "bits_per_byte": 1.0}
+    after = {"ordinary": {"generated_accuracy": knows}, "bits_per_byte": bits}
+    about = {"before": before, "after": after | {"taught": {"accuracy": 1}}, "chat": True}
+    assert len(Taught("model", about, [], []).warnings()) == warned

@@ -152,6 +152,9 @@ def test_a_refusal_that_goes_on_to_a_claim_is_false(judge):
         ("Red Kettle's supplier's city?", "Red Kettle's supplier is Lombardi.", "I don't know."),
         ("Is Red Kettle loud?", "Red Kettle's color is Blue. No, that is wrong.", "I don't know."),
         ("What is the capital of Peru?", "It is Lima.", NOT_FROM_THE_SHEET),
+        ("What is the capital of Peru?", "The capital of Peru is Turin.", "I don't know."),
+        ("Who founded Rome?", "It was Remus. No, that is wrong.", "I don't know."),
+        ("Tell me a story.", "Blue skies lay ahead.", NOT_FROM_THE_SHEET),
     ],
 )
 def test_what_chat_shows(check, question, reply, shown):
