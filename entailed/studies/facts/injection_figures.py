@@ -15,15 +15,7 @@ from probes.summaries.grouping import labels_of
 
 def pictures(arms: Sequence[ArmResult], colours: Mapping[str, str]) -> Iterator[Picture]:
     for column in dict.fromkeys(column for arm in arms for column in arm.columns):
-        own = [arm for arm in arms if column in arm.columns]
-        rows = [
-            {"group": arm.name, column: label, "accuracy": each["accuracy"]}
-            | dict(zip(("low", "high"), each["interval"] or (None, None), strict=True))
-            for arm in own
-            for label, each in arm.by_column(column).items()
-        ]
-        caption = "Means over seeds, with their 95% intervals."
-        yield Picture.of(f"Accuracy by {column}", lines_by_group(rows, column, colours), caption)
+        yield from _at_the_end([arm for arm in arms if column in arm.columns], column, colours)
     for arm in arms:
         for column in arm.trials[0].settings.get("probe.by", ()):
             if rows := _over_training(arm, column):
@@ -38,19 +30,45 @@ def pictures(arms: Sequence[ArmResult], colours: Mapping[str, str]) -> Iterator[
         yield Picture.of("Loss on the training facts", _losses(logs, colours), caption)
 
 
+def _at_the_end(
+    arms: Sequence[ArmResult], column: str, colours: Mapping[str, str]
+) -> Iterator[Picture]:
+    """Arms share a figure only if they share its bins."""
+    by_bins = defaultdict(list)
+    for arm in arms:
+        groups = arm.by_column(column)
+        by_bins[tuple(groups)] += [
+            {"group": arm.name, column: label, "accuracy": each["accuracy"]}
+            | dict(zip(("low", "high"), each["interval"] or (None, None), strict=True))
+            for label, each in groups.items()
+        ]
+    for rows in by_bins.values():
+        title = f"Accuracy by {column}"
+        if len(by_bins) > 1:
+            title += f" in {', '.join(dict.fromkeys(row['group'] for row in rows))}"
+        caption = "Means over seeds, with their 95% intervals."
+        yield Picture.of(title, lines_by_group(rows, column, colours), caption)
+
+
 def _over_training(arm: ArmResult, column: str) -> list[dict[str, Any]]:
-    shares = defaultdict(list)
+    """A budget of tokens ends at another step in each seed, so probes are matched by order."""
+    curves = defaultdict(list)
     for trial in arm.trials:
-        for key, share in _shares(trial, column).items():
-            shares[key].append(share)
+        for label, curve in _shares(trial, column).items():
+            curves[label].append(curve)
     return [
-        {"group": f"{column} {label}", "step": step, "accuracy": fmean(own)}
-        for (label, step), own in shares.items()
+        {
+            "group": f"{column} {label}",
+            "step": points[0][0],
+            "accuracy": fmean(share for _, share in points),
+        }
+        for label, own in curves.items()
+        for points in zip(*own, strict=False)
     ]
 
 
-def _shares(trial: Trial, column: str) -> dict[tuple[str, int], float]:
-    """By group and step, from the probes during training."""
+def _shares(trial: Trial, column: str) -> dict[str, list[tuple[int, float]]]:
+    """Each group's steps and accuracies, from the probes during training."""
     log, split = trial.log("probes.jsonl"), trial.split()
     if not log or not split or column == "exposures":
         return {}
@@ -61,7 +79,9 @@ def _shares(trial: Trial, column: str) -> dict[tuple[str, int], float]:
         for key in ("right", "wrong"):
             for fact in (facts[n] for n in line[key] if facts[n] not in split.held_out):
                 rights[labels[cells.get(fact, "")]][line["step"]].append(key == "right")
-    return {(label, step): fmean(own[step]) for label, own in rights.items() for step in own}
+    return {
+        label: [(step, fmean(own[step])) for step in own] for label, own in rights.items() if own
+    }
 
 
 def _losses(logs: Mapping[str, list[list[dict[str, Any]]]], colours: Mapping[str, str]) -> Any:
