@@ -34,7 +34,7 @@ def _at_the_end(
     arms: Sequence[ArmResult], column: str, colours: Mapping[str, str]
 ) -> Iterator[Picture]:
     """Arms share a figure only if they share its bins."""
-    by_bins = defaultdict(list)
+    by_bins: dict[tuple[str, ...], list[dict[str, Any]]] = defaultdict(list)
     for arm in arms:
         groups = arm.by_column(column)
         by_bins[tuple(groups)] += [
