@@ -1,7 +1,9 @@
 """Asking a model that has learned a graph: `chat`, `ask` and `probe`."""
 
 import io
+import json
 import shutil
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ from kg.graph import Fact
 from tests import tiny
 
 BOSSES = {"Bo": "Ann", "Cy": "Ann", "Di": "Bo", "<b>Ed": "Cy"}
+OPENINGS = ("Who is {}'s manager? ", "Question: Who is {}'s manager?\nAnswer: ")
 # A random model must learn its embeddings too.
 RANDOM = {"lr": 1e-2, "steps": 500, "batch_size": 32, "loss": "answers"}
 
@@ -28,8 +31,14 @@ def taught(tmp_path_factory):
     root = tmp_path_factory.mktemp("taught")
     staff().save(root / "graph")
     base = tiny.save("llama", root / "base", hidden_size=64)
-    corpus = entailed.phrase(root / "graph", style="varied", out=root / "corpus.jsonl")
-    return entailed.finetune(corpus, model=base, out=root / "model", **RANDOM)
+    entailed.phrase(root / "graph", style="varied", out=root / "corpus.jsonl")
+    # So small a model carries nothing to a new wording, so it is also shown those that are asked.
+    with (root / "corpus.jsonl").open("a") as file:
+        for (name, boss), opening in product(BOSSES.items(), OPENINGS):
+            asked = opening.format(name)
+            row = {"text": f"{asked}{boss}.", "answers": [[len(asked), len(asked + boss)]]}
+            file.write(json.dumps(row | {"end": True, "weight": 0.2}) + "\n")
+    return entailed.finetune(root / "corpus.jsonl", model=base, out=root / "model", **RANDOM)
 
 
 def test_it_answers_and_stops_in_plain_transformers(taught):
