@@ -59,6 +59,8 @@ _ENOUGH = 0.8
 """A row with a lower share of right replies is marked as weak."""
 _MOST_BITS = 0.05
 """A greater rise on general text, in bits a byte, gets a warning."""
+_LEAST_KEPT = 0.8
+"""A model that keeps a lower share of its score on ordinary questions gets a warning."""
 _COMPARED = 16
 Records = Mapping[str, list[Record]]
 Subsets = Mapping[str, tuple[Sequence[str], Set[Fact]]]
@@ -260,7 +262,7 @@ class Taught:
         if after["bits_per_byte"] - before["bits_per_byte"] > _MOST_BITS:
             found.append("The model's general text has suffered; try a larger model.")
         knew, knows = (each.get("ordinary", {}).get(_SHARES[0], 0) for each in (before, after))
-        if knows < _ENOUGH * knew:
+        if knows < _LEAST_KEPT * knew:
             found.append(
                 f"The model has forgotten: it gets {percent(knows)} of ordinary questions right, "
                 f"where it got {percent(knew)}. Use it only for these facts, or try a larger model."

@@ -18,7 +18,7 @@ from phrasing.content.user_turns import TAUGHT, Typed, UserTurns
 from phrasing.english.entity_names import is_value
 from phrasing.english.grammar import upfirst
 from phrasing.english.slots import Pattern
-from phrasing.sentences.claims import NO, NO_ARITHMETIC, REFUSAL, YES
+from phrasing.sentences.claims import COPULAS, NO, NO_ARITHMETIC, REFUSAL, YES
 from phrasing.sentences.prompt_templates import joined_names, prompts, reply_opening, with_answer
 from phrasing.sentences.templates import Templates
 
@@ -347,9 +347,7 @@ def _by_step(pairs: Sequence[QAPair]) -> list[list[QAPair]]:
 def _broken_off(question: Typed, opening: str) -> Exchange:
     """ "Bo's height? I don't know." from the opening "Bo's height is"."""
     phrase, _, last = opening.rpartition(" ")
-    return (
-        _refused(question, phrase) if last in ("is", "are") else _refused(question, opening, "...")
-    )
+    return _refused(question, phrase) if last in COPULAS else _refused(question, opening, "...")
 
 
 def _refused(question: Typed, begun: str, pause: str = "") -> Exchange:

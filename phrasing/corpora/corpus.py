@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from kg.common import files
 from kg.common.errors import InputError
 from phrasing.corpora.chat import Messages, read_messages
+from phrasing.sentences.claims import COPULAS
 from phrasing.sentences.templates import Templates
 
 
@@ -54,7 +55,8 @@ class Row(NamedTuple):
 
         An aside is never trained on these words, or the model would give them to any question.
         """
-        return re.sub(r"(?<= )(is|are) $", "", self.messages[-1][1][: self.recalled])
+        opening = self.messages[-1][1][: self.recalled]
+        return re.sub(rf"(?<= )({'|'.join(COPULAS)}) $", "", opening)
 
     @property
     def answer(self) -> str:

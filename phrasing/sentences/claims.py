@@ -10,6 +10,8 @@ from phrasing.english.slots import Property
 from phrasing.sentences.prompt_templates import prompts, reply_opening
 from phrasing.sentences.templates import Templates
 
+COPULAS = ("is", "are")
+"""The last words of an opening that a refusal leaves out: "Bo's height? I don't know."."""
 REFUSAL = "I don't know."
 NO_ARITHMETIC = "I cannot count or compare."
 YES, NO = "Yes, that is right.", "No, that is wrong."
