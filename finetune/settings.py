@@ -90,10 +90,11 @@ class GaussNewtonSettings(settings.Settings):
     margin: float | None = Field(default=None, ge=0)
     largest_decrease: float | None = Field(default=None, gt=0)
     damping: float | None = Field(default=None, gt=0)
-    ridge: float = Field(default=0.1, gt=0)
-    own_weight: float = Field(default=4.0, ge=0)
+    ridge: float | None = Field(default=None, gt=0)
+    own_weight: float | None = Field(default=None, ge=0)
+    anchor_weight: float | None = Field(default=None, ge=0)
     anchors: int = Field(default=100, ge=0)
-    guards: int = Field(default=3, ge=0)
+    guards: int | None = Field(default=None, ge=0)
 
 
 class TrainSettings(LoopSettings, GaussNewtonSettings):

@@ -104,7 +104,7 @@ def greedy(model, ids, count):
 
 def gauss_newton_step(model, matrices, metrics, exposures, guards, regularisation):
     """Each matrix's change [O, I], with every target's gradient formed, a sentence at a time."""
-    gradients, decreases = [], []
+    gradients, decreases, inputs = [], [], []
 
     def forward(ids):
         seen = {}
@@ -124,6 +124,9 @@ def gauss_newton_step(model, matrices, metrics, exposures, guards, regularisatio
         both = [(x.flatten(0, -2), y.grad.flatten(0, -2)) for x, y in map(seen.get, matrices)]
         return [(g[positions].T @ x[positions]).double() for x, g in both]
 
+    def inputs_at(seen, position):
+        return [seen[matrix][0].flatten(0, -2)[position].double() for matrix in matrices]
+
     for guard in guards:
         (ids, start, asked, _), tokens, odds = guard.text, guard.tokens, guard.log_odds
         logits, seen = forward(ids)
@@ -131,6 +134,7 @@ def gauss_newton_step(model, matrices, metrics, exposures, guards, regularisatio
         lost = odds[0] - now[0] + (torch.tensor(odds[1:]).clamp(max=2) - now[1:]).relu().sum()
         lost.backward()
         gradients.append(gradient(seen, list(range(start, len(ids)))))
+        inputs += [inputs_at(seen, at) for at in range(start, len(ids))]
         decreases.append(float(lost.detach().clamp(0, 10)))
     for sentences in exposures:
         # A token is known by the text up to it, so that sentences which open alike share it.
@@ -148,6 +152,8 @@ def gauss_newton_step(model, matrices, metrics, exposures, guards, regularisatio
             sum(losses).backward()
             losses = [float(loss.detach()) for loss in losses]
             for at, role in roles_of(sentence, losses, regularisation).items():
+                if ids[: at + 1] not in uses:
+                    inputs.append(inputs_at(seen, at))
                 uses.setdefault(ids[: at + 1], []).append((number, role, gradient(seen, [at])))
         parts, wanted = {}, {}
         for own in uses.values():
@@ -159,8 +165,12 @@ def gauss_newton_step(model, matrices, metrics, exposures, guards, regularisatio
         for target, own in parts.items():
             gradients.append([sum(each) for each in zip(*own, strict=True)])
             decreases.append(min(sum(wanted[target].values()), 10 * len(wanted[target]) ** 0.5))
+    inverses = [
+        (metric.inputs.double().inverse() + 2.0 * x.T @ x / len(x)).inverse()
+        for metric, x in zip(metrics, map(torch.stack, zip(*inputs, strict=True)), strict=True)
+    ]
     directions = [
-        [m.outputs.double() @ g @ m.inputs.double() for g, m in zip(each, metrics, strict=True)]
+        [m.outputs.double() @ g @ a for g, m, a in zip(each, metrics, inverses, strict=True)]
         for each in gradients
     ]
     flat, turned = (

@@ -25,7 +25,7 @@ _FAMOUS_SHARE = 0.2
 """Of the anchors, the share that ask the graph's questions about famous subjects."""
 ANSWER_WEIGHT, ORDINARY_WEIGHT = 40.0, 8.0
 """What the places that predict the anchors' answers weigh in A, and a token of each ordinary
-question. The base model's own text weighs 1 in all."""
+question, before `anchor_weight`. The base model's own text weighs 1 in all."""
 REPLY_TOKENS = 8
 """How much of an anchor's reply is kept, where taught replies are whole sentences."""
 OUTPUT_DAMPING = 0.1
@@ -54,13 +54,8 @@ def choose_guards(
     return make_guards(sampler, [each for each in anchors if len(each.prompt) <= most], length)
 
 
-def weighted_texts(
-    guards: Sequence[Guard], own: Sequence[Text], own_weight: float, how: Regularisation
-) -> list[tuple[Text, list[float]]]:
-    """Each text that joins A, with the weight of each of its positions.
-
-    The run's `own` sentences join it too, so that steps use what tells them apart.
-    """
+def weighted_texts(guards: Sequence[Guard], how: Regularisation) -> list[tuple[Text, list[float]]]:
+    """Each text that joins A, with the weight of each of its positions."""
     found = []
     for guard in guards:
         anchor, last = guard.anchor, len(guard.anchor.prompt) - 1
@@ -68,9 +63,8 @@ def weighted_texts(
         weights += [ANSWER_WEIGHT, *[ORDINARY_WEIGHT] * (len(guard.tokens) - 1)]
         for position in (each for each in anchor.subject if each < last):
             weights[position] = how.subject_weight
-        found.append((guard.text, [weight / len(guards) for weight in weights]))
-    tokens = sum(len(text.ids) - text.start for text in own)
-    return found + [(text, [own_weight / tokens] * len(text.ids)) for text in own]
+        found.append((guard.text, [how.anchor_weight * each / len(guards) for each in weights]))
+    return found
 
 
 def make_metrics(

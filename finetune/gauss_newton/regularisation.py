@@ -30,12 +30,20 @@ class Regularisation(NamedTuple):
     subjects look alike there, so a low limit leaves the work to the subject's own tokens."""
     similar: int
     """How many anchors ask about subjects that the model names as being like the graph's."""
+    anchor_weight: float
+    """What every weight of an anchor is multiplied by. Anchors are few, so if they outweigh the
+    base's own text, a step goes wherever they happen to leave a gap, and harms other text."""
     subject_weight: float
-    """What a token of an anchor's subject weighs in A, where the base's own text weighs 1."""
+    """What a token of an anchor's subject weighs in A."""
     word_weight: float
     """What any other token of its question weighs."""
     damping: float
     """The share of the mean diagonal of the base's A that is added to A's diagonal."""
+    own_weight: float
+    ridge: float
+    """This and `own_weight` are as in `take_step`."""
+    guards: int
+    """How many anchors a step checks."""
 
 
 PRIVATE = Regularisation(
@@ -43,26 +51,39 @@ PRIVATE = Regularisation(
     largest_decrease=10.0,
     first_decrease=14.0,
     similar=0,
+    anchor_weight=0.005,
     subject_weight=0.2,
     word_weight=0.2,
-    damping=0.1,
+    damping=0.01,
+    own_weight=0.15,
+    ridge=0.25,
+    guards=3,
 )
 FAMILIAR = Regularisation(
     margin=2.0,
     largest_decrease=10.0,
     first_decrease=0.25,
     similar=96,
+    anchor_weight=1.0,
     subject_weight=8.0,
     word_weight=1.6,
     damping=0.04,
+    own_weight=4.0,
+    ridge=0.1,
+    guards=3,
 )
 
 
 def for_private(answers: int) -> Regularisation:
-    """A fact must outlast those that follow it, so a larger graph gets a larger margin."""
-    more = float(np.interp(math.log10(max(answers, 1)), (2, 3), (0, 4)))
+    """In a large graph, facts and anchors must outlast many more facts that follow them."""
+
+    def grown(usual: float, most: float) -> float:
+        return float(np.interp(math.log10(max(answers, 1)), (2, 3), (usual, most)))
+
     return PRIVATE._replace(
-        margin=PRIVATE.margin + more, largest_decrease=PRIVATE.largest_decrease + more
+        margin=grown(PRIVATE.margin, 7),
+        largest_decrease=grown(PRIVATE.largest_decrease, 14),
+        guards=round(grown(PRIVATE.guards, 8)),
     )
 
 

@@ -37,28 +37,28 @@ def take_step(
     owners: torch.Tensor,
     decreases: torch.Tensor,
     ridge: float,
+    own_weight: float,
 ) -> None:
     """Change `weights` [O, I] so that each target's loss falls by about its `decreases` [N].
 
     The `ridge` is the share of a target's own entry of K, and of a typical entry, that is added to
     K's diagonal. The first tempers targets that pull against each other, and the second one with a
     faint gradient.
+
+    The step's own inputs join A with `own_weight`. Training gives all its sentences features that
+    the base model never had, so a change along those would look free, and would move every answer.
     """
-    dtype = metrics[0].inputs.dtype
-    block = _BLOCK if owners.is_cpu else len(owners)
-    between_tokens, directions = torch.zeros(len(owners), len(owners), device=owners.device), []
+    dtype, identity = metrics[0].inputs.dtype, torch.eye(len(owners), device=owners.device)
+    between_tokens, directions = torch.zeros_like(identity), []
     for own, metric in zip(activations, metrics, strict=True):
         inputs, gradients = own.inputs.to(dtype), own.gradients.to(dtype)
         direction = Activations(inputs @ metric.inputs, gradients @ metric.outputs)
-        # It is symmetric, so only the blocks on and below the diagonal are computed.
-        for start in range(0, len(owners), block):
-            rows, before = slice(start, start + block), slice(start + block)
-            between_tokens[rows, before].addcmul_(
-                direction.inputs[rows] @ inputs[before].T,
-                direction.gradients[rows] @ gradients[before].T,
-            )
-        directions.append(direction)
-    between_tokens = between_tokens.tril() + between_tokens.tril(-1).T
+        of_inputs = _symmetric_product(direction.inputs, inputs)
+        # By Woodbury's identity, adding the inputs to A only mixes the tokens' directions.
+        mixing = torch.linalg.inv_ex(identity + own_weight / len(owners) * of_inputs).inverse
+        of_outputs = _symmetric_product(direction.gradients, gradients)
+        between_tokens.addcmul_(mixing @ of_inputs, of_outputs)
+        directions.append((direction, mixing))
     membership = torch.nn.functional.one_hot(owners, len(decreases)).float().T
     with rough_products(owners.device):
         kernel = linear(linear(membership, between_tokens), membership)
@@ -68,5 +68,16 @@ def take_step(
     typical = (diagonal * decreases).sum() / decreases.sum().clamp(min=1e-12)
     kernel.diagonal().add_(ridge * (diagonal + typical) + 1e-12)
     amounts = torch.linalg.solve_ex(kernel, decreases).result.float().to(owners.device)
-    for weight, direction in zip(weights, directions, strict=True):
-        weight.sub_((direction.gradients * amounts[owners, None]).to(dtype).T @ direction.inputs)
+    for weight, (direction, mixing) in zip(weights, directions, strict=True):
+        outputs = mixing.T @ (direction.gradients * amounts[owners, None])
+        weight.sub_(outputs.to(dtype).T @ direction.inputs)
+
+
+def _symmetric_product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """[T, T]: left right', in fp32. Only the blocks on and below the diagonal are computed."""
+    block = _BLOCK if left.is_cpu else len(left)
+    lower = torch.zeros(len(left), len(left), device=left.device)
+    for start in range(0, len(left), block):
+        rows, before = slice(start, start + block), slice(start + block)
+        lower[rows, before] = left[rows] @ right[before].T
+    return lower.tril() + lower.tril(-1).T

@@ -21,7 +21,7 @@ from finetune.gauss_newton.metric import choose_guards, make_metrics, weighted_t
 from finetune.gauss_newton.regularisation import FAMILIAR, TRIED, for_private, is_familiar
 from finetune.gauss_newton.schedule import Schedule
 from finetune.gauss_newton.step import Metric, take_step
-from finetune.gauss_newton.targets import find_targets, text_of
+from finetune.gauss_newton.targets import find_targets
 from finetune.loop import Loop
 from finetune.models.devices import Processes
 from finetune.models.passes import precision
@@ -40,7 +40,7 @@ from phrasing.tokens.exposures import ExposureTokenizer, Sentence
 
 _PASS_TOKENS, _PASS_STATES = 640, 24_000_000
 _SAMPLED_UNITS = 32
-"""How many units stand for all: in the metric, and to show whether rounding loses an answer."""
+"""How many units stand for all: to check the layout, and whether rounding loses an answer."""
 _NEW_FOR = 10
 """For how many exposures a fact counts as new."""
 Exposure = list[Sentence]
@@ -95,7 +95,7 @@ class GaussNewton(Loop):
         self._guards = processes.on_main(lambda: self._choose_guards(seed))
         self._longest = max((len(guard.text.ids) for guard in self._guards), default=0)
         self._check_runner(self._sample())
-        self._watch = Watch(len(self._guards), settings.guards, seed)
+        self._watch = Watch(len(self._guards), self._regularisation.guards, seed)
         progress(1, 1, "")
         metrics = processes.on_main(lambda: self._measure(make_bar))
         self._metrics = [Metric(*(each.to(processes.device) for each in m)) for m in metrics]
@@ -134,10 +134,7 @@ class GaussNewton(Loop):
         curvature = cached_curvature(
             self.model, self._encoder, matrices, revisions, self.precision, make_bar
         )
-        own = [
-            text_of(each, at) for at, sentences in enumerate(self._sample()) for each in sentences
-        ]
-        texts = weighted_texts(self._guards, own, self.settings.own_weight, how)
+        texts = weighted_texts(self._guards, how)
         progress = make_bar("anchoring")
         return make_metrics(self.runner, matrices, curvature, texts, how.damping, progress)
 
@@ -154,9 +151,8 @@ class GaussNewton(Loop):
         weights = list(map(weight_of, self._matrices.values()))
         owners = torch.tensor(targets.owners, device=self.processes.device)
         decreases = schedule.rate * torch.tensor(targets.decreases, device=self.processes.device)
-        take_step(
-            weights, self._metrics, targets.activations, owners, decreases, self.settings.ridge
-        )
+        ridge, own_weight = self._regularisation.ridge, self._regularisation.own_weight
+        take_step(weights, self._metrics, targets.activations, owners, decreases, ridge, own_weight)
         rights = iter(scores.rights)
         for unit, sentences in zip(units, exposures, strict=True):
             schedule.record(step, unit, [next(rights) for _ in sentences])

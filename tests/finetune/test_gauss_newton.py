@@ -94,7 +94,7 @@ def some_inverse(size):
 
 def step_on(weights, metrics, found):
     owners, decreases = (torch.tensor(each, device=weights[0].device) for each in found[1::-1])
-    take_step(weights, metrics, found.activations, owners, decreases, ridge=0.15)
+    take_step(weights, metrics, found.activations, owners, decreases, ridge=0.15, own_weight=2.0)
 
 
 def one_row_each(runner, sequences, sharing):
