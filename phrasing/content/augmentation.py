@@ -70,6 +70,13 @@ def check_size(split: Split, most: int = MAX_FACTS) -> None:
         raise InputError(f"the name {longest[:40]!r}... has over {_LONGEST_NAME:,} characters")
 
 
+def left_out_of_teaching(split: Split, in_sentences: bool, most_extra: int) -> list[str]:
+    """In sentences, a path is a skill. With bare answers, a list says each of its facts again."""
+    if in_sentences:
+        return ["paths"]
+    return ["paths", "lists"] if len(split.train) > 4 * most_extra else ["forked-paths"]
+
+
 class Augmentation:
     """A split's question-answer pairs. They come from its training facts and constraints alone."""
 
@@ -102,8 +109,7 @@ class Augmentation:
             found += self._along(Step(relation))
             if "backwards" not in self._without and not self._has_values(relation):
                 found += self._along(Step(relation, backwards=True))
-        is_large = self._most_extra is not None and len(self.split.train) > 4 * self._most_extra
-        if "paths" not in self._without and not is_large:
+        if "paths" not in self._without:
             found += self.paths(forked="forked-paths" not in self._without)
         return found if self._most_extra is None else _with_few_extras(found, self._most_extra)
 

@@ -25,7 +25,7 @@ from kg.sampling import sample
 from kg.settings import FileSettings
 from kg.split import Split
 from phrasing import names
-from phrasing.content.augmentation import Augmentation, check_size
+from phrasing.content.augmentation import Augmentation, check_size, left_out_of_teaching
 from phrasing.content.updates import Difference, named
 from phrasing.corpora.chat import has_template
 from phrasing.corpora.graph_curriculum import LABEL, GraphCurriculum
@@ -141,7 +141,7 @@ class TeachJob(Job[TeachSettings]):
             self._announce(phrasebook, update, processes.count)
         with stage(make_bar("phrasing the facts")):
             phrase = self.settings.phrase
-            without = ["paths" if phrasebook.in_sentences else "forked-paths"]
+            without = left_out_of_teaching(split, phrasebook.in_sentences, phrase.extra_answers)
             content = Augmentation(split, without, (), self.seed, phrase.extra_answers)
             curriculum = GraphCurriculum(content, phrasebook, phrase, self.settings.skills, update)
         gpus = processes.count if processes.device.type == "cuda" else 0
