@@ -29,6 +29,9 @@ FIRST_SUBJECTS = 16
 _PLAINEST, _SYSTEM, _LATER = 0.15, 0.06, 0.06
 """The shares of taught questions in the plainest wording, with a system prompt, and as a later
 turn."""
+_BACKWARD = 0.3
+"""The odds of "Whose manager is Ann?" against "Who are Ann's reports?", which has the same reply.
+It names the opposite relation, so if it is as common, a small model confuses the two."""
 
 
 class Exchange(NamedTuple):
@@ -147,7 +150,8 @@ class Dialogues:
     def ask(self, pair: QAPair, casual: bool) -> Exchange:
         """In any taught wording that gets this pair's reply, and gives no held-out fact away."""
         rng, content = self.rng, self._content
-        way = rng.choice(self._ways[self.said(pair)])
+        ways = self._ways[self.said(pair)]
+        (way,) = rng.choices(ways, [_BACKWARD if each.steps[0].backwards else 1 for each in ways])
         allowed = content.questions(self._templates, way)
         casual = casual or (way.steps[0].backwards and rng.random() < 0.4)
         if casual and not content.withheld(way):

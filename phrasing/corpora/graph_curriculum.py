@@ -124,11 +124,25 @@ class GraphCurriculum:
         if isinstance(content, str):
             rows = self._skill_rows(content)
         else:
-            first = (unit + number) % len(content)
+            asked = self._asked(content)
+            first = asked[(unit + number) % len(asked)]
             items = [*content[first:], *content[:first]]
             rows = self._chat_rows(items) if self._dialogues else self._bare_rows(items, key)
         self._leaks.refuse(rows, LABEL)
         return rows
+
+    def _asked(self, items: Sequence[Item]) -> list[int]:
+        """The places of the items that take turns to be asked for: one for each reply.
+
+        A list is the reply for each of its members too. If each had a turn, the model would learn
+        to give that list whatever it was asked about the subject.
+        """
+        places: dict[Item, int] = {}
+        for at, item in enumerate(items):
+            if self._dialogues and isinstance(item, QAPair):
+                item = self._dialogues.said(item)
+            places.setdefault(item, at)
+        return list(places.values())
 
     def _skill_rows(self, skill: str) -> list[Row]:
         assert self._dialogues

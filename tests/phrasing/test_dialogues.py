@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import product
 
 import pytest
@@ -13,7 +13,7 @@ import entailed
 from kg.graph import Fact
 from kg.index import Step
 from kg.split import Split
-from phrasing.content.augmentation import Augmentation
+from phrasing.content.augmentation import Augmentation, left_out_of_teaching
 from phrasing.content.settings import CurriculumSettings, Skills
 from phrasing.content.unknowns import UnknownNames
 from phrasing.content.updates import Difference
@@ -227,3 +227,33 @@ def test_an_aside_never_competes_with_the_reply_that_was_asked_for(tmp_path):
         else:
             asked = example.ids
     assert asides > 50
+
+
+def test_a_long_list_is_asked_for_no_more_often_than_another_reply(tmp_path):
+    staff = [f"{name},Bo" for name in ("Cy", "Di", "Ed", "Flo", "Gus")]
+    (path := tmp_path / "staff.csv").write_text("\n".join(["Name,Manager", "Al,", "Bo,Al", *staff]))
+    split = Split.closed(entailed.import_graph(path, constraints=["report = ^manager"]))
+    book = Phrasebook.for_corpus(Templates.load(None), split, "varied").in_form(True)
+    no_skills = Skills(**dict.fromkeys(Skills.model_fields, 0))
+    content = Augmentation(split, ["paths"])
+    curriculum = GraphCurriculum(content, book, CurriculumSettings(), no_skills)
+    every = product(range(len(curriculum.units)), range(14))
+    replies = Counter(curriculum.exposure(*each)[0].messages[-1][1] for each in every)
+    assert (
+        replies["Bo's manager is Al."] == replies["Bo's reports are Cy, Di, Ed, Flo and Gus."] == 7
+    )
+
+
+@pytest.mark.parametrize(
+    ("in_sentences", "most_extra", "has_lists"),
+    [(False, 200, True), (False, 2, False), (True, 2, True)],
+)
+def test_bare_answers_of_a_large_graph_have_every_fact_and_no_list(
+    in_sentences, most_extra, has_lists
+):
+    split = Split.closed(entailed.world("family", entities=12))
+    without = left_out_of_teaching(split, in_sentences, most_extra)
+    pairs = Augmentation(split, without, (), 0, most_extra).pairs
+    assert any(pair.is_list for pair in pairs) == has_lists
+    said = {(pair.start, *pair.relations, *pair.answers) for pair in pairs if not pair.is_list}
+    assert said >= set(split.train)
