@@ -32,6 +32,8 @@ turn."""
 _BACKWARD = 0.3
 """The odds of "Whose manager is Ann?" against "Who are Ann's reports?", which has the same reply.
 It names the opposite relation, so if it is as common, a small model confuses the two."""
+_AS_A_LIST = 0.3
+"""Of the refused questions along a relation with several answers, the share that ask for all."""
 
 
 class Exchange(NamedTuple):
@@ -207,8 +209,11 @@ class Dialogues:
     def refusal(self, name: str, step: Step) -> Exchange:
         """The reply begins as an answer would, so that it says what was understood."""
         casual = self.rng.random() < 0.5
-        careful = self.user.careful([str(step)])
-        pattern = self.user.casual(str(step)) if casual else self.rng.choice(careful)
+        # If a question for a list were never refused, it would always get one, true or not.
+        can_list = step in self._listed and bool(self.user.careful([str(step)], is_list=True))
+        is_list = can_list and self.rng.random() < _AS_A_LIST
+        careful = self.user.careful([str(step)], is_list)
+        pattern = self.user.casual(str(step), is_list) if casual else self.rng.choice(careful)
         opening = reply_opening(self._templates, str(step), step in self._listed)
         if self.unknown.is_unknown(name):
             # A small model sees that a word is strange as it writes it, and not a few words later.

@@ -229,13 +229,22 @@ def test_an_aside_never_competes_with_the_reply_that_was_asked_for(tmp_path):
     assert asides > 50
 
 
-def test_a_long_list_is_asked_for_no_more_often_than_another_reply(tmp_path):
+@pytest.fixture
+def team(tmp_path):
     staff = [f"{name},Bo" for name in ("Cy", "Di", "Ed", "Flo", "Gus")]
     (path := tmp_path / "staff.csv").write_text("\n".join(["Name,Manager", "Al,", "Bo,Al", *staff]))
-    split = Split.closed(entailed.import_graph(path, constraints=["report = ^manager"]))
-    book = Phrasebook.for_corpus(Templates.load(None), split, "varied").in_form(True)
+    return Split.closed(entailed.import_graph(path, constraints=["report = ^manager"]))
+
+
+def test_a_question_for_a_list_that_is_empty_is_refused(team):
+    asked = [q for q, reply in exchanges(Lesson(team)) if reply == f"Cy's reports? {REFUSAL}"]
+    assert any("reports" in question for question in asked)
+
+
+def test_a_long_list_is_asked_for_no_more_often_than_another_reply(team):
+    book = Phrasebook.for_corpus(Templates.load(None), team, "varied").in_form(True)
     no_skills = Skills(**dict.fromkeys(Skills.model_fields, 0))
-    content = Augmentation(split, ["paths"])
+    content = Augmentation(team, ["paths"])
     curriculum = GraphCurriculum(content, book, CurriculumSettings(), no_skills)
     every = product(range(len(curriculum.units)), range(14))
     replies = Counter(curriculum.exposure(*each)[0].messages[-1][1] for each in every)
