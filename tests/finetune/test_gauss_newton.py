@@ -1,8 +1,6 @@
 """The Gauss-Newton step, what it is measured by, and the schedule of its pairs."""
 
-import re
 from collections import Counter, defaultdict
-from difflib import get_close_matches
 from functools import partial
 from itertools import chain, count
 from statistics import fmean
@@ -175,10 +173,14 @@ def test_anchors_ask_the_graphs_questions_about_others_only():
     anchors = about_others(lesson.curriculum, lesson.encoder, lambda _: names, 5, len(names), 0)
     subjects = [lesson.encoder.decode([a.prompt[at] for at in a.subject]) for a in anchors]
     assert len(anchors) == 6 and subjects[-1].strip() == "Eva Berg"
-    for anchor in anchors:
+    rows = [row for row in lesson.curriculum.sample.rows if row.subject[0]]
+    for anchor, subject in zip(anchors, subjects, strict=True):
         question = lesson.encoder.decode(anchor.prompt)
-        words = re.findall(r"\w+", question.lower())
-        assert any(get_close_matches(relation, words) for relation in ("child", "city"))
+        assert any(
+            row.question.replace(row.subject[0], subject.strip(), 1) in question
+            for row in rows
+            if row.subject[0] in row.question
+        )
         assert "Vera" not in question and "Ines" not in question
 
 
