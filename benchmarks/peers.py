@@ -32,7 +32,7 @@ from finetune.models.sources.loading import load_frozen, load_model
 from finetune.models.sources.model_ref import ModelRef
 from finetune.pipeline import Training, train
 from kg.split import Split
-from phrasing.content.augmentation import Augmentation
+from phrasing.content.augmentation import Augmentation, left_out_of_teaching
 from phrasing.corpora.graph_curriculum import GraphCurriculum
 from phrasing.sentences.phrasebook import Phrasebook
 from phrasing.sentences.templates import Templates
@@ -78,7 +78,9 @@ class Sheet:
                 entailed.import_graph(write_staff(Path(scratch, "s.csv"), FACTS, seed))
             )
         self.book = Phrasebook.for_corpus(Templates.load(None), split, "varied").in_form(True)
-        self.content = Augmentation(split, ["paths"], (), seed, DEFAULTS.phrase.extra_answers)
+        most = DEFAULTS.phrase.extra_answers
+        without = left_out_of_teaching(split, self.book.in_sentences, most)
+        self.content = Augmentation(split, without, (), seed, most)
         self.curriculum = GraphCurriculum(self.content, self.book, DEFAULTS.phrase, DEFAULTS.skills)
 
 

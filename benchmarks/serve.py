@@ -24,7 +24,7 @@ from entailed.reporting.taught import Taught
 from entailed.studies.facts.teaching.exam import Exam
 from finetune.models.sources.model_ref import ModelRef
 from kg.split import Split
-from phrasing.content.augmentation import Augmentation
+from phrasing.content.augmentation import Augmentation, left_out_of_teaching
 from phrasing.content.settings import CurriculumSettings
 from phrasing.sentences.phrasebook import Phrasebook
 from probes.query_sets import Query
@@ -39,7 +39,8 @@ def report_queries(folder: Path, graph: Path, every: int) -> list[tuple[Query, d
     split = Split.closed(facts)
     book = Phrasebook.for_model(ModelRef(str(folder)).training_record(), str(folder), split)
     most = CurriculumSettings().extra_answers
-    content = Augmentation(split, ["paths"], (), taught.about["seed"], most)
+    without = left_out_of_teaching(split, book.in_sentences, most)
+    content = Augmentation(split, without, (), taught.about["seed"], most)
     found = []
     for name, queries, _ in Exam(content, book, None, None, ()).query_sets("after"):
         records = [record for record in taught.after if record["part"] == name]

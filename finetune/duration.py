@@ -22,7 +22,7 @@ _OPTIMIZER = 30
 """An update of a weight takes about as long as its part in this many tokens' forward pass."""
 _LAYER_SECONDS = 1e-3
 """What calling a layer costs in Python, however small it is."""
-_FIXED_TOKENS, _TOKENS_A_FACT, _PRODUCTS = 60_000, 115, 3.3
+_FIXED_TOKENS, _TOKENS_A_FACT, _PRODUCTS = 60_000, 115, 6.4
 """What `teach` took on SmolLM2-135M: its tokens, and the time of each in products by a weight."""
 
 

@@ -149,7 +149,7 @@ def test_the_leak_check_reads_conversations(study, answer):
 
 def test_the_papers_recipes_keep_its_sentences_and_its_random_split():
     names = (path.stem for path in Path(entailed.__file__).parent.glob("runs/recipes/*.toml"))
-    names = (name for name in names if name not in ("teach", "injection"))
+    names = (name for name in names if name not in ("teach", "teach-settings", "injection"))
     arms = [arm.settings for name in names for arm in load_recipe(name, None, {}).arms]
     pretrained = [arm for arm in arms if hasattr(arm, "phrase") and not arm.model.architecture]
     ways = {(arm.phrase.english, arm.split.random) for arm in pretrained if arm.phrase.style}

@@ -188,7 +188,7 @@ class TeachJob(Job[TeachSettings]):
         if train.steps:
             say(f"Teaching {facts} in {counted(train.steps, 'step')}{form}.", stderr=True)
             return
-        count = 3 * len(update.old ^ update.new) if update else count
+        count = len(update.old ^ update.new) if update else count
         time = duration(teaching_cost(self.base, count, train.precision, devices).seconds)
         say(f"Teaching {facts}{form}. That will take roughly {time}.", stderr=True)
 
