@@ -18,6 +18,7 @@ from kg.index import Step
 from phrasing.content.augmentation import Augmentation, QAPair, path_of
 from phrasing.content.dialogues import FIRST_SUBJECTS, Dialogues, Exchange
 from phrasing.content.settings import CurriculumSettings, Skills
+from phrasing.content.skills import Draw, SkillDraws
 from phrasing.content.updates import Difference
 from phrasing.content.user_turns import TAUGHT
 from phrasing.corpora.corpus import Corpus, Row
@@ -60,9 +61,11 @@ class GraphCurriculum:
         self._names, self._seed = content.split.entities, content.seed
         self._leaks = LeakCheck(content.split, [self._templates])
         self._dialogues = None
+        self._draws: dict[str, Draw] = {}
         if phrasebook.in_sentences:
             gone = update.gone_names if update else ()
             self._dialogues = Dialogues(content, self._templates, TAUGHT, gone)
+            self._draws = SkillDraws(self._dialogues, content, self._templates).by_name
         self._answers: dict[object, list[str]] = defaultdict(list)
         for pair in (each for each in content.pairs if not each.is_list):
             self._answers[pair.start, pair.steps].append(self._names[pair.answers[0]])
@@ -100,8 +103,7 @@ class GraphCurriculum:
         """A skill's name for each of its units. Each skill's are spread evenly."""
         if not self._dialogues:
             return []
-        wanted = self._wanted_skills
-        draws = self._dialogues.skills
+        wanted, draws = self._wanted_skills, self._draws
         usable = (name for name in wanted if any(draws[name]() for _ in range(20)))
         units = [((at + 0.5) / wanted[name], name) for name in usable for at in range(wanted[name])]
         return [name for _, name in sorted(units)]
@@ -146,12 +148,12 @@ class GraphCurriculum:
 
     def _skill_rows(self, skill: str) -> list[Row]:
         assert self._dialogues
-        draws = (self._dialogues.skills[skill]() for _ in range(200))
+        draws = (self._draws[skill]() for _ in range(200))
         exchange = next(filter(None, draws), None)
         return [_row(self._dialogues.in_context(exchange))] if exchange else []
 
     def _chat_rows(self, items: Sequence[Item]) -> list[Row]:
-        """The first item is asked for. The others are asides to the same question."""
+        """The first item is asked for, unless there is a lead-in. The others are asides."""
         dialogues, settings = self._dialogues, self._settings
         assert dialogues
 
@@ -160,11 +162,17 @@ class GraphCurriculum:
                 return dialogues.refusal(*item)
             return dialogues.ask(item, dialogues.rng.random() < settings.typed_share)
 
-        asked = dialogues.in_context(exchange(items[0]))
+        name = items[0].name if isinstance(items[0], Blank) else self._names[items[0].start]
+        if asked := dialogues.lead_in(name):
+            question, begun = asked.question._replace(subject=name), f"{asked.reply} "
+        else:
+            asked = dialogues.in_context(exchange(items[0]))
+            question, begun = asked.question, ""
         rows = [_row(asked)]
         for item in items:
             aside = exchange(item) if isinstance(item, Blank) else dialogues.statement(item)
-            row = _row(aside._replace(question=asked.question, before=asked.before))
+            reply = begun + aside.reply
+            row = _row(aside._replace(question=question, reply=reply, before=asked.before))
             # "Bo's size is" would compete with the reply "Bo's size code is".
             if not asked.reply.startswith(row.topic):
                 rows.append(row._replace(is_aside=True))

@@ -65,13 +65,16 @@ class ExposureTokenizer:
     def _subject(self, row: Row, text: str, example: Example) -> range:
         """Where a row names no subject, all that it asks stands for one."""
         asked = row.messages[0][1].strip() if row.messages else row.text
+        name = row.subject[0] if row.subject else ""
         if row.recalled is not None:
-            # The reply restates the question, so it is not searched.
-            asked = row.messages[-2][1].strip()
-            text = text[: self.encoder.unshield(text).rfind(row.messages[-1][1])]
-        name = (row.subject and row.subject[0]) or asked
+            asked, reply = row.messages[-2][1].strip(), row.messages[-1][1]
+            if row.is_aside and name.casefold() not in asked.casefold():
+                asked = reply
+            else:
+                # The reply restates the question, so it is not searched.
+                text = text[: self.encoder.unshield(text).rfind(reply)]
         prompt = example.ids[: example.targets.index(True)]
-        return subject_tokens(self.encoder, prompt, text, asked, name)
+        return subject_tokens(self.encoder, prompt, text, asked, name or asked)
 
 
 def subject_tokens(encoder: Encoder, prompt: Ids, text: str, asked: str, name: str) -> range:

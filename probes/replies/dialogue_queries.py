@@ -8,7 +8,8 @@ from itertools import islice
 
 from kg.index import Step
 from phrasing.content.augmentation import Augmentation, QAPair
-from phrasing.content.dialogues import Dialogues, Draw, Exchange
+from phrasing.content.dialogues import Dialogues, Exchange
+from phrasing.content.skills import Draw, SkillDraws
 from phrasing.content.updates import Difference
 from phrasing.content.user_turns import TESTED, Typed
 from phrasing.sentences.claims import REFUSAL
@@ -58,6 +59,7 @@ class _Draws:
         self, content: Augmentation, phrasebook: Phrasebook, update: Difference | None
     ) -> None:
         self._dialogues = dialogues = Dialogues(content, phrasebook.unseen.templates, TESTED)
+        self._skills = SkillDraws(dialogues, content, phrasebook.unseen.templates)
         self._names, self._choice = content.split.entities, dialogues.rng.choice
         backwards = [pair for pair in content.pairs if pair.steps[0].backwards]
         self._codes = list(filter(dialogues.is_code, backwards))
@@ -71,19 +73,19 @@ class _Draws:
 
     def by_name(self) -> dict[str, Draw]:
         dialogues, choice = self._dialogues, self._choice
-        return dialogues.skills | {
+        return self._skills.by_name | {
             "typed": lambda: dialogues.answer(choice(dialogues.facts)),
             "by_heading": partial(self._in_wording, "headings", self._headed),
             "system_prompt": lambda: dialogues.with_system(self._careful()),
             "later_turn": lambda: dialogues.as_later_turn(self._careful()),
             "by_value": partial(self._in_wording, "by-value", self._values),
             "lookup": partial(self._in_wording, "lookups", self._codes),
-            "paths_one": partial(dialogues.path, False),
-            "paths_several": partial(dialogues.path, True),
+            "paths_one": partial(self._skills.path, False),
+            "paths_several": partial(self._skills.path, True),
             "near_miss": self._near_miss,
             "blank_cell": partial(self._refusal, dialogues.blanks),
             "missing_column": self._missing_column,
-            "comparisons": partial(dialogues.arithmetic, "comparisons"),
+            "comparisons": partial(self._skills.arithmetic, "comparisons"),
             "small_talk": lambda: Exchange(
                 Typed(choice(dialogues.user.data["small-talk"]), ""), ""
             ),
@@ -123,9 +125,9 @@ class _Draws:
         """Half are asked as people do, in other words than the column's name."""
         dialogues = self._dialogues
         asked = dialogues.user.data["column-questions"]
-        nouns = [noun for noun in dialogues.columns if noun in asked]
+        nouns = [noun for noun in self._skills.columns if noun in asked]
         if not nouns or dialogues.rng.random() < 0.5:
-            return dialogues.skills["missing_column"]()
+            return self._skills.by_name["missing_column"]()
         name, noun = self._names[self._choice(dialogues.facts).start], self._choice(nouns)
         return Exchange(Typed(asked[noun].replace("{}", name), name), f"{name}'s {noun}? {REFUSAL}")
 

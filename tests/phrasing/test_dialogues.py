@@ -26,6 +26,7 @@ from phrasing.sentences.phrasebook import Phrasebook
 from phrasing.sentences.templates import Templates
 from phrasing.tokens.encoder import Encoder
 from phrasing.tokens.examples import encode
+from phrasing.tokens.exposures import ExposureTokenizer
 from probes.replies.dialogue_queries import in_dialogue
 from probes.replies.judge import Judge
 from tests import tiny
@@ -229,6 +230,22 @@ def test_an_aside_never_competes_with_the_reply_that_was_asked_for(tmp_path):
     assert asides > 50
 
 
+def test_a_linked_subjects_facts_also_follow_a_strangers_and_are_tied_to_its_own_name(tmp_path):
+    sheet = (
+        "Name,Manager,Room\nAnn Ek,Bo Li,Red\nBo Li,Cy Roe,Blue\nCy Roe,,Green\nDi Fox,Bo Li,Pink\n"
+    )
+    rows = lesson_of(tmp_path, sheet).rows
+    led_in = [row for row in rows if row.is_aside and ". " in row.messages[-1][1][: row.recalled]]
+    assert {row.subject[0] for row in led_in} == {"Bo Li", "Cy Roe"}
+    (tokenizer := tiny.tokenizer()).chat_template = tiny.CHAT
+    tokenize = ExposureTokenizer(Corpus("", "", rows, []), Encoder(tokenizer), "answers")
+    for row, sentence in zip(led_in, tokenize(led_in), strict=True):
+        (_, question), (_, reply) = row.messages[-2:]
+        name, ids = row.subject[0], sentence.example.ids
+        assert name not in question + reply.partition(". ")[0]
+        assert tokenizer.decode([ids[at] for at in sentence.subject]).strip() == name
+
+
 @pytest.fixture
 def team(tmp_path):
     staff = [f"{name},Bo" for name in ("Cy", "Di", "Ed", "Flo", "Gus")]
@@ -241,7 +258,13 @@ def test_a_question_for_a_list_that_is_empty_is_refused(team):
     assert any("reports" in question for question in asked)
 
 
-def test_a_long_list_is_asked_for_no_more_often_than_another_reply(team):
+def test_no_path_through_several_answers_is_taught(team):
+    paths = {reply.partition(":")[0] for _, reply in exchanges(Lesson(team)) if ":" in reply}
+    assert paths and all(each.endswith("'s manager's manager") for each in paths)
+
+
+def test_a_long_list_is_asked_for_no_more_often_than_another_reply(team, monkeypatch):
+    monkeypatch.setattr("phrasing.content.dialogues._LED_IN", 0)
     book = Phrasebook.for_corpus(Templates.load(None), team, "varied").in_form(True)
     no_skills = Skills(**dict.fromkeys(Skills.model_fields, 0))
     content = Augmentation(team, ["paths"])
