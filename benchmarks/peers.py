@@ -281,6 +281,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--only", nargs="+", choices=["teach", *PEERS], default=["teach", *PEERS])
     parser.add_argument("--minutes", type=float, default=60, help="of CPU time for each peer")
+    parser.add_argument("--rate", type=float, help="in place of the trial's, if that one diverges")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     describe("trl", "peft")
@@ -296,7 +297,7 @@ def main() -> None:
     for name in options.only:
         if peer := PEERS.get(name):
             losses, _ = once(f"sweep-{'lora' if peer.lora else 'full'}", sweep, peer.lora)
-            rate = float(min(losses, key=losses.get))
+            rate = options.rate or float(min(losses, key=losses.get))
             work = theirs, peer, rate, options.seed, 60 * options.minutes
         curves[name], peak = once(name, *(work if peer else (ours, options.seed)))
         last = curves[name][-1]
